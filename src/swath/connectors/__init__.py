@@ -1,0 +1,1 @@
+"""Functions that stand between envs, models and learners."""

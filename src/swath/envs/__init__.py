@@ -1,0 +1,1 @@
+"""Making and stepping envs, and varying their parameters."""

@@ -1,0 +1,1 @@
+"""Experience as episodes and as packed rows."""

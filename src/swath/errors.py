@@ -1,0 +1,45 @@
+"""The errors that Swath raises, and the words that point to a cure."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class SwathError(Exception):
+    """The parent of every error that Swath raises on purpose."""
+
+
+class InputError(SwathError, ValueError):
+    """Something that the user gave is wrong. The command line exits with status 2."""
+
+
+class EnvError(SwathError, RuntimeError):
+    """An env raised, or returned something that cannot be learnt from."""
+
+
+class WorkerError(SwathError, RuntimeError):
+    """A worker failed, died or hung."""
+
+
+class LearningError(SwathError, RuntimeError):
+    """An update gave numbers that are not finite."""
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else a list of them."""
+    names = {str(each).lower(): str(each) for each in known}
+    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"did you mean {names[nearest[0]]}?"
+    shown = sorted(names.values())
+    return f"known: {', '.join(shown[:30]) or 'none'}{', ...' if len(shown) > 30 else ''}"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with an extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise InputError(f"{module} is not installed; in Swath's folder run: pip install '.[{extra}]'") from None

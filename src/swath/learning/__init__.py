@@ -1,0 +1,1 @@
+"""Gradient steps under JAX or PyTorch."""

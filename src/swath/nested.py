@@ -1,0 +1,78 @@
+"""Nested values: dicts and tuples whose leaves are arrays or scalars."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from swath.errors import InputError
+
+Nested: TypeAlias = Any
+"""A leaf, or a dict or tuple of nested values."""
+
+Array: TypeAlias = Any
+"""A NumPy, JAX or PyTorch array."""
+
+
+def map_leaves(function: Callable[..., Any], value: Nested, *others: Nested) -> Nested:
+    """Apply `function` to each leaf of `value`, with the leaves at the same place in `others`."""
+    if isinstance(value, dict):
+        return {key: map_leaves(function, part, *[o[key] for o in others]) for key, part in value.items()}
+    if isinstance(value, tuple):
+        parts = [map_leaves(function, *group) for group in zip(value, *others, strict=True)]
+        return type(value)(*parts) if hasattr(value, "_fields") else tuple(parts)
+    return None if value is None else function(value, *others)
+
+
+def named_leaves(value: Nested, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf with its dotted name, such as `observations.arm.0`.
+
+    Dict keys come sorted, as JAX sorts them, so that every framework sees one order.
+    """
+    if isinstance(value, dict | tuple):
+        for key in sorted(value, key=str) if isinstance(value, dict) else range(len(value)):
+            yield from named_leaves(value[key], f"{name}.{key}" if name else str(key))
+    elif value is not None:
+        yield name, value
+
+
+def leaves(value: Nested) -> list[Any]:
+    """The leaves, in the order of `named_leaves`."""
+    return [leaf for _, leaf in named_leaves(value)]
+
+
+def take(value: Nested, index: Any) -> Nested:
+    """Index the first axis of every leaf."""
+    return map_leaves(lambda leaf: leaf[index], value)
+
+
+def concatenate(values: Sequence[Nested]) -> Nested:
+    """Join values of one structure along the first axis of their leaves."""
+    return map_leaves(lambda *parts: np.concatenate(parts), *values)
+
+
+def batch(values: Sequence[Nested]) -> Nested:
+    """Stack values of one structure into one value whose leaves have a new first axis.
+
+    >>> batch([{"x": 1, "y": (2, 3)}, {"x": 4, "y": (5, 6)}])
+    {'x': array([1, 4]), 'y': (array([2, 5]), array([3, 6]))}
+    """
+    if len(values) == 0:
+        raise InputError("batch needs at least one value")
+    names = [name for name, _ in named_leaves(values[0])]
+    if isinstance(values[0], dict | tuple):
+        for index, value in enumerate(values):
+            if (found := [name for name, _ in named_leaves(value)]) != names:
+                raise InputError(f"cannot batch: value 0 has the fields {names}, value {index} has {found}")
+    try:
+        return map_leaves(lambda *parts: np.array(parts), *values)
+    except ValueError as error:
+        raise InputError(f"cannot batch values of different shapes: {error}") from None
+
+
+def unbatch(value: Nested) -> list[Nested]:
+    """Split the first axis of every leaf into a list of values: the inverse of `batch`."""
+    lengths = {name: len(leaf) for name, leaf in named_leaves(value)}
+    if len(set(lengths.values())) != 1:
+        raise InputError(f"cannot unbatch: the fields need one common length, and have {lengths}")
+    return [take(value, index) for index in range(max(lengths.values()))]

@@ -1,0 +1,1 @@
+"""Policies, networks and action distributions."""

@@ -1,0 +1,1 @@
+"""The training loop, its hooks, its config and its run folder."""
