@@ -42,6 +42,7 @@ def test_encodings_and_newlines_change_neither_data_nor_lines(read, encoding, ne
         CLEAN.replace(": ", ":\t").replace("\n", "\t\n\t\n"),
         CLEAN.replace("CartPole-v1", "“CartPole-v1”"),
         f"---\n{CLEAN}---\n",
+        f"```yaml\n{CLEAN}```\n",
         '{\n\t"env":"CartPole-v1",\n\t"algorithm":\t{"rate":1E-3,"sizes":[64,32,]}\n}',
         '// it\'s mine\n{"env": "CartPole-v1", /* a\nb */"algorithm": {"rate": 1e-3, "sizes": [64,32]}}// c',
     ],

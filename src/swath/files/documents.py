@@ -62,7 +62,10 @@ class Document:
 
 def read_document(path: str | os.PathLike[str]) -> Document:
     """Read a YAML or JSON file. An empty file is an empty mapping."""
-    document = _parse(read_text(Path(path)), str(path))
+    text = read_text(Path(path))
+    if fenced := re.fullmatch(r"(\s*+)```\w*+(.*\n)```\s*+", text, re.DOTALL):  # pasted from Markdown
+        text = fenced[1] + fenced[2]
+    document = _parse(text, str(path))
     return replace(document, data={}) if document.data is None else document
 
 
