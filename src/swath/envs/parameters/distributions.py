@@ -1,0 +1,276 @@
+"""The distributions that environment parameters are drawn from."""
+
+import inspect
+import math
+import random
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Protocol
+
+import numpy as np
+
+from swath.errors import InputError
+
+Value = bool | int | float | str
+Support = list[tuple[float, float]]
+
+
+class Distribution(Protocol):
+    """A source of values. It may also have `support`, the (low, high) ranges that its values lie in."""
+
+    def draw(self, rng: np.random.Generator, count: int) -> Any:
+        """A sequence or array of `count` values. They must depend on `rng` alone, or runs will not repeat."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Always the same number, boolean or text."""
+
+    value: Value
+
+    def __post_init__(self) -> None:
+        _check_value("value", self.value)
+
+    @property
+    def support(self) -> Support:
+        return _points([self.value])
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Value]:
+        return [self.value] * count
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Even between two bounds."""
+
+    min_value: float
+    max_value: float
+
+    def __post_init__(self) -> None:
+        _check_numbers(min_value=self.min_value, max_value=self.max_value)
+        _check_order(self.min_value, self.max_value)
+        _check_numbers(width=self.max_value - self.min_value)
+
+    @property
+    def support(self) -> Support:
+        return [(self.min_value, self.max_value)]
+
+    def draw(self, rng: np.random.Generator, count: int) -> Any:
+        return rng.uniform(self.min_value, self.max_value, count)
+
+
+@dataclass(frozen=True)
+class LogUniform(Uniform):
+    """Even in the logarithm: each factor of ten between the bounds is equally likely."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_value <= 0:
+            raise InputError(f"min_value must be above 0 for log_uniform, not {self.min_value}")
+
+    def draw(self, rng: np.random.Generator, count: int) -> Any:
+        logarithms = rng.uniform(math.log(self.min_value), math.log(self.max_value), count)
+        return np.exp(logarithms).clip(self.min_value, self.max_value)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """A normal distribution. Bounds cut its tails off; no value is moved onto a bound."""
+
+    mean: float
+    st_dev: float
+    min_value: float | None = None
+    max_value: float | None = None
+
+    def __post_init__(self) -> None:
+        bounds = {"min_value": self.min_value, "max_value": self.max_value}
+        given = {name: bound for name, bound in bounds.items() if bound is not None}
+        _check_numbers(mean=self.mean, st_dev=self.st_dev, **given)
+        if self.st_dev < 0:
+            raise InputError(f"st_dev must not be negative, and is {self.st_dev}")
+        low, high = self._bounds
+        _check_order(low, high)
+        if max(low - self.mean, self.mean - high) > 30 * self.st_dev:
+            raise InputError(f"mean {self.mean} is too far outside the bounds for any value to be drawn")
+
+    @property
+    def _bounds(self) -> tuple[float, float]:
+        low, high = self.min_value, self.max_value
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    @property
+    def support(self) -> Support:
+        """An open side ends three deviations out, so that the range can be drawn."""
+        low, high = self._bounds
+        peak, reach = min(max(self.mean, low), high), 3 * self.st_dev
+        return [(peak - reach if math.isinf(low) else low, peak + reach if math.isinf(high) else high)]
+
+    def draw(self, rng: np.random.Generator, count: int) -> Any:
+        low, high = self._bounds
+        if self.st_dev == 0 or (math.isinf(low) and math.isinf(high)):
+            return rng.normal(self.mean, self.st_dev, count)
+        # Floats resolve probabilities near 0 but not near 1, so an upper tail is drawn as its mirror image.
+        scale = -self.st_dev if low > self.mean else self.st_dev
+        ends = sorted(math.erfc((self.mean - bound) / scale / math.sqrt(2)) / 2 for bound in (low, high))
+        quantiles = rng.uniform(ends[0], ends[1], count).clip(1e-300, 1 - 1e-16)
+        deviations = np.array(list(map(NormalDist().inv_cdf, quantiles.tolist())))
+        return (self.mean + scale * deviations).clip(low, high)
+
+
+@dataclass(frozen=True)
+class MultirangeUniform:
+    """Even over several [low, high] intervals: each is picked in proportion to its width."""
+
+    intervals: Sequence[Sequence[float]]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.intervals, list | tuple) or not self.intervals:
+            raise InputError(f"intervals must be a list such as [[1, 2], [5, 8]], not {self.intervals!r}")
+        for index, interval in enumerate(self.intervals):
+            name = f"intervals[{index}]"
+            if not isinstance(interval, list | tuple) or len(interval) != 2:
+                raise InputError(f"{name} must be a pair [low, high], not {interval!r}")
+            for bound in interval:
+                _check_numbers(**{name: bound})
+            if interval[0] >= interval[1]:
+                fault = "empty" if interval[0] == interval[1] else "reversed"
+                raise InputError(f"{name} is {fault}: {list(interval)}; low must be below high")
+        _check_numbers(width=sum(high - low for low, high in self.intervals))
+
+    @property
+    def support(self) -> Support:
+        return [(low, high) for low, high in self.intervals]
+
+    def draw(self, rng: np.random.Generator, count: int) -> Any:
+        lows, highs = np.array(self.intervals, dtype=float).T
+        picks = rng.choice(len(lows), count, p=(highs - lows) / (highs - lows).sum())
+        return rng.uniform(lows[picks], highs[picks])
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of some numbers, booleans or texts, with even odds or in proportion to `weights`."""
+
+    values: Sequence[Value]
+    weights: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.values, list | tuple) or not self.values:
+            raise InputError(f"values must be a list that is not empty, not {self.values!r}")
+        for index, value in enumerate(self.values):
+            _check_value(f"values[{index}]", value)
+        if self.weights is None:
+            return
+        if not isinstance(self.weights, list | tuple) or len(self.weights) != len(self.values):
+            raise InputError(f"weights must be a list of {len(self.values)} numbers, not {self.weights!r}")
+        _check_numbers(**{f"weights[{index}]": weight for index, weight in enumerate(self.weights)})
+        if min(self.weights) < 0 or not 0 < sum(self.weights) < math.inf:
+            raise InputError(f"weights must be 0 or more, and not all 0: {list(self.weights)}")
+
+    @property
+    def support(self) -> Support:
+        weights = self.weights or [1] * len(self.values)
+        return _points([value for value, weight in zip(self.values, weights, strict=True) if weight])
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Value]:
+        odds = None if self.weights is None else np.array(self.weights, dtype=float) / sum(self.weights)
+        return [self.values[pick] for pick in rng.choice(len(self.values), count, p=odds).tolist()]
+
+
+@dataclass(frozen=True)
+class OneAtATime:
+    """Adapts a class written for ML-Agents, whose `sample_parameter()` gives one value.
+
+    Such a class draws from a generator of its own, seeded by its `seed` argument, or from a global one.
+    All of them are seeded from `rng`; otherwise every worker's copy would give the same values.
+    """
+
+    cls: Callable[..., Any]
+    arguments: Mapping[str, Any]
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Value]:
+        seed = int(rng.integers(2**31))
+        seeding = {"seed": seed} if "seed" in inspect.signature(self.cls).parameters else {}
+        numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
+        np.random.seed(seed)  # noqa: NPY002
+        random.seed(seed)
+        try:
+            sampler = self.cls(**self.arguments, **seeding)
+            return [sampler.sample_parameter() for _ in range(count)]
+        finally:
+            np.random.set_state(numpy_state)  # noqa: NPY002
+            random.setstate(python_state)
+
+
+BUILT_IN: Mapping[str, type] = {
+    "constant": Constant,
+    "uniform": Uniform,
+    "gaussian": Gaussian,
+    "multirange_uniform": MultirangeUniform,
+    "log_uniform": LogUniform,
+    "choice": Choice,
+}
+DISTRIBUTIONS = dict(BUILT_IN)
+
+
+def register_distribution(name: str, cls: type) -> None:
+    """Let files name a class of your own. Their arguments go to its constructor by name."""
+    if spelling(name) in map(spelling, BUILT_IN):
+        raise InputError(f"{name} is a built-in distribution; register yours under another name")
+    check_distribution(cls)
+    for earlier in [each for each in DISTRIBUTIONS if spelling(each) == spelling(name)]:
+        del DISTRIBUTIONS[earlier]
+    DISTRIBUTIONS[name] = cls
+
+
+def check_distribution(cls: Any) -> None:
+    """Refuse anything but a class that can give values."""
+    if not isinstance(cls, type) or not (hasattr(cls, "draw") or hasattr(cls, "sample_parameter")):
+        raise InputError(f"{cls!r} is not a distribution: expected a class with a method draw(rng, count)")
+
+
+def draw_values(distribution: Distribution, rng: np.random.Generator, count: int) -> list[Value]:
+    """Draw `count` plain Python values. Those of a user's distribution are checked."""
+    drawn = distribution.draw(rng, count)
+    values = drawn.tolist() if isinstance(drawn, np.ndarray) else drawn
+    if type(distribution) in BUILT_IN.values():
+        return list(values)
+    name = f"{type(distribution).__name__}.draw"
+    if not isinstance(values, list | tuple) or len(values) != count:
+        raise InputError(f"{name} must return a list or an array of `count` values, here {count}")
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    for value in values:
+        _check_value(f"what {name} returns", value)
+    return values
+
+
+def spelling(name: object) -> str:
+    """What is left of a name without its case, hyphens, underscores and spaces."""
+    return re.sub(r"[-_\s]", "", str(name).lower())
+
+
+def is_number(value: object) -> bool:
+    """Whether this is a finite number. A boolean is not one."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e308
+
+
+def _check_numbers(**numbers: object) -> None:
+    for name, number in numbers.items():
+        if not is_number(number):
+            raise InputError(f"{name} must be a finite number, not {number!r}")
+
+
+def _check_value(name: str, value: object) -> None:
+    if not (isinstance(value, bool | str) or is_number(value)):
+        raise InputError(f"{name} must be a finite number, true, false or text, not {value!r}")
+
+
+def _check_order(low: float, high: float) -> None:
+    if low > high:
+        raise InputError(f"min_value {low} is above max_value {high}")
+
+
+def _points(values: Sequence[Value]) -> Support:
+    return [(value, value) for value in values if not isinstance(value, str)]

@@ -1,0 +1,102 @@
+"""The values that a worker's envs get.
+
+A value is a pure function of the seed, the parameter's name, its lesson, the env's global index and how many
+draws that env has had. So neither other parameters nor the layout of workers can change it, and the whole
+random state is one count for each env.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from swath.envs.parameters.distributions import Value, draw_values
+from swath.envs.parameters.plan import Plan
+from swath.errors import InputError
+
+BLOCK = 128  # values drawn at once: starting a generator costs as much as hundreds of draws
+
+_PER_ENV, _SHARED = 0, 1
+
+
+@dataclass(slots=True)
+class _Stream:
+    """A sequence of draws, of which one block is held: a row for each draw, a column for each parameter."""
+
+    key: tuple[int, int, int]
+    block: int = -1
+    rows: Sequence[tuple[Value, ...]] = ()
+
+
+class Draws:
+    """Draws for the envs with these global indices. A restarted worker takes the next `generation`."""
+
+    def __init__(self, plan: Plan, seed: int, env_indices: Iterable[int], generation: int = 0) -> None:
+        self.plan, self.seed, self.generation = plan, seed, generation
+        self.env_indices = [int(index) for index in env_indices]
+        self.lessons = (0,) * len(plan.tracks)
+        self._names = plan.names
+        self._counts = [0] * len(self.env_indices)
+        self._start_streams()
+
+    def set_lessons(self, lessons: Sequence[int]) -> None:
+        """Draw from these lessons from now on: one index for each track."""
+        sizes = [len(track.lessons) for track in self.plan.tracks]
+        if len(lessons) != len(sizes) or not all(0 <= i < n for i, n in zip(lessons, sizes, strict=True)):
+            raise InputError(f"lessons {list(lessons)} do not fit tracks with {sizes} lessons")
+        if tuple(lessons) != self.lessons:
+            self.lessons = tuple(map(int, lessons))
+            self._start_streams()
+
+    def for_env(self, index: int) -> dict[str, Value]:
+        """The values for the next episode of the worker's env number `index`."""
+        count = self._counts[index]
+        self._counts[index] = count + 1
+        return self._draw(self._per_env[index], count)
+
+    def for_period(self, period: int) -> dict[str, Value]:
+        """The values that all envs of all workers share during the resampling interval of this number."""
+        return self._draw(self._shared, period)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"generation": self.generation, "lessons": list(self.lessons), "counts": list(self._counts)}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        if (saved := len(state["counts"])) != len(self._counts):
+            raise InputError(f"draws were saved for {saved} envs, but this worker has {len(self._counts)}")
+        self.set_lessons(state["lessons"])
+        self.generation, self._counts = state["generation"], list(state["counts"])
+        self._start_streams()
+
+    def _start_streams(self) -> None:
+        self._per_env = [_Stream((_PER_ENV, index, self.generation)) for index in self.env_indices]
+        self._shared = _Stream((_SHARED, 0, 0))
+
+    def _draw(self, stream: _Stream, position: int) -> dict[str, Value]:
+        block, row = divmod(position, BLOCK)
+        if block != stream.block:
+            stream.rows, stream.block = self._rows((*stream.key, block)), block
+        return dict(zip(self._names, stream.rows[row], strict=False))
+
+    def _rows(self, key: tuple[int, ...]) -> list[tuple[Value, ...]]:
+        columns = []
+        for track, lesson in zip(self.plan.tracks, self.lessons, strict=True):
+            for name, variation in zip(track.names, track.lessons[lesson].variations, strict=True):
+                seed = self.seed if variation.seed is None else variation.seed
+                sequence = np.random.SeedSequence(seed, spawn_key=(_stable_hash(name), lesson, *key))
+                columns.append(draw_values(variation.distribution, np.random.default_rng(sequence), BLOCK))
+        return list(zip(*columns, strict=True)) or [()] * BLOCK
+
+
+def first_lesson_draws(plan: Plan, count: int, seed: int) -> dict[str, list[Value]]:
+    """The first `count` values of each parameter that a run's first env would get in the first lessons."""
+    draws = Draws(plan, seed, [0])
+    rows = [draws.for_period(index) if plan.interval else draws.for_env(0) for index in range(count)]
+    return {name: [row[name] for row in rows] for name in plan.names}
+
+
+def _stable_hash(name: str) -> int:
+    """Python's own `hash` of a string differs between processes."""
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")

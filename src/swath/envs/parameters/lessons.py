@@ -1,0 +1,114 @@
+"""Reading curricula: as a list of lessons, or as ML-Agents' older table of thresholds and values."""
+
+from dataclasses import replace
+from typing import Any
+
+from swath.envs.parameters.entries import Entry
+from swath.envs.parameters.plan import INFO, Criteria, Lesson, Track, Variation
+from swath.envs.parameters.variations import parse_variation
+from swath.errors import InputError, suggest
+from swath.files.imports import import_object
+
+_TABLE_KEYS = ("measure", "thresholds", "parameters", "min_lesson_length", "signal_smoothing")
+_READERS: dict[str, Any] = {
+    "threshold": Entry.number,
+    "min_lesson_length": lambda entry: entry.whole(0),
+    "signal_smoothing": Entry.flag,
+    "require_reset": Entry.flag,
+    "behavior": Entry.text,
+    "info_keys": lambda entry: tuple(item.text() for item in entry.items()),
+}
+
+
+def parse_lessons(name: str, entry: Entry) -> Track:
+    """A list of lessons. Each has a `value` for the parameter `name`, or `values` for several parameters.
+
+    The first lesson names every parameter. One that a later lesson leaves out stays as it was.
+    """
+    if not (items := entry.items()):
+        raise entry.error("a curriculum needs at least one lesson")
+    lessons: list[Lesson] = []
+    current: dict[str, Variation] = {}
+    for index, item in enumerate(items):
+        fields = item.fields(["name", "value", "values", "completion_criteria"])
+        for parameter, value in _values(name, item, fields).items():
+            if lessons and parameter not in current:
+                raise value.error(f"the first lesson does not set {parameter}; {suggest(parameter, current)}")
+            current[parameter] = parse_variation(value)
+        title = fields["name"].text() if "name" in fields else f"Lesson{index}"
+        criteria = _completion(item, fields.get("completion_criteria"), is_last=index == len(items) - 1)
+        lessons.append(Lesson(title, tuple(current.values()), criteria))
+    return Track(name, tuple(current), tuple(lessons), is_curriculum=True)
+
+
+def is_table(entry: Entry) -> bool:
+    """Whether an entry is in the older layout, even with a key missing or misspelt."""
+    return entry.has(*_TABLE_KEYS) >= 2 and not entry.has("sampler_type")
+
+
+def parse_table(name: str, entry: Entry) -> Track:
+    """The older layout: N thresholds, and N + 1 values for each parameter. Every advance resets the envs."""
+    fields = entry.fields(_TABLE_KEYS, required=_TABLE_KEYS[:3])
+    thresholds, parameters = fields.pop("thresholds").items(), fields.pop("parameters")
+    if not (columns := parameters.mapping()):
+        raise parameters.error("a curriculum needs at least one parameter")
+    count = len(thresholds)
+    for column in columns.values():
+        if (found := len(column.items())) != count + 1:
+            raise column.error(f"{count} thresholds need {count + 1} values, one a lesson, but found {found}")
+    defaults = Criteria(min_lesson_length=1, signal_smoothing=False, require_reset=True)
+    criteria = [_criteria(fields | {"threshold": threshold}, defaults) for threshold in thresholds]
+    lessons = (
+        Lesson(f"Lesson{index}", tuple(parse_variation(column[index]) for column in columns.values()), each)
+        for index, each in enumerate([*criteria, None])
+    )
+    return Track(name, tuple(columns), tuple(lessons), is_curriculum=True)
+
+
+def _values(name: str, lesson: Entry, fields: dict[str, Entry]) -> dict[str, Entry]:
+    if ("value" in fields) == ("values" in fields):
+        raise lesson.error("a lesson needs either value, or values for several parameters")
+    if "value" in fields:
+        return {name: fields["value"]}
+    if not (values := fields["values"].mapping()):
+        raise fields["values"].wrong("at least one parameter")
+    return values
+
+
+def _completion(lesson: Entry, entry: Entry | None, is_last: bool) -> Criteria | None:
+    if entry is None or entry.data is None:
+        if not is_last:
+            raise lesson.error("missing completion_criteria, which every lesson but the last needs")
+        return None
+    criteria = _criteria(entry.fields(["measure", *_READERS]), Criteria())
+    if is_last:
+        entry.warn("the last lesson never ends, so its criteria are not used")
+    return None if is_last else criteria
+
+
+def _criteria(fields: dict[str, Entry], defaults: Criteria) -> Criteria:
+    settings = {key: read(fields[key]) for key, read in _READERS.items() if key in fields}
+    criteria = replace(defaults, **settings, **(_measure(fields["measure"]) if "measure" in fields else {}))
+    if criteria.measure == "progress" and not 0 <= criteria.threshold <= 1:
+        raise fields["threshold"].wrong("a share of the run's steps, from 0 to 1")
+    return criteria
+
+
+def _measure(entry: Entry) -> dict[str, Any]:
+    name = entry.text()
+    if callable(entry.data):
+        return {"measure": name, "function": entry.data}
+    if name.lower() in ("reward", "progress"):
+        return {"measure": name.lower()}
+    if name.startswith(INFO) and (key := name.removeprefix(INFO).strip()):
+        return {"measure": INFO + key}
+    if ":" not in name:
+        hint = suggest(name, ["reward", "progress", "info:KEY", "module:function"])
+        raise entry.error(f"unknown measure {name}; {hint}")
+    try:
+        function = import_object(name)
+    except InputError as error:
+        raise entry.error(str(error)) from error
+    if not callable(function):
+        raise entry.error(f"{name} is not a function")
+    return {"measure": name, "function": function}

@@ -1,0 +1,194 @@
+"""What a run is to do with its environment parameters: which vary, how, when, and in which lessons."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from swath.envs.parameters.distributions import Distribution, Support, spelling
+
+INFO = "info:"
+
+
+@dataclass(frozen=True)
+class Variation:
+    """A distribution as a file gave it. A `seed` replaces the run's seed for this parameter."""
+
+    kind: str
+    arguments: Mapping[str, Any] = field(hash=False)
+    distribution: Distribution = field(compare=False, repr=False)
+    seed: int | None = None
+
+    @property
+    def support(self) -> Support:
+        """The (low, high) ranges of its numbers; none if the distribution does not say."""
+        return list(getattr(self.distribution, "support", []))
+
+    def __str__(self) -> str:
+        if self.kind == "constant":
+            return str(self.arguments["value"])
+        return f"{self.kind}({', '.join(f'{name}={value}' for name, value in self.arguments.items())})"
+
+    def to_config(self) -> Any:
+        if self.kind == "constant" and self.seed is None:
+            return self.arguments["value"]
+        seed = {} if self.seed is None else {"seed": self.seed}
+        return {"sampler_type": self.kind, "sampler_parameters": copy.deepcopy(dict(self.arguments)) | seed}
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """When a lesson ends: after `min_lesson_length` episodes, once their measure is above the threshold.
+
+    `measure` is `reward`, `progress`, `info:KEY`, or the name of `function`, which is given those episodes
+    with the `info_keys` that it asks for. With a single policy, `behavior` changes nothing.
+    """
+
+    measure: str = "reward"
+    threshold: float = 0.0
+    min_lesson_length: int = 0
+    signal_smoothing: bool = True
+    require_reset: bool = False
+    behavior: str | None = None
+    info_keys: tuple[str, ...] = ()
+    function: Callable[[Any], float] | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def needed_keys(self) -> tuple[str, ...]:
+        """What the measure reads from an episode's last info."""
+        own = (self.measure.removeprefix(INFO),) if self.measure.startswith(INFO) else ()
+        return own + self.info_keys
+
+    def to_config(self) -> dict[str, Any]:
+        config = vars(self) | {"info_keys": list(self.info_keys) or None, "function": None}
+        return {key: value for key, value in config.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One variation for each of its track's `names`. The last lesson has no criteria."""
+
+    name: str
+    variations: tuple[Variation, ...]
+    criteria: Criteria | None = None
+
+
+@dataclass(frozen=True)
+class Track:
+    """Parameters that move through lessons together. Without a curriculum it is one, with one lesson."""
+
+    name: str
+    names: tuple[str, ...]
+    lessons: tuple[Lesson, ...]
+    is_curriculum: bool = False
+
+    @property
+    def is_group(self) -> bool:
+        """Whether `name` is a label of its own, and not the name of the only parameter."""
+        return self.names != (self.name,)
+
+    def only(self, names: set[str]) -> "Track":
+        """The same lessons for some of the parameters."""
+        kept = [index for index, name in enumerate(self.names) if name in names]
+        lessons = (replace(each, variations=tuple(each.variations[i] for i in kept)) for each in self.lessons)
+        return replace(self, names=tuple(self.names[i] for i in kept), lessons=tuple(lessons))
+
+    def to_config(self) -> Any:
+        if self.is_curriculum:
+            return {"curriculum": [self._lesson_config(lesson) for lesson in self.lessons]}
+        config = self.lessons[0].variations[0].to_config()
+        # With a bare number, this name would be read as the resampling interval.
+        ambiguous = spelling(self.name) == "episodelength" and not isinstance(config, dict)
+        return {"constant": config} if ambiguous else config
+
+    def _lesson_config(self, lesson: Lesson) -> dict[str, Any]:
+        values = {name: each.to_config() for name, each in zip(self.names, lesson.variations, strict=True)}
+        config = {
+            "name": lesson.name,
+            **({"values": values} if self.is_group else {"value": values[self.name]}),
+        }
+        return config | ({"completion_criteria": lesson.criteria.to_config()} if lesson.criteria else {})
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All of a run's environment parameters. It is false when there are none.
+
+    Without an `interval`, each env draws at each reset. With one, a single draw serves all envs for that many
+    steps; it cuts running episodes short, unless `wait_for_reset` is set.
+    """
+
+    tracks: tuple[Track, ...] = ()
+    interval: int | None = None
+    wait_for_reset: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.tracks)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for track in self.tracks for name in track.names)
+
+    @property
+    def has_curriculum(self) -> bool:
+        return any(track.is_curriculum for track in self.tracks)
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The keys of an episode's last info that some lesson's measure reads."""
+        criteria = (lesson.criteria for track in self.tracks for lesson in track.lessons if lesson.criteria)
+        return tuple(dict.fromkeys(key for each in criteria for key in each.needed_keys))
+
+    def support(self, name: str) -> Support:
+        """The (low, high) ranges that a parameter takes in any lesson; none if the plan lacks it."""
+        ranges = (
+            each
+            for track in self.tracks
+            if name in track.names
+            for lesson in track.lessons
+            for each in lesson.variations[track.names.index(name)].support
+        )
+        return sorted(set(ranges))
+
+    def to_config(self) -> dict[str, Any]:
+        """Plain data that `parse_plan` reads as an equal plan."""
+        timing = {"resampling_interval": self.interval, "wait_for_reset": self.wait_for_reset}
+        config = {key: value for key, value in timing.items() if value}
+        return config | {track.name: track.to_config() for track in self.tracks}
+
+
+def merge_plans(*plans: Plan) -> Plan:
+    """Join plans. The later one wins, except that a curriculum wins over a sampler of the same parameter.
+
+    The result waits for resets if any plan asks to.
+    """
+    tracks = [track for plan in plans for track in plan.tracks]
+    owners: dict[str, int] = {}
+    for index, track in enumerate(tracks):
+        for name in track.names:
+            if name not in owners or _overrides(track, tracks[owners[name]], name):
+                owners[name] = index
+    shares = (track.only({n for n in track.names if owners[n] == i}) for i, track in enumerate(tracks))
+    kept = [track for track in shares if track.names]
+    interval = next((plan.interval for plan in reversed(plans) if plan.interval), None)
+    return Plan(tuple(_named_apart(kept)), interval, any(plan.wait_for_reset for plan in plans))
+
+
+def _overrides(later: Track, earlier: Track, name: str) -> bool:
+    if earlier.is_curriculum != later.is_curriculum:
+        warnings.warn(f"{name} has both a curriculum and a sampler; the curriculum wins", stacklevel=3)
+    elif later.is_curriculum:
+        warnings.warn(f"{name} is in two curricula; the later one, {later.name}, wins", stacklevel=3)
+    return later.is_curriculum or not earlier.is_curriculum
+
+
+def _named_apart(tracks: list[Track]) -> Iterator[Track]:
+    """Configs and checkpoints know a track by its name, so a group yields a name that is taken."""
+    taken = {track.name for track in tracks if not track.is_group}
+    for track in tracks:
+        name = track.name
+        while track.is_group and name in taken:
+            name += "_group"
+        taken.add(name)
+        yield replace(track, name=name)

@@ -1,0 +1,134 @@
+"""Reading one parameter's value, in any of its forms.
+
+0.5
+{uniform: [0.1, 2]}
+{sampler-type: uniform, min_value: 0.1, max_value: 2}
+{sampler_type: uniform, sampler_parameters: {min_value: 0.1, max_value: 2}}
+"""
+
+import inspect
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from swath.envs.parameters.distributions import (
+    BUILT_IN,
+    DISTRIBUTIONS,
+    Constant,
+    OneAtATime,
+    check_distribution,
+    draw_values,
+    spelling,
+)
+from swath.envs.parameters.entries import Entry
+from swath.envs.parameters.plan import Variation
+from swath.errors import InputError, suggest
+from swath.files.imports import import_object
+
+# ML-Agents fills these in under `sampler_parameters`, so its files may leave them out.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "constant": {"value": 0.0},
+    "uniform": {"min_value": 0.0, "max_value": 1.0},
+    "gaussian": {"mean": 1.0, "st_dev": 1.0},
+    "multirange_uniform": {"intervals": [[0.0, 1.0]]},
+}
+_TAKES_A_LIST = ("choice", "multirange_uniform")
+
+
+def parse_variation(entry: Entry) -> Variation:
+    """The distribution that an entry describes."""
+    if not isinstance(entry.data, Mapping):
+        value = entry.plain()
+        if not isinstance(value, int | float | str) or value == "":
+            raise entry.wrong("a value, or a distribution such as {uniform: [1, 2]} or {choice: [1, 2]}")
+        return Variation("constant", {"value": value}, Constant(value))
+    given = entry.fields(["sampler_type", "sampler_parameters"], others=True)
+    if "sampler_type" not in given:
+        return _short_form(entry, given)
+    kind, cls = _find(given.pop("sampler_type"))
+    if "sampler_parameters" not in given:
+        return _build(entry, kind, cls, given, {})
+    nested = entry.fields(["sampler_type", "sampler_parameters"])["sampler_parameters"]
+    return _build(nested, kind, cls, {} if nested.data is None else nested.mapping(), _DEFAULTS.get(kind, {}))
+
+
+def _short_form(entry: Entry, given: dict[str, Entry]) -> Variation:
+    """The distribution's name is a key. It holds the arguments, and more may stand beside it."""
+    known = set(map(spelling, DISTRIBUTIONS))
+    keys = [key for key in given if spelling(key) in known or ":" in key]
+    if len(keys) > 1:
+        raise given[keys[1]].error(f"expected one distribution, but found {' and '.join(keys)}")
+    if not keys:
+        for key in given:
+            hint = suggest(key, [*DISTRIBUTIONS, "sampler_type", "curriculum"])
+            if hint.endswith("?") and key != "sampler_parameters":
+                raise given[key].error(f"unknown key; {hint}")
+        raise entry.error(f"missing sampler_type, one of {', '.join(DISTRIBUTIONS)}")
+    held = given.pop(keys[0])
+    kind, cls = _find(Entry(held.document, held.keys, keys[0]))
+    if isinstance(held.data, Mapping) or held.data is None:
+        arguments = held.mapping() if held.data else {}
+    else:
+        spread = isinstance(held.data, list | tuple | np.ndarray) and kind not in _TAKES_A_LIST
+        items, names = held.items() if spread else [held], list(_signature(cls)[0])
+        if len(items) > len(names):
+            raise held.error(f"{len(items)} values are too many for {kind}({', '.join(names)})")
+        arguments = dict(zip(names, items, strict=False))
+    if twice := arguments.keys() & given.keys():
+        raise given[min(twice)].error(f"{min(twice)} is given twice")
+    return _build(held, kind, cls, arguments | given, {})
+
+
+def _find(entry: Entry) -> tuple[str, type]:
+    """The class that an entry names, and its proper name."""
+    name = entry.text()
+    for kind, cls in DISTRIBUTIONS.items():
+        if spelling(kind) == spelling(name) or cls is entry.data:
+            return kind, cls
+    if ":" not in name:
+        raise entry.error(f"unknown distribution {name}; {suggest(name, DISTRIBUTIONS)}")
+    try:
+        cls = entry.data if callable(entry.data) else import_object(name)
+        check_distribution(cls)
+    except InputError as error:
+        raise entry.error(str(error)) from error
+    return name, cls
+
+
+def _signature(cls: type) -> tuple[dict[str, bool], bool]:
+    """Whether each of a constructor's arguments is required, and whether it takes others too."""
+    parameters = inspect.signature(cls).parameters.values()
+    named = [each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    required = {each.name: each.default is each.empty for each in named if each.name != "seed"}
+    return required, any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _build(
+    entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults: dict[str, Any]
+) -> Variation:
+    names, takes_others = _signature(cls)
+    required = [name for name in names if names[name] and name not in defaults]
+    fields = entry.match(given, [*names, "seed"], required, others=takes_others)
+    seed = fields.pop("seed").whole(-1) if "seed" in fields else -1
+    # A choice, or a user's class, may well want the text "01".
+    unquote = {name: kind in BUILT_IN and name != "values" for name in fields}
+    arguments = defaults | {name: each.plain(unquote=unquote[name]) for name, each in fields.items()}
+    try:
+        distribution = cls(**arguments) if hasattr(cls, "draw") else OneAtATime(cls, arguments)
+        draw_values(distribution, np.random.default_rng(0), 2)
+    except Exception as error:
+        message = str(error) if isinstance(error, InputError) else f"{kind} raised {error!r}"
+        raise _blame(message, fields, entry).error(message) from error
+    for name in sorted(defaults.keys() - fields.keys()):
+        entry.warn(f"{name} is missing; using ML-Agents' default, {defaults[name]}")
+    return Variation(kind, arguments, distribution, None if seed == -1 else seed)
+
+
+def _blame(message: str, fields: dict[str, Entry], whole: Entry) -> Entry:
+    """The argument that a message begins with, such as `intervals[1]`; otherwise the whole entry."""
+    found = re.match(r"(\w+)(?:\[(\d+)\])?", message)
+    if not found or found[1] not in fields:
+        return whole
+    return fields[found[1]][int(found[2])] if found[2] else fields[found[1]]
