@@ -1,0 +1,160 @@
+"""Moving through a plan's lessons, on the evidence of finished episodes."""
+
+import math
+import warnings
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+from swath.envs.parameters.plan import INFO, Criteria, Plan, Track
+from swath.errors import InputError
+
+SMOOTHING = 0.25  # the share of the previous value, as in ML-Agents
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished episode, as a user's measure sees it. `measures` holds values from its last info."""
+
+    episode_return: float
+    measures: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Advance:
+    """A track's step from lesson `old` to lesson `new`, and the evidence for it."""
+
+    track: str
+    old: int
+    new: int
+    lesson_name: str
+    measure: str
+    value: float
+    threshold: float
+    episodes: int
+    require_reset: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.track}: lesson {self.old} -> {self.new} ({self.lesson_name}), as {self.measure} "
+            f"{self.value:.6g} is above {self.threshold:g} after {self.episodes} episodes"
+        )
+
+
+@dataclass
+class _Standing:
+    """Where one track is, and what it has seen there. `checked` is the count at the last measurement."""
+
+    lesson: int = 0
+    episodes: int = 0
+    checked: int = 0
+    value: float | None = None
+    recent: deque[Outcome] = field(default_factory=deque)
+
+
+class Curriculum:
+    """The lesson that each of a plan's tracks is in. It lives in the driver; workers are told `lessons`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._standings = [_Standing() for _ in plan.tracks]
+
+    @property
+    def lessons(self) -> tuple[int, ...]:
+        """The index of the current lesson, for each track."""
+        return tuple(standing.lesson for standing in self._standings)
+
+    def record(
+        self, episode_return: float, lessons: tuple[int, ...], measures: Mapping[str, float] | None = None
+    ) -> None:
+        """Count a finished episode for each track that is still in the lesson where the episode began."""
+        finite = {key: float(value) for key, value in (measures or {}).items() if math.isfinite(value)}
+        for track, standing, began_in in zip(self.plan.tracks, self._standings, lessons, strict=True):
+            criteria = track.lessons[standing.lesson].criteria
+            if criteria is None or began_in != standing.lesson or not math.isfinite(episode_return):
+                continue
+            if missing := [key for key in criteria.needed_keys if key not in finite]:
+                message = f"an episode's last info has no number {missing[0]!r}; such episodes do not count"
+                warnings.warn(f"curriculum {track.name}: {message}", stacklevel=1)
+                continue
+            standing.episodes += 1
+            standing.recent.append(Outcome(float(episode_return), finite))
+            if len(standing.recent) > max(criteria.min_lesson_length, 1):
+                standing.recent.popleft()
+
+    def advance(self, progress: float) -> list[Advance]:
+        """Move each track whose criteria are met on by one lesson. `progress` runs from 0 to 1."""
+        advances = []
+        for index, (track, standing) in enumerate(zip(self.plan.tracks, self._standings, strict=True)):
+            criteria = track.lessons[standing.lesson].criteria
+            if criteria is None or standing.episodes < criteria.min_lesson_length:
+                continue
+            value = progress if criteria.measure == "progress" else _measure(criteria, standing)
+            if value is not None and value > criteria.threshold:
+                advances.append(_advance(track, standing, criteria, float(value)))
+                self._standings[index] = _Standing(standing.lesson + 1)
+        return advances
+
+    def get_state(self) -> dict[str, Any]:
+        """Each curriculum's lesson and evidence, by name, as JSON data."""
+        return {
+            track.name: vars(standing) | {"recent": [asdict(outcome) for outcome in standing.recent]}
+            for track, standing in zip(self.plan.tracks, self._standings, strict=True)
+            if track.is_curriculum
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Continue from `get_state`. The state must come from curricula of the same names."""
+        names = sorted(track.name for track in self.plan.tracks if track.is_curriculum)
+        if sorted(state) != names:
+            raise InputError(f"the saved curricula are {sorted(state)}, but the config has {names}")
+        self._standings = [
+            _restore(track, state[track.name]) if track.is_curriculum else _Standing()
+            for track in self.plan.tracks
+        ]
+
+
+def _measure(criteria: Criteria, standing: _Standing) -> float | None:
+    """The lesson's measure. It moves only on new episodes, so checking more often changes nothing."""
+    if standing.checked == standing.episodes:
+        return standing.value
+    standing.checked = standing.episodes
+    if criteria.function:
+        value = float(criteria.function(list(standing.recent)))
+    elif criteria.measure == "reward":
+        value = fmean(each.episode_return for each in standing.recent)
+    else:
+        value = fmean(each.measures[criteria.measure.removeprefix(INFO)] for each in standing.recent)
+    if math.isfinite(value):
+        # Smoothing starts at the first value. From 0, it would flatter negative returns.
+        if criteria.signal_smoothing and standing.value is not None:
+            value += SMOOTHING * (standing.value - value)
+        standing.value = value
+    return standing.value
+
+
+def _advance(track: Track, standing: _Standing, criteria: Criteria, value: float) -> Advance:
+    return Advance(
+        track=track.name,
+        old=standing.lesson,
+        new=standing.lesson + 1,
+        lesson_name=track.lessons[standing.lesson + 1].name,
+        measure=criteria.measure,
+        value=value,
+        threshold=criteria.threshold,
+        episodes=standing.episodes,
+        require_reset=criteria.require_reset,
+    )
+
+
+def _restore(track: Track, saved: Mapping[str, Any]) -> _Standing:
+    try:
+        standing = _Standing(**{**saved, "recent": deque(Outcome(**each) for each in saved["recent"])})
+    except (KeyError, TypeError) as error:
+        raise InputError(f"the saved state of curriculum {track.name} is damaged: {error}") from None
+    if standing.lesson not in range(len(track.lessons)):
+        last = len(track.lessons) - 1
+        raise InputError(f"curriculum {track.name} was saved in lesson {standing.lesson}, but ends at {last}")
+    return standing
