@@ -1,0 +1,140 @@
+"""Getting parameter values into a simulator, through any wrappers.
+
+An env, or a wrapper around it, takes a parameter in one of three ways. They are tried in this order:
+
+1. A method `set_parameters(values)`. It lists its names in `parameter_names`; without that list it is given
+   every name that no other layer lists.
+2. The `options` of `reset`, for the names in `reset_parameters`.
+3. A public attribute or settable property that holds a number, a boolean or text.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath.envs.parameters.distributions import Value
+from swath.envs.parameters.physics import Route, physics_of
+from swath.errors import InputError, suggest
+
+Setter = Callable[[Mapping[str, Value]], dict[str, Value] | None]
+
+# The attributes of these packages' envs and wrappers are bookkeeping, or were used up by the constructor.
+_LIBRARIES = ("gymnasium.", "pettingzoo.utils.", "ale_py.")
+_BOOKKEEPING = {*dir(gymnasium.Wrapper), "num_envs", "closed", "agent_selection"}
+
+
+def bind(env: Any, names: Iterable[str]) -> Setter:
+    """Check that an env takes these parameters, and return the function that gives it their values.
+
+    Call that function just before `env.reset`, and pass what it returns as `options`. It takes any of the
+    names; the simulator keeps a value until it is given another.
+    """
+    names = list(names)
+    routes = list(_routes(env)) if names else []
+    taken: dict[Route, list[str]] = {}
+    for name in names:
+        taken.setdefault(_route_for(name, routes, env), []).append(name)
+    bound = frozenset(names)
+
+    def set_values(values: Mapping[str, Value]) -> dict[str, Value] | None:
+        if not values.keys() <= bound:
+            raise InputError(f"{min(values.keys() - bound)} is not among the bound parameters {names}")
+        options = None
+        for route, own in taken.items():
+            share = {name: values[name] for name in own if name in values}
+            if route.apply is None:
+                options = (options or {}) | share or None
+            elif share:
+                route.apply(share)
+        return options
+
+    return set_values
+
+
+def parameter_names(env: Any) -> list[str]:
+    """The parameters that an env is known to take."""
+    routes = list(_routes(env))
+    refused = {name for route in routes for name in route.refused}
+    names = (name for route in routes for name in route.names or () if name not in refused)
+    return list(dict.fromkeys(names))
+
+
+def _route_for(name: str, routes: list[Route], env: Any) -> Route:
+    *_, simulator = _layers(env)
+    label = getattr(getattr(simulator, "spec", None), "id", type(simulator).__name__)
+    for route in routes:
+        if route.names is None or name in route.names or name in route.unlisted:
+            return route
+        if name in route.refused:
+            raise InputError(f"{label} cannot take the parameter {name}: {route.refused[name]}")
+    if not (known := parameter_names(env)):
+        cure = "give it a method set_parameters(values), or wrap it in an env that has one"
+        raise InputError(f"{label} takes no environment parameters, so {name} cannot be set; {cure}")
+    hint = suggest(name, known)
+    nearest = f"{hint} It" if hint.endswith("?") else "it"
+    raise InputError(f"{label} has no parameter {name}; {nearest} has: {', '.join(known)}")
+
+
+def _routes(env: Any) -> Iterator[Route]:
+    """Every way into an env, the first choice first."""
+    layers = list(_layers(env))
+    methods = [
+        Route(_declared(layer, "parameter_names"), layer.set_parameters)
+        for layer in layers
+        if _owns(layer, "set_parameters")
+    ]
+    yield from (method for method in methods if method.names is not None)
+    yield from (Route(_declared(layer, "reset_parameters") or (), None) for layer in layers)
+    yield from (method for method in methods if method.names is None)
+    # From the inside out: an assignment to a wrapped env leaves a dead attribute on the wrapper.
+    for layer in reversed(layers):
+        yield from physics_of(layer)
+        if not _owns(layer, "set_parameters") and not type(layer).__module__.startswith(_LIBRARIES):
+            yield _attributes(layer)
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """The wrappers from the outside in, and then the simulator."""
+    seen = set()
+    while env is not None and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        inner = (getattr(env, name) for name in ("env", "aec_env") if _owns(env, name))
+        env = next((each for each in inner if hasattr(each, "reset")), None)
+
+
+def _owns(layer: Any, name: str) -> bool:
+    """Unlike `hasattr`, this is not fooled by a wrapper that forwards to the env inside it."""
+    return inspect.getattr_static(layer, name, None) is not None
+
+
+def _declared(layer: Any, attribute: str) -> tuple[str, ...] | None:
+    if not _owns(layer, attribute):
+        return None
+    names = getattr(layer, attribute)
+    names = names() if callable(names) else names
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _attributes(layer: Any) -> Route:
+    names, unset = [], []
+    for name in dir(layer):
+        if name.startswith("_") or name in _BOOKKEEPING:
+            continue
+        held = inspect.getattr_static(layer, name, ...)
+        if inspect.ismemberdescriptor(held):
+            held = getattr(layer, name, None)
+        if isinstance(held, int | float | str | np.generic) or (isinstance(held, property) and held.fset):
+            names.append(name)
+        elif held is None:
+            unset.append(name)
+    return Route(tuple(names), partial(_set_attributes, layer), unlisted=tuple(unset))
+
+
+def _set_attributes(layer: Any, values: Mapping[str, Value]) -> None:
+    for name, value in values.items():
+        setattr(layer, name, value)
