@@ -14,8 +14,16 @@ class InputError(SwathError, ValueError):
     """Something that the user gave is wrong. The command line exits with status 2."""
 
 
+class DamagedFileError(InputError):
+    """A saved file is not as it was written."""
+
+
 class EnvError(SwathError, RuntimeError):
-    """An env raised, or returned something that cannot be learnt from."""
+    """An env failed."""
+
+
+class EnvOutputError(EnvError):
+    """An env returned NaN, a wrong shape or the like. Restarting its worker would only hide that."""
 
 
 class WorkerError(SwathError, RuntimeError):

@@ -24,6 +24,15 @@ def map_leaves(function: Callable[..., Any], value: Nested, *others: Nested) -> 
     return None if value is None else function(value, *others)
 
 
+def map_named(function: Callable[[str, Any], Any], value: Nested, name: str) -> Nested:
+    """Apply `function` to the dotted name and the value of each leaf."""
+    if isinstance(value, dict):
+        return {key: map_named(function, part, f"{name}.{key}") for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map_named(function, part, f"{name}.{index}") for index, part in enumerate(value))
+    return function(name, value)
+
+
 def named_leaves(value: Nested, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf with its dotted name, such as `observations.arm.0`.
 

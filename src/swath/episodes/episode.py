@@ -194,15 +194,11 @@ class Episode:
         self.extra_model_outputs = extras
         self.is_terminated, self.is_truncated = bool(terminated), bool(truncated)
 
-    def get_observations(
-        self, indices: Index = None, *, one_hot_discrete: bool = False, **options: Unpack[Get]
-    ) -> Any:
+    def get_observations(self, indices: Index = None, *, one_hot_discrete: bool = False, **options: Unpack[Get]) -> Any:
         """Observations. One-hot parts are float32 vectors, which are all zeros where filled."""
         return self.observations.get(indices, one_hot_discrete=one_hot_discrete, **options)
 
-    def get_actions(
-        self, indices: Index = None, *, one_hot_discrete: bool = False, **options: Unpack[Get]
-    ) -> Any:
+    def get_actions(self, indices: Index = None, *, one_hot_discrete: bool = False, **options: Unpack[Get]) -> Any:
         """Actions. One-hot parts are float32 vectors, which are all zeros where filled."""
         return self.actions.get(indices, one_hot_discrete=one_hot_discrete, **options)
 

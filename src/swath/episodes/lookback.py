@@ -260,9 +260,7 @@ def copy_items(name: str, values: Any) -> list[Any]:
 
 def same_values(first: Nested, second: Nested) -> bool:
     """Whether two items have the same fields and numbers. NaN equals NaN."""
-    ours, theirs = (
-        {name: np.asarray(leaf) for name, leaf in nested.named_leaves(value)} for value in (first, second)
-    )
+    ours, theirs = ({name: np.asarray(leaf) for name, leaf in nested.named_leaves(value)} for value in (first, second))
     return ours.keys() == theirs.keys() and all(
         np.array_equal(leaf, theirs[name], equal_nan=leaf.dtype.kind == theirs[name].dtype.kind == "f")
         for name, leaf in ours.items()

@@ -1,1 +1,81 @@
-"""x"""
+"""The seam between Swath's mathematics and NumPy, JAX or PyTorch.
+
+Networks, distributions and losses are written on the array API. The few operations that the standard
+lacks, or that are faster native, have one file per framework here.
+"""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, cast
+
+from swath.errors import require
+from swath.nested import Array, Nested
+
+
+class Framework(Protocol):
+    """What each framework's file provides."""
+
+    xp: Any
+    """The array API namespace."""
+
+    def dense(self, x: Array, weight: Array, bias: Array) -> Array:
+        """`x @ weight + bias`."""
+
+    def relu(self, x: Array) -> Array: ...
+
+    def sigmoid(self, x: Array) -> Array: ...
+
+    def split(self, x: Array, parts: int) -> Sequence[Array]:
+        """Equal parts of the last axis. Slices would each fill an array of zeros in the backward pass."""
+
+    def split_sizes(self, x: Array, sizes: Sequence[int]) -> Sequence[Array]:
+        """Parts of a vector with these sizes."""
+
+    def convolve(self, x: Array, kernel: Array, bias: Array, stride: int) -> Array:
+        """Unpadded convolution of `(B, H, W, C)` images with a `(size, size, C, filters)` kernel."""
+
+    def stop_gradient(self, x: Array) -> Array: ...
+
+    def scan(self, step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -> Array:
+        """Every state of `state = step(state, input)` along the first axis of `inputs`, stacked."""
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, made fast for calls that need no gradient."""
+
+    def find_device(self, name: str) -> Any:
+        """The device called `auto` (a GPU if there is one), `cpu` or `gpu`."""
+
+    def to_device(self, value: Nested, device: Any) -> Nested:
+        """NumPy arrays as this framework's, with 64-bit floats narrowed to 32."""
+
+    def to_numpy(self, value: Nested) -> Nested: ...
+
+
+_by_type: dict[type, Framework] = {}
+
+
+def load_framework(name: str) -> Framework:
+    """Import `numpy`, `jax` or `torch` and return its side of the seam."""
+    if name == "torch":
+        require("torch", extra="torch")
+    return cast(Framework, importlib.import_module(f"swath.frameworks.{name}_ops"))
+
+
+def framework_of(array: Array) -> Framework:
+    """The framework that `array` belongs to."""
+    try:
+        return _by_type[type(array)]
+    except KeyError:
+        homes = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
+        name = "torch" if "torch" in homes else "jax" if homes & {"jax", "jaxlib"} else "numpy"
+        return _by_type.setdefault(type(array), load_framework(name))
+
+
+def namespace(array: Array) -> Any:
+    """The array API namespace of `array`, for code that runs under NumPy, JAX and PyTorch alike."""
+    return framework_of(array).xp
+
+
+def stop_gradient(array: Array) -> Array:
+    """`array` as a constant, through which no gradient flows."""
+    return framework_of(array).stop_gradient(array)

@@ -1,0 +1,266 @@
+"""`EpisodeBatch`: the one layout for experience."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.episodes import infos as info_columns
+from swath.episodes import rows
+from swath.episodes.episode import Episode
+from swath.episodes.infos import Infos
+from swath.episodes.rows import Chunks
+from swath.episodes.spaces import MASK_KEY, flat_mask
+from swath.episodes.windows import Windows
+from swath.errors import InputError, suggest
+from swath.nested import Array, Nested
+
+OBSERVATION_SIDE = ("observations", "action_masks", "frames")
+"""Columns that fill the end row too. All others belong to actions, and are zero there."""
+
+
+@dataclass(frozen=True)
+class EpisodeSummary:
+    """A finished episode, however many chunks it came in."""
+
+    id_: str
+    env: int
+    return_: float
+    length: int
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+    """The last step's info."""
+    parameters: dict[str, Any]
+    lessons: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeBatch:
+    """Chunks of episodes as flat NumPy columns. `swath.episodes.rows` draws the layout."""
+
+    columns: dict[str, Nested]
+    """`observations`, `actions`, `rewards`, `versions` and extra model outputs, with one entry per row."""
+    chunks: Chunks
+    infos: Infos = field(default_factory=dict)
+    observation_space: gymnasium.Space[Any] | None = None
+    action_space: gymnasium.Space[Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"EpisodeBatch({self.num_steps} steps in {len(self.chunks)} chunks, columns={list(self.columns)})"
+
+    @property
+    def num_steps(self) -> int:
+        return int(self.chunks.length.sum())
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.columns["rewards"])
+
+    @cached_property
+    def table(self) -> dict[str, Nested]:
+        """The columns together with `t`, `terminated` and `truncated`, as windows and models read them."""
+        return self.columns | self.chunks.boundaries()
+
+    def with_columns(self, **columns: Nested) -> "EpisodeBatch":
+        """A batch with these columns added or replaced. The others are shared."""
+        for name, leaf in nested.named_leaves(columns):
+            if np.shape(leaf)[:1] != (self.num_rows,):
+                raise InputError(f"column {name} has shape {np.shape(leaf)}; the batch has {self.num_rows} rows")
+        return replace(self, columns=self.columns | columns)
+
+    # Views
+
+    def steps(self) -> Windows:
+        """Every step once, in order: fields are `(num_steps, ...)`."""
+        return Windows(self.table, self.chunks.step_rows, np.ones(self.num_steps, bool))
+
+    def windows(self, size: int, stride: int = 1, pad: bool = False) -> Windows:
+        """Runs of `size` consecutive steps of one episode: fields are `(N_windows, size, ...)`.
+
+        Windows start where the episode's time is a multiple of `stride`, belong to the batch that holds
+        their last step, and may reach into lookback. With a lookback of `size - 1` they therefore do not
+        depend on where episodes were cut. `pad` adds those that run past an episode's end.
+        """
+        return Windows(self.table, *rows.windows(self.chunks, size, stride, pad))
+
+    def padded(self, length: int | None = None) -> Windows:
+        """One window per episode, of all its steps in this batch, padded to `length` or the longest."""
+        return Windows(self.table, *rows.padded(self.chunks, length))
+
+    def minibatches(
+        self,
+        size: int,
+        by: Literal["steps", "windows", "episodes"] = "steps",
+        *,
+        window: int | None = None,
+        stride: int = 1,
+        pad: bool = False,
+        seed: int | np.random.Generator | None = None,
+    ) -> Iterator[Windows]:
+        """One shuffled pass in groups of `size` steps, windows or episodes. The last may be smaller."""
+        if by not in (kinds := ("steps", "windows", "episodes")):
+            raise InputError(f"cannot make minibatches by {by}; {suggest(by, kinds)}")
+        if size < 1:
+            raise InputError(f"a minibatch's size must be at least 1, not {size}")
+        if (by == "windows") != (window is not None):
+            raise InputError("window= gives the window size for by='windows', and only for that")
+        if window is not None:
+            whole = self.windows(window, stride, pad)
+        else:
+            whole = self.steps() if by == "steps" else self.padded()
+        order = np.random.default_rng(seed).permutation(len(whole))
+        groups = (order[start : start + size] for start in range(0, len(order), size))
+        return (Windows(whole.columns, whole.rows[group], whole.mask[group]) for group in groups)
+
+    # Splitting and joining
+
+    def select(self, index: Any) -> "EpisodeBatch":
+        """A copy of the chunks at `index`: a slice, integers or a mask."""
+        index = np.atleast_1d(np.arange(len(self.chunks))[index])
+        return self._rearranged(self.chunks.take(index), self.chunks.rows_of(index))
+
+    def joined(self) -> "EpisodeBatch":
+        """A copy in which chunks that continue each other are one."""
+        return self._rearranged(*rows.joined(self.chunks))
+
+    def split(self) -> list["EpisodeBatch"]:
+        """One batch per episode."""
+        whole = self.joined()
+        return [whole.select(index) for index in range(len(whole.chunks))]
+
+    def _rearranged(self, chunks: Chunks, source: Array) -> "EpisodeBatch":
+        infos = info_columns.take(self.infos, source, self.num_rows)
+        return replace(self, columns=nested.take(self.columns, source), chunks=chunks, infos=infos)
+
+    @staticmethod
+    def concatenate(batches: Sequence["EpisodeBatch"]) -> "EpisodeBatch":
+        """All chunks of `batches`, in order. An extra output that some lack is NaN, or zero, there."""
+        if not batches:
+            raise InputError("cannot concatenate an empty list of batches")
+        if len(batches) == 1:
+            return batches[0]
+        _require_same_fields([batch.columns for batch in batches])
+        sizes = [batch.num_rows for batch in batches]
+        offsets = np.cumsum([0, *sizes[:-1]]).tolist()
+        return replace(
+            batches[0],
+            columns=rows.join_tables([batch.columns for batch in batches], sizes),
+            chunks=Chunks.concatenate([batch.chunks for batch in batches]),
+            infos=info_columns.concatenate(zip(offsets, [batch.infos for batch in batches], strict=True)),
+        )
+
+    # To and from episodes
+
+    def finished(self) -> list[EpisodeSummary]:
+        """The episodes that ended in this batch."""
+        index = np.flatnonzero(self.chunks.done)
+        ended = self.chunks.take(index)
+        infos = info_columns.take(self.infos, self.chunks.end_rows[index], self.num_rows)
+        columns = zip(
+            map(str, ended.episode_id.tolist()),
+            ended.env.tolist(),
+            self.returns()[index].tolist(),
+            (ended.t_started + ended.length).tolist(),
+            ended.terminated.tolist(),
+            ended.truncated.tolist(),
+            info_columns.to_dicts(infos, len(index)),
+            _parameters(ended),
+            [()] * len(index) if ended.lessons is None else map(tuple, ended.lessons.tolist()),
+            strict=True,
+        )
+        return [EpisodeSummary(*values) for values in columns]
+
+    def returns(self) -> Array:
+        """For each chunk, what its episode had earned by the chunk's end."""
+        return self.chunks.earlier_return + self.chunks.sums(self.columns["rewards"])
+
+    def episodes(self) -> list[Episode]:
+        """One `Episode` per chunk, each with its own copy of the data."""
+        chunks, infos = self.chunks, info_columns.to_dicts(self.infos, self.num_rows)
+        episodes = []
+        for index, parameters in enumerate(_parameters(chunks)):
+            start, end = chunks.first_rows[index] - chunks.lookback[index], chunks.end_rows[index]
+            part = {
+                name: nested.take(column, np.arange(start, end + (name in OBSERVATION_SIDE)))
+                for name, column in self.columns.items()
+                if name != "action_masks"  # these came from the infos, which still hold them
+            }
+            episodes.append(
+                Episode.from_arrays(
+                    id_=str(chunks.episode_id[index]),
+                    agent_id=None if chunks.agent_id is None else chunks.agent_id[index],
+                    observations=part.pop("observations"),
+                    actions=part.pop("actions"),
+                    rewards=part.pop("rewards"),
+                    frames=part.pop("frames", None),
+                    extra_model_outputs=part,
+                    infos=infos[start : end + 1],
+                    terminated=bool(chunks.terminated[index]),
+                    truncated=bool(chunks.truncated[index]),
+                    t_started=int(chunks.t_started[index]),
+                    len_lookback_buffer=int(chunks.lookback[index]),
+                    observation_space=self.observation_space,
+                    action_space=self.action_space,
+                    parameters=parameters,
+                )
+            )
+        return episodes
+
+    @staticmethod
+    def from_episodes(episodes: Sequence[Episode]) -> "EpisodeBatch":
+        """Pack episodes as one chunk each. Those with neither steps nor lookback are left out."""
+        parts = [_pack(episode) for episode in episodes if len(episode) + episode.lookback]
+        if not parts:
+            raise InputError("from_episodes needs at least one episode with a step")
+        return EpisodeBatch.concatenate(parts)
+
+
+def _pack(episode: Episode) -> EpisodeBatch:
+    episode.validate()
+    data = episode.to_arrays()
+    acted = {"actions": data["actions"], "rewards": np.asarray(data["rewards"], np.float64)}
+    columns = nested.map_leaves(
+        lambda leaf: np.concatenate([leaf, np.zeros_like(leaf[:1])]), acted | data["extra_model_outputs"]
+    )
+    seen = {name: nested.map_leaves(np.array, data[name]) for name in ("observations", "frames")}
+    columns = {name: column for name, column in (seen | columns).items() if column is not None}
+    if data["infos"] and all(MASK_KEY in info for info in data["infos"][:-1]):
+        masks = [flat_mask(info.get(MASK_KEY, data["infos"][0][MASK_KEY])) for info in data["infos"]]
+        columns["action_masks"] = np.array(masks)
+    chunks = Chunks(
+        episode_id=np.array([episode.id_]),
+        env=np.array([0]),
+        t_started=np.array([episode.t_started]),
+        lookback=np.array([episode.lookback]),
+        length=np.array([len(episode)]),
+        terminated=np.array([episode.is_terminated]),
+        truncated=np.array([episode.is_truncated]),
+        earlier_return=np.array([np.nan if episode.t_started else 0.0]),
+        agent_id=None if episode.agent_id is None else np.fromiter([episode.agent_id], object),
+        parameters={name: info_columns.as_column([value]) for name, value in episode.parameters.items()},
+    )
+    infos = info_columns.from_dicts(enumerate(data["infos"] or []))
+    return EpisodeBatch(columns, chunks, infos, episode.observation_space, episode.action_space)
+
+
+def _parameters(chunks: Chunks) -> list[dict[str, Any]]:
+    each: list[dict[str, Any]] = [{} for _ in range(len(chunks))]
+    for name, column in chunks.parameters.items():
+        for parameters, value in zip(each, column.tolist(), strict=True):
+            if value is not None and value == value:  # None or NaN: this episode had no such parameter
+                parameters[name] = value
+    return each
+
+
+def _require_same_fields(tables: list[dict[str, Nested]]) -> None:
+    first: dict[str, dict[str, tuple[int, ...]]] = {}
+    for table in tables:
+        for name, column in table.items():
+            shapes = {path: leaf.shape[1:] for path, leaf in nested.named_leaves(column, name)}
+            if first.setdefault(name, shapes) != shapes:
+                raise InputError(f"cannot join chunks whose {name} differ in shape: {first[name]} and {shapes}")

@@ -1,0 +1,289 @@
+"""The chunk table, and all index arithmetic on packed rows: the one module that knows episode boundaries.
+
+    row          0    1    2    3  |  4    5    6
+    observation  a6   a7   a8   a9 |  b0   b1   b2
+    role         look step step end|  step step end
+
+A step row holds an observation, the action taken on it and the reward that followed. The end row holds
+what was seen after the chunk's last step, so a step's next observation is always in the next row.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from swath import nested
+from swath.errors import InputError
+from swath.frameworks import namespace
+from swath.frameworks.maths import integers
+from swath.nested import Array, Nested
+
+
+def ranges(starts: Array, counts: Array) -> Array:
+    """`arange(start, start + count)` for each pair, joined."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> dict[str, Nested]:
+    """Join tables of named columns. Where one lacks a column, floats are NaN and the rest zero."""
+
+    def blank(leaf: Array, size: int) -> Array:
+        filler = np.nan if leaf.dtype.kind == "f" else None if leaf.dtype == object else leaf.dtype.type()
+        return np.full((size, *leaf.shape[1:]), filler, leaf.dtype)
+
+    def column(name: str, example: Nested, table: dict[str, Nested], size: int) -> Nested:
+        return table[name] if name in table else nested.map_leaves(lambda leaf: blank(leaf, size), example)
+
+    examples = {name: values for table in tables for name, values in table.items()}
+    return {
+        name: nested.concatenate([column(name, example, *pair) for pair in zip(tables, sizes, strict=True)])
+        for name, example in examples.items()
+    }
+
+
+@dataclass(frozen=True)
+class Chunks:
+    """One entry per chunk: a run of consecutive rows from one agent's episode."""
+
+    episode_id: Array
+    env: Array
+    """The index, over all workers, of the env that played the episode."""
+    t_started: Array
+    """The episode's time at the chunk's first step."""
+    lookback: Array
+    """How many rows precede the first step. They count towards no length, return or loss."""
+    length: Array
+    terminated: Array
+    truncated: Array
+    """With `terminated`, how the chunk ended. If neither is set, the sampler cut it."""
+    earlier_return: Array
+    """What the episode earned before this chunk."""
+    agent_id: Array | None = None
+    parameters: dict[str, Array] = field(default_factory=dict)
+    """The environment parameters of each chunk's episode, by name."""
+    lessons: Array | None = None
+    """`(chunks, tracks)`: the lessons in force when each episode began."""
+
+    def __len__(self) -> int:
+        return len(self.length)
+
+    def take(self, index: Array) -> "Chunks":
+        return Chunks(**nested.take(self.table(), index))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Chunks"]) -> "Chunks":
+        sizes = [len(part) for part in parts]
+        tables = [part.table() for part in parts]
+        parameters = join_tables([table.pop("parameters") for table in tables], sizes)
+        return Chunks(**join_tables(tables, sizes), parameters=parameters)
+
+    def table(self) -> dict[str, Nested]:
+        return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) is not None}
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows that each chunk fills."""
+        return self.lookback + self.length + 1
+
+    @cached_property
+    def end_rows(self) -> Array:
+        return np.cumsum(self.sizes) - 1
+
+    @cached_property
+    def first_rows(self) -> Array:
+        """The row of each chunk's first step."""
+        return self.end_rows - self.length
+
+    @cached_property
+    def step_rows(self) -> Array:
+        """The row of every step, in order."""
+        return ranges(self.first_rows, self.length)
+
+    @property
+    def done(self) -> Array:
+        return self.terminated | self.truncated
+
+    @property
+    def new_observation_rows(self) -> Array:
+        """Rows whose observation is in no other chunk: a cut's end row is the next chunk's first."""
+        return ranges(self.first_rows, self.length + self.done)
+
+    def rows_of(self, index: Array) -> Array:
+        """All rows of the chunks at `index`, lookback and end rows included."""
+        return ranges((self.first_rows - self.lookback)[index], self.sizes[index])
+
+    def per_step(self, values: Array) -> Array:
+        """One value per chunk, repeated for each of its steps."""
+        return np.repeat(values, self.length, axis=0)
+
+    def sums(self, column: Array) -> Array:
+        """The sum of a column over each chunk's steps."""
+        chunk = self.per_step(np.arange(len(self)))
+        return np.bincount(chunk, column[self.step_rows], minlength=len(self))
+
+    def boundaries(self) -> dict[str, Array]:
+        """The table spread over rows: `t`, and whether the row's step `terminated` or `truncated`."""
+        columns = {"t": ranges(self.t_started - self.lookback, self.sizes)}
+        for name, flags in (("terminated", self.terminated), ("truncated", self.truncated)):
+            columns[name] = np.zeros(len(columns["t"]), bool)
+            columns[name][self.end_rows[flags & (self.sizes > 1)] - 1] = True
+        return columns
+
+    def require_lookback(self, needed: int) -> None:
+        """Refuse chunks in which reading `needed` rows back would leave the chunk but not the episode."""
+        short = self.lookback < np.minimum(self.t_started, needed)
+        if short.any():
+            index = int(short.argmax())
+            raise InputError(
+                f"the model looks {needed} steps back, but the chunk of episode {self.episode_id[index]} "
+                f"that starts at step {self.t_started[index]} has a lookback of {self.lookback[index]}"
+            )
+
+
+def joined(chunks: Chunks) -> tuple[Chunks, Array]:
+    """Chunks that continue each other as single chunks, and the row that each of their rows comes from."""
+    agents = () if chunks.agent_id is None else (chunks.agent_id.astype(str),)
+    order = np.lexsort((chunks.length, chunks.t_started, *agents, chunks.episode_id))
+    ordered = chunks.take(order)
+    continues = np.zeros(len(chunks), bool)
+    continues[1:] = (ordered.t_started + ordered.length)[:-1] == ordered.t_started[1:]
+    continues[1:] &= ~ordered.done[:-1]
+    for key in (chunks.episode_id, *agents):
+        continues[1:] &= key[order[1:]] == key[order[:-1]]
+
+    # Each run of chunks takes the place of its first, so that episodes keep the batch's order.
+    regrouped = np.argsort(order[~continues][np.cumsum(~continues) - 1], kind="stable")
+    order, ordered, opens = order[regrouped], ordered.take(regrouped), ~continues[regrouped]
+    closes = np.roll(opens, -1)
+    lookback = ordered.lookback * opens
+    rows = ranges(chunks.first_rows[order] - lookback, lookback + ordered.length + closes)
+    whole = replace(
+        ordered.take(opens),
+        length=np.bincount(np.cumsum(opens) - 1, ordered.length).astype(np.int64),
+        terminated=ordered.terminated[closes],
+        truncated=ordered.truncated[closes],
+    )
+    return whole, rows
+
+
+def windows(chunks: Chunks, size: int, stride: int = 1, pad: bool = False) -> tuple[Array, Array]:
+    """The rows `(N, size)` and mask of each window whose last step lies in these chunks.
+
+    Windows start where the episode's time is a multiple of `stride`. With `pad`, those that run past the
+    episode's end are included; one that runs past a cut is left to the batch that completes it.
+    """
+    if size < 1 or stride < 1:
+        raise InputError(f"a window's size and stride must be at least 1, not {size} and {stride}")
+    chunks, source = joined(chunks)
+    t_end = chunks.t_started + chunks.length
+    first = -((np.minimum(chunks.lookback, size - 1) - chunks.t_started) // stride)
+    last = (t_end - np.where(chunks.done & pad & (chunks.length > 0), 1, size)) // stride
+    counts = np.maximum(last - first + 1, 0)
+    starts = ranges(first, counts) * stride + np.repeat(chunks.first_rows - chunks.t_started, counts)
+    rows, mask = _padded(starts, np.repeat(chunks.end_rows, counts), size)
+    return source[rows], mask
+
+
+def padded(chunks: Chunks, length: int | None = None) -> tuple[Array, Array]:
+    """The rows `(episodes, length)` and mask of each episode's steps in these chunks."""
+    chunks, source = joined(chunks)
+    longest = int(chunks.length.max(initial=0))
+    if length is not None and length < longest:
+        raise InputError(f"cannot pad to {length} steps: the longest episode has {longest}")
+    real = chunks.length > 0
+    rows, mask = _padded(chunks.first_rows[real], chunks.end_rows[real], length or longest)
+    return source[rows], mask
+
+
+def _padded(starts: Array, end_rows: Array, size: int) -> tuple[Array, Array]:
+    """Padding repeats the last step's row, so whatever reads it reads valid data."""
+    rows = starts[:, None] + np.arange(size)
+    return np.minimum(rows, end_rows[:, None] - 1), rows < end_rows[:, None]
+
+
+def lanes(chunks: Chunks, size: int) -> tuple[Array, Array]:
+    """Every step once, in order, folded into rows `(N, size)` with a mask.
+
+    A lane may hold the end of one chunk and the start of the next, so only the last lane has padding.
+    """
+    steps = chunks.step_rows
+    places = np.arange(-(-len(steps) // size) * size).reshape(-1, size)
+    return steps[np.minimum(places, len(steps) - 1)], places < len(steps)
+
+
+def continues(rows: Array) -> Array:
+    """Whether each entry of `(N, size)` rows is the step after the entry to its left."""
+    xp = namespace(rows)
+    return rows == xp.concat([rows[:, :1], rows[:, :-1]], axis=1) + 1
+
+
+class Recent(NamedTuple):
+    """The last `lookback` steps of `B` episodes and the observations that followed, oldest first."""
+
+    observations: Nested
+    """`(B, lookback + 1, ...)`. The last is the present one."""
+    actions: Nested
+    """`(B, lookback, ...)`."""
+    rewards: Array
+    """`(B, lookback)`."""
+    t: Array
+    """`(B, lookback + 1)`: each observation's time, negative before the episode's start."""
+
+    @property
+    def mask(self) -> Array:
+        """`(B, lookback + 1)`: which observations belong to the episode."""
+        return self.t >= 0
+
+
+def recent(columns: dict[str, Nested], rows: Array, lookback: int) -> Recent:
+    """What leads up to each of `(B,)` rows. Entries before an episode's start are junk: see `mask`."""
+    offsets = integers(-lookback, 1, like=rows)
+    t = columns["t"][rows][:, None] + offsets
+    past = namespace(rows).where(t >= 0, rows[:, None] + offsets, rows[:, None])
+    actions, rewards = nested.take((columns["actions"], columns["rewards"]), past[:, :-1])
+    return Recent(nested.take(columns["observations"], past), actions, rewards, t)
+
+
+def previous(columns: dict[str, Nested], name: str, rows: Array) -> Array:
+    """The vectors of an action-side column one step before `rows`; zeros at an episode's start."""
+    xp = namespace(rows)
+    started = columns["t"][rows] > 0
+    return xp.where(started[..., None], columns[name][xp.where(started, rows - 1, rows)], 0.0)
+
+
+def scan_back(chunks: Chunks, terms: Array, factors: Array | float) -> Array:
+    """`y[r] = terms[r] + factors[r] * y[r + 1]` within each chunk, as a column that is zero off its steps.
+
+    `terms` and `factors` have one entry per step. Doubling the reach at each pass takes log(length)
+    array operations in place of a Python loop over time.
+    """
+    total = np.array(terms, np.float64)
+    reach = np.array(np.broadcast_to(factors, total.shape), np.float64)
+    reach[np.cumsum(chunks.length[chunks.length > 0]) - 1] = 0.0
+    shift, longest = 1, chunks.length.max(initial=0)
+    while shift < longest:
+        total[:-shift] += reach[:-shift] * total[shift:]
+        reach[:-shift] *= reach[shift:].copy()
+        shift *= 2
+    column = np.zeros(chunks.sizes.sum())
+    column[chunks.step_rows] = total
+    return column
+
+
+def scan_forward(chunks: Chunks, terms: Array, factor: float, before: Array) -> Array:
+    """`y[i] = terms[i] + factor * y[i - 1]` over each chunk's steps, starting from its entry of `before`."""
+    terms = np.array(terms, np.float64)
+    real = chunks.length > 0
+    terms[(np.cumsum(chunks.length) - chunks.length)[real]] += factor * before[real]
+    mirrored = chunks.take(np.arange(len(chunks))[::-1])
+    return scan_back(mirrored, terms[::-1], factor)[mirrored.step_rows][::-1]
+
+
+def next_values(chunks: Chunks, values: Array) -> Array:
+    """For each step, the value of the next row; zero where the episode terminated, but not at a time-out."""
+    values = np.array(values, np.float64)
+    values[chunks.end_rows[chunks.terminated]] = 0.0
+    return values[chunks.step_rows + 1]

@@ -1,0 +1,82 @@
+"""`Windows`: steps picked from packed rows, as losses read them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from swath import nested
+from swath.episodes import spaces
+from swath.errors import InputError, suggest
+from swath.frameworks.maths import masked, masked_mean
+from swath.nested import Array, Nested
+
+
+@dataclass(frozen=True)
+class Windows:
+    """`N` runs of consecutive steps. Each field is a copy, `(N, size, ...)`, with zeros as padding.
+
+    A field is gathered when it is first read, by whichever framework holds the columns. A minibatch of
+    single steps is the same type without the `size` axis.
+    """
+
+    columns: dict[str, Nested]
+    rows: Array
+    mask: Array
+    """False for padding."""
+    indices: Array | None = None
+    """From replay: what `update_priorities` takes."""
+    weights: Array | None = None
+    """From replay: importance weights."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return f"Windows(shape={tuple(self.rows.shape)}, columns={sorted(self.columns)})"
+
+    def __getitem__(self, name: str) -> Nested:
+        """Any column, such as an extra model output."""
+        if name not in self.columns:
+            raise InputError(f"there is no column {name}; {suggest(name, self.columns)}")
+        return nested.map_leaves(lambda leaf: masked(leaf[self.rows], self.mask), self.columns[name])
+
+    @cached_property
+    def observations(self) -> Nested:
+        return self["observations"]
+
+    @cached_property
+    def actions(self) -> Nested:
+        return self["actions"]
+
+    @cached_property
+    def rewards(self) -> Array:
+        return self["rewards"]
+
+    @cached_property
+    def next_observations(self) -> Nested:
+        return self.next.observations
+
+    @cached_property
+    def terminated(self) -> Array:
+        return self["terminated"]
+
+    @cached_property
+    def truncated(self) -> Array:
+        return self["truncated"]
+
+    @cached_property
+    def t(self) -> Array:
+        """Each step's time in its episode."""
+        return self["t"]
+
+    @cached_property
+    def action_masks(self) -> Array | None:
+        return spaces.action_masks(self.columns, self.rows)
+
+    @property
+    def next(self) -> "Windows":
+        """The same windows one observation later, for a model to read."""
+        return replace(self, rows=self.rows + 1)
+
+    def mean(self, values: Array) -> Array:
+        """The mean of one value per step, leaving out padding."""
+        return masked_mean(values, self.mask)

@@ -1,0 +1,82 @@
+"""Parts that a file gives as `name`, `module:name` or `{name: arguments}`, and the way back to that form."""
+
+import dataclasses
+import inspect
+import json
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from swath.errors import InputError, suggest
+from swath.files.imports import import_object
+
+PYTHON_ONLY = "<python> "
+"""Marks a part that has no name to import it by, such as a lambda or an object built in a script."""
+
+
+def split(reference: Any) -> tuple[Any, dict[str, Any]]:
+    """A reference's name, or the object itself, and its arguments."""
+    if not isinstance(reference, Mapping):
+        return reference, {}
+    if len(reference) != 1 or not isinstance(arguments := next(iter(reference.values())), Mapping | None):
+        raise InputError(f"expected a name or {{name: {{argument: value}}}}, not {dict(reference)}")
+    return next(iter(reference)), dict(arguments or {})
+
+
+def build(reference: Any, what: str, built_in: Mapping[str, Any]) -> Any:
+    """The part that `reference` means. A class is instantiated; a function or an object is itself."""
+    target, arguments = split(reference)
+    name = target if isinstance(target, str) else getattr(target, "__name__", what)
+    if isinstance(target, str):
+        target = resolve(target, what, built_in)
+    if not inspect.isclass(target):
+        if arguments:
+            raise InputError(f"the {what} {name} takes no arguments, because it is not a class")
+        return target
+    parameters = inspect.signature(target).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for key in arguments.keys() - parameters.keys():
+            raise InputError(f"the {what} {name} has no argument {key}; {suggest(key, parameters)}")
+    try:
+        return target(**arguments)
+    except TypeError as error:
+        raise InputError(f"cannot make the {what} {name}: {error}") from error
+
+
+def resolve(name: str, what: str, built_in: Mapping[str, Any]) -> Any:
+    if name.startswith(PYTHON_ONLY):
+        raise InputError(
+            f"the {what} {name.removeprefix(PYTHON_ONLY)} lives only in Python, so pass it from there, "
+            "as in swath.train(config, out=..., resume=True)"
+        )
+    if name not in built_in and ":" not in name:
+        raise InputError(f"unknown {what} {name}; {suggest(name, built_in)}")
+    return built_in[name] if name in built_in else import_object(name)
+
+
+def describe(value: Any) -> Any:
+    """`value` as plain data, with each Python object in it replaced by a reference."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {describe(key): describe(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [describe(part) for part in value]
+    if type(value).__module__ == "numpy":
+        return value.tolist()
+    if name := _importable_name(value):
+        return name
+    if dataclasses.is_dataclass(value) and (name := _importable_name(type(value))):
+        arguments = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
+        try:
+            return {name: json.loads(json.dumps(arguments))}
+        except TypeError:
+            pass
+    return PYTHON_ONLY + getattr(value, "__qualname__", type(value).__qualname__)
+
+
+def _importable_name(value: Any) -> str | None:
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    if module in (None, "__main__") or not isinstance(name, str):
+        return None
+    return f"{module}:{name}" if getattr(sys.modules.get(str(module)), name, None) is value else None

@@ -1,0 +1,65 @@
+"""Small functions whose obvious forms overflow, or differ between frameworks in their gradients."""
+
+from typing import Any
+
+from swath.frameworks import framework_of, namespace
+from swath.nested import Array
+
+
+def clip(x: Array, low: Any, high: Any) -> Array:
+    """`x` within bounds. At a bound the gradient is 1; the frameworks' own `clip`s disagree there."""
+    xp = namespace(x)
+    return xp.where(x < low, low, xp.where(x > high, high, x))
+
+
+def sigmoid(x: Array) -> Array:
+    """`1 / (1 + exp(-x))`, with finite gradients far from zero."""
+    return framework_of(x).sigmoid(x)
+
+
+def softplus(x: Array) -> Array:
+    """`log(1 + exp(x))`, finite for every finite `x`."""
+    xp = namespace(x)
+    positive = x > 0
+    return xp.where(positive, x, 0.0) + xp.log1p(xp.exp(xp.where(positive, -x, x)))
+
+
+def log_softmax(logits: Array) -> Array:
+    """Log-probabilities along the last axis."""
+    ops = framework_of(logits)
+    shifted = logits - ops.stop_gradient(ops.xp.max(logits, axis=-1, keepdims=True))
+    return shifted - ops.xp.log(ops.xp.sum(ops.xp.exp(shifted), axis=-1, keepdims=True))
+
+
+def one_hot(values: Array, size: int, start: int = 0) -> Array:
+    """Booleans with a new last axis of `size`, true at `values - start`."""
+    return values[..., None] == integers(start, start + size, like=values)
+
+
+def integers(start: int, stop: int, like: Array) -> Array:
+    """`arange(start, stop)` in the framework and on the device of `like`."""
+    return namespace(like).arange(start, stop, device=getattr(like, "device", None))
+
+
+def constant(values: Any, like: Array) -> Array:
+    """NumPy `values` in the framework, dtype and device of `like`."""
+    return namespace(like).asarray(values, dtype=like.dtype, device=getattr(like, "device", None))
+
+
+def as_float(x: Array) -> Array:
+    """`x` as float32, not copied if it is already."""
+    xp = namespace(x)
+    return x if x.dtype == xp.float32 else xp.astype(x, xp.float32)
+
+
+def masked(x: Array, mask: Array) -> Array:
+    """`x` with zeros where `mask`, which covers its leading axes, is false."""
+    xp = namespace(x)
+    return xp.where(mask[(..., *[None] * (x.ndim - mask.ndim))], x, xp.zeros_like(x))
+
+
+def masked_mean(x: Array, mask: Array) -> Array:
+    """The mean of `x` where `mask`, of the same shape, is true; zero if it is true nowhere."""
+    xp = namespace(x)
+    count = xp.sum(as_float(mask))
+    return xp.sum(xp.where(mask, x, 0.0)) / xp.where(count > 0, count, 1.0)

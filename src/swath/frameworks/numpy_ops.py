@@ -1,0 +1,65 @@
+"""NumPy's side of the seam: acting, with no gradients and no learning framework."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from swath import nested
+from swath.nested import Array, Nested
+
+xp = np
+
+
+def dense(x: Array, weight: Array, bias: Array) -> Array:
+    result = x.dot(weight) if x.ndim == 2 else x @ weight  # dot is the cheaper call, but slow on stacks
+    result += bias
+    return result
+
+
+def relu(x: Array) -> Array:
+    return np.maximum(x, 0.0)
+
+
+def sigmoid(x: Array) -> Array:
+    return 0.5 * np.tanh(0.5 * x) + 0.5  # 1 / (1 + exp(-x)) overflows
+
+
+def split(x: Array, parts: int) -> list[Array]:
+    size = x.shape[-1] // parts
+    return [x[..., index * size : (index + 1) * size] for index in range(parts)]
+
+
+def split_sizes(x: Array, sizes: Sequence[int]) -> list[Array]:
+    return [x[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
+
+
+def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
+    patches = sliding_window_view(x, kernel.shape[:2], axis=(1, 2))[:, ::stride, ::stride]
+    return np.tensordot(patches, kernel, axes=((4, 5, 3), (0, 1, 2))) + bias
+
+
+def stop_gradient(x: Array) -> Array:
+    return x
+
+
+def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -> Array:
+    return np.stack([state := step(state, each) for each in nested.unbatch(inputs)])
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def find_device(name: str) -> None:
+    return None
+
+
+def to_device(value: Nested, device: Any) -> Nested:
+    return value
+
+
+def to_numpy(value: Nested) -> Nested:
+    return value

@@ -1,0 +1,66 @@
+"""PyTorch's side of the seam."""
+
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat.torch
+import numpy as np
+import torch
+
+from swath import nested
+from swath.errors import InputError
+from swath.nested import Array, Nested
+
+xp = array_api_compat.torch
+relu = torch.relu
+sigmoid = torch.sigmoid
+split_sizes = torch.split
+
+
+def dense(x: Array, weight: Array, bias: Array) -> Array:
+    return torch.addmm(bias, x, weight) if x.ndim == 2 else x @ weight + bias
+
+
+def split(x: Array, parts: int) -> tuple[Array, ...]:
+    return torch.chunk(x, parts, dim=-1)
+
+
+def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
+    images = torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride)
+    return images.permute(0, 2, 3, 1)
+
+
+def stop_gradient(x: Array) -> Array:
+    return x.detach()
+
+
+def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: tuple[Array, ...]) -> Array:
+    # unbind has one backward node, where indexing would fill a whole tensor of zeros for each step.
+    steps = zip(*[each.unbind() for each in inputs], strict=True)
+    return torch.stack([state := step(state, each) for each in steps])
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.no_grad()(function)
+
+
+def find_device(name: str) -> Any:
+    if name == "gpu" and not torch.cuda.is_available():
+        raise InputError("PyTorch finds no gpu device; use device: auto, or install PyTorch for it")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def to_device(value: Nested, device: Any) -> Nested:
+    def move(leaf: Any) -> Array:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.to(device)
+        array = np.asarray(leaf)
+        # from_numpy takes neither read-only arrays nor negative strides.
+        array = np.require(array, np.float32 if array.dtype == np.float64 else array.dtype, ["C", "W"])
+        return torch.from_numpy(array).to(device)
+
+    return nested.map_leaves(move, value)
+
+
+def to_numpy(value: Nested) -> Nested:
+    return nested.map_leaves(lambda leaf: leaf.detach().cpu().numpy(), value)
