@@ -111,8 +111,7 @@ class Curriculum:
         if sorted(state) != names:
             raise InputError(f"the saved curricula are {sorted(state)}, but the config has {names}")
         self._standings = [
-            _restore(track, state[track.name]) if track.is_curriculum else _Standing()
-            for track in self.plan.tracks
+            _restore(track, state[track.name]) if track.is_curriculum else _Standing() for track in self.plan.tracks
         ]
 
 

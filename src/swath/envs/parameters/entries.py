@@ -52,9 +52,7 @@ class Entry:
         keys = self.data if isinstance(self.data, Mapping) else ()
         return len(set(map(spelling, keys)) & set(map(spelling, names)))
 
-    def fields(
-        self, known: Iterable[str], required: Iterable[str] = (), *, others: bool = False
-    ) -> dict[str, "Entry"]:
+    def fields(self, known: Iterable[str], required: Iterable[str] = (), *, others: bool = False) -> dict[str, "Entry"]:
         """The entries of a mapping, under the spelling in `known`. Without `others`, no more may be there."""
         return self.match(self.mapping(), known, required, others=others)
 

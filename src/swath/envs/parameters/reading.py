@@ -109,7 +109,5 @@ def _refuse_near_miss(key: str, entry: Entry, settings: tuple[str, ...]) -> None
     """Any name may be a parameter or an unused section, so a misspelt setting would pass for one."""
     spellings = {spelling(name): name for name in settings}
     for nearest in difflib.get_close_matches(spelling(key), spellings, n=1, cutoff=0.87):
-        hint = (
-            "it does not belong here" if nearest == spelling(key) else f"did you mean {spellings[nearest]}?"
-        )
+        hint = "it does not belong here" if nearest == spelling(key) else f"did you mean {spellings[nearest]}?"
         raise entry.error(f"unknown key; {hint}")

@@ -105,9 +105,7 @@ def _signature(cls: type) -> tuple[dict[str, bool], bool]:
     return required, any(each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def _build(
-    entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults: dict[str, Any]
-) -> Variation:
+def _build(entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults: dict[str, Any]) -> Variation:
     names, takes_others = _signature(cls)
     required = [name for name in names if names[name] and name not in defaults]
     fields = entry.match(given, [*names, "seed"], required, others=takes_others)

@@ -1,0 +1,59 @@
+"""Built-in connectors from model to env. The stored action, which losses see, is the one before them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.episodes.spaces import fields
+from swath.errors import InputError
+from swath.frameworks import namespace
+from swath.frameworks.maths import constant
+from swath.nested import Array, Nested
+
+
+@dataclass
+class ClipActions:
+    """Keep continuous actions within their bounds. Every policy ends with this."""
+
+    place = "model_to_env"
+
+    def setup(self, observation_space: gymnasium.Space[Any], action_space: gymnasium.Space[Any]) -> None:
+        self._fields = fields(action_space, "action")
+
+    def __call__(self, actions: Nested) -> Nested:
+        return nested.map_leaves(_clip, actions, self._fields)
+
+
+def _clip(actions: Array, space: gymnasium.Space[Any]) -> Array:
+    if not isinstance(space, gymnasium.spaces.Box):
+        return actions
+    xp = namespace(actions)
+    # In the space's own dtype, since a float64 bound may have no float32 equal.
+    actions = xp.astype(actions, getattr(xp, space.dtype.name))
+    return xp.minimum(xp.maximum(actions, constant(space.low, actions)), constant(space.high, actions))
+
+
+@dataclass
+class RescaleActions:
+    """Map continuous actions from the range -1 to 1 onto their bounds."""
+
+    place = "model_to_env"
+
+    def setup(self, observation_space: gymnasium.Space[Any], action_space: gymnasium.Space[Any]) -> None:
+        self._fields = fields(action_space, "action")
+        for name, space in nested.named_leaves(self._fields, "action"):
+            if isinstance(space, gymnasium.spaces.Box) and not np.isfinite([space.low, space.high]).all():
+                raise InputError(f"cannot rescale {name} to its bounds, because {space} is unbounded")
+
+    def __call__(self, actions: Nested) -> Nested:
+        return nested.map_leaves(_rescale, actions, self._fields)
+
+
+def _rescale(actions: Array, space: gymnasium.Space[Any]) -> Array:
+    if not isinstance(space, gymnasium.spaces.Box):
+        return actions
+    middle, radius = space.high / 2 + space.low / 2, space.high / 2 - space.low / 2
+    return constant(middle, actions) + constant(radius, actions) * actions

@@ -1,0 +1,36 @@
+"""A running mean and deviation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from swath.nested import Array
+
+
+class Moments(NamedTuple):
+    count_: Array
+    mean: Array
+    std: Array
+
+    @staticmethod
+    def empty(shape: tuple[int, ...] = ()) -> "Moments":
+        """Before any data, these change nothing that they standardise."""
+        return Moments(np.zeros(()), np.zeros(shape, np.float32), np.ones(shape, np.float32))
+
+    def including(self, values: Array) -> "Moments":
+        """The moments after `values` too, whose first axis counts samples (Chan et al., 1979)."""
+        if len(values) == 0:
+            return self
+        total = self.count_ + len(values)
+        share, shift = len(values) / total, values.mean(axis=0, dtype=np.float64) - self.mean
+        variance = (1 - share) * (self.std.astype(np.float64) ** 2 + share * shift**2)
+        variance += share * values.var(axis=0, dtype=np.float64)
+        mean, std = self.mean + share * shift, np.maximum(np.sqrt(variance), 1e-8)
+        return Moments(np.asarray(total), np.asarray(mean, np.float32), np.asarray(std, np.float32))
+
+    def named(self, name: str) -> dict[str, Array]:
+        return {f"{name}.count": self.count_, f"{name}.mean": self.mean, f"{name}.std": self.std}
+
+    @staticmethod
+    def find(statistics: dict[str, Array], name: str) -> "Moments":
+        return Moments(*(statistics[f"{name}.{part}"] for part in ("count", "mean", "std")))

@@ -1,0 +1,140 @@
+"""Built-in connectors from env to model.
+
+Their input is already numbers: float32, booleans for one-hot and binary fields, and uint8 for images.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.connectors.moments import Moments
+from swath.episodes.rows import Recent
+from swath.episodes.spaces import channel_axis, choices
+from swath.errors import InputError
+from swath.frameworks import namespace
+from swath.frameworks.maths import as_float, clip, one_hot
+from swath.nested import Array, Nested
+
+
+def as_numbers(values: Array, space: gymnasium.Space[Any]) -> Array:
+    """One field of a space as connectors see it, with any leading axes."""
+    if isinstance(space, gymnasium.spaces.Box):
+        return values if is_pixels(space) else as_float(values)
+    if isinstance(space, gymnasium.spaces.Discrete):
+        return one_hot(values, int(space.n), int(space.start))
+    if isinstance(space, gymnasium.spaces.MultiBinary):
+        return values != 0
+    xp = namespace(values)
+    flat = xp.reshape(values, (*values.shape[: values.ndim - len(space.shape or ())], -1))
+    return xp.concat([one_hot(flat[..., i], *choice) for i, choice in enumerate(choices(space))], axis=-1)
+
+
+def is_pixels(space: gymnasium.spaces.Box) -> bool:
+    """Whether a field is an image of bytes. Grids of small codes are not: scaling would shrink them."""
+    return space.dtype == np.uint8 and channel_axis(space.shape) is not None and space.high.flat[0] == 255
+
+
+def to_float(x: Array) -> Array:
+    """Numbers as a network takes them: float32, with images between 0 and 1."""
+    xp = namespace(x)
+    if x.dtype == xp.float32:
+        return x
+    return as_float(x) * (1 / 255) if x.dtype == xp.uint8 else as_float(x)
+
+
+def flatten(observations: Nested) -> Array:
+    """Every field in one float vector, in the order of their sorted names."""
+    parts = [to_float(_vectors(leaf)) for leaf in nested.leaves(observations)]
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts, axis=1)
+
+
+def _vectors(x: Array) -> Array:
+    return x if x.ndim == 2 else namespace(x).reshape(x, (-1, int(np.prod(x.shape[1:]))))
+
+
+@dataclass
+class ScaleImages:
+    """Map images of bytes to the range from `low` to `high`."""
+
+    low: float = 0.0
+    high: float = 1.0
+
+    def __call__(self, observations: Nested) -> Nested:
+        def scale(x: Array) -> Array:
+            return to_float(x) * (self.high - self.low) + self.low if x.dtype == namespace(x).uint8 else x
+
+        return nested.map_leaves(scale, observations)
+
+
+@dataclass
+class Normalize:
+    """Standardise float fields by the mean and deviation of all observations learnt from."""
+
+    clip: float = 10.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.clip, int | float) or not self.clip > 0:
+            raise InputError(f"normalize needs a positive clip, not {self.clip!r}")
+
+    def initial_statistics(self, example: Nested) -> dict[str, Array]:
+        statistics: dict[str, Array] = {}
+        for name, leaf in self._floats(example):
+            statistics |= Moments.empty(leaf.shape[1:]).named(name)
+        return statistics
+
+    def updated_statistics(self, statistics: dict[str, Array], observations: Nested) -> dict[str, Array]:
+        updated: dict[str, Array] = {}
+        for name, leaf in self._floats(observations):
+            updated |= Moments.find(statistics, name).including(leaf).named(name)
+        return updated
+
+    def __call__(self, observations: Nested, statistics: dict[str, Array]) -> Nested:
+        def standardise(name: str, x: Array) -> Array:
+            if f"{name}.mean" not in statistics:
+                return x
+            return clip((x - statistics[f"{name}.mean"]) / statistics[f"{name}.std"], -self.clip, self.clip)
+
+        return nested.map_named(standardise, observations, "observation")
+
+    @staticmethod
+    def _floats(observations: Nested) -> list[tuple[str, Array]]:
+        return [pair for pair in nested.named_leaves(observations, "observation") if pair[1].dtype.kind == "f"]
+
+
+@dataclass
+class History:
+    """The last few observations (counting the present one), actions and rewards, oldest first.
+
+    Zeros stand in before an episode's start. Images are joined along their channels and all else is
+    flattened. With actions or rewards the result is a dict of `observations`, `actions` and `rewards`.
+    """
+
+    observations: int = 4
+    actions: int = 0
+    rewards: int = 0
+
+    def __post_init__(self) -> None:
+        for name, least in (("observations", 1), ("actions", 0), ("rewards", 0)):
+            if type(count := getattr(self, name)) is not int or count < least:
+                raise InputError(f"history needs a whole number of {name}, {least} or more, not {count!r}")
+        self.lookback = max(self.observations - 1, self.actions, self.rewards)
+
+    def __call__(self, recent: Recent) -> Nested:
+        if not self.lookback:
+            return recent
+        joined = {
+            name: nested.map_leaves(_join_time, nested.take(getattr(recent, name), np.s_[:, -count:, ...]))
+            for name in ("observations", "actions", "rewards")
+            if (count := getattr(self, name))
+        }
+        return joined if len(joined) > 1 else joined["observations"]
+
+
+def _join_time(x: Array) -> Array:
+    xp, axis = namespace(x), channel_axis(tuple(x.shape[2:]))
+    if axis is None:
+        return _vectors(x)
+    return x if axis < 0 else xp.concat([x[:, index, ...] for index in range(x.shape[1])], axis=1 + axis)

@@ -1,0 +1,228 @@
+"""`Pipeline`: raw rows to model inputs. One definition serves acting, learning, replay and export."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.connectors.observations import as_numbers, is_pixels
+from swath.connectors.protocol import lookback_of, name_of, on_episodes
+from swath.episodes import rows, spaces
+from swath.episodes.episode import Episode
+from swath.episodes.rows import Recent
+from swath.errors import InputError, SwathError
+from swath.frameworks import namespace
+from swath.frameworks.maths import as_float, masked
+from swath.nested import Array, Nested
+
+Weights = dict[str, Array]
+
+
+class Pipeline:
+    """Connectors from env to model, in order.
+
+    A connector with statistics has `initial_statistics(example)` and `updated_statistics(statistics, x)`,
+    and is called with them. They are entries of the weights, so they travel with the weights.
+
+    `hidden` names keys of a Dict observation that these connectors do not see.
+    """
+
+    def __init__(
+        self,
+        connectors: Sequence[Any],
+        observation_space: gymnasium.Space[Any],
+        action_space: gymnasium.Space[Any],
+        hidden: Sequence[str] = (),
+        name: str = "connectors",
+    ) -> None:
+        for part in connectors[1:]:
+            if on_episodes(part):
+                raise InputError(f"the connector {name_of(part)} reads raw episodes, so it must come first")
+        self.observation_space, self.action_space = observation_space, action_space
+        self._on_episodes = connectors[0] if connectors and on_episodes(connectors[0]) else None
+        self._stages = [(part, f"{name}/{i}/") for i, part in enumerate(connectors) if not on_episodes(part)]
+        self._all_fields = self._fields = spaces.fields(observation_space, "observation")
+        self._action_fields = spaces.fields(action_space, "action")
+        if isinstance(self._fields, dict):
+            self._fields = {key: part for key, part in self._fields.items() if key not in hidden}
+        if isinstance(self._fields, dict) and not self._fields:
+            raise InputError(f"nothing is left of the observation for the model once {list(hidden)} is taken out")
+        self.device_lookback = sum(lookback_of(part) for part, _ in self._stages)
+        """How far back the connectors on batches look."""
+        self.lookback = self.device_lookback + lookback_of(self._on_episodes)
+        self.initial_statistics: Weights = {}
+        self._statistics: dict[str, list[str]] = {}
+        self.example = self._try_out()
+        """The inputs for a batch of two, which give their structure and shapes."""
+
+    @property
+    def runs_on_host(self) -> bool:
+        return self._on_episodes is not None
+
+    def __call__(self, weights: Weights, raw: Recent | Nested, stop: int | None = None) -> Nested:
+        """Inputs `(B, ...)` from observations or, with `device_lookback`, from a `Recent`.
+
+        `stop` gives instead what the connector of that index is given for the present step.
+        """
+        stages = self._stages if stop is None else self._stages[:stop]
+        if not self.device_lookback:
+            x = self._numbers(raw)
+            for part, prefix in stages:
+                x = self._apply(part, prefix, weights, x)
+            return x
+
+        # Connectors see every step that a later one looks back on, so time is folded into the batch axis.
+        x, span = self._numbers(nested.map_leaves(_fold, raw.observations)), self.device_lookback + 1
+        for part, prefix in stages:
+            if lookback := lookback_of(part):
+                x = self._windows(raw, x, span, lookback)
+                span -= lookback
+            x = self._apply(part, prefix, weights, x)
+        return x if span == 1 else nested.map_leaves(lambda leaf: _unfold(leaf, span)[:, -1, ...], x)
+
+    def gather(self, columns: dict[str, Nested], at: Array) -> Recent | Nested:
+        """What `__call__` takes, for `(B,)` rows of columns that have been through `prepare`."""
+        if self._on_episodes is not None:
+            columns = columns | {"observations": columns["inputs"]}
+        if self.device_lookback:
+            return rows.recent(columns, at, self.device_lookback)
+        return nested.take(columns["observations"], at)
+
+    def prepare(self, columns: dict[str, Nested], chunks: rows.Chunks) -> dict[str, Nested]:
+        """The host's part of the work on whole columns."""
+        prepared = columns | {"observations": self.narrowed(columns["observations"])}
+        if self._on_episodes is not None:
+            # A lookback row may lack its own past. No step reads it then, so it is treated as a start.
+            reach = rows.ranges(np.zeros_like(chunks.sizes), chunks.sizes)
+            recent = rows.recent(columns | {"t": reach}, np.arange(len(reach)), lookback_of(self._on_episodes))
+            prepared["inputs"] = self._from_episodes(recent, columns["t"])
+        return prepared
+
+    def present(self, observations: Nested, recent: Recent | None) -> Recent | Nested:
+        """What `__call__` takes when acting: the host's part of the work on the latest steps."""
+        if self._on_episodes is None:
+            return recent if self.device_lookback else observations
+        assert recent is not None
+        own = lookback_of(self._on_episodes)
+        windows = _slide(recent, self.lookback + 1, own)
+        inputs = self._from_episodes(windows, windows.t[:, -1])
+        if not self.device_lookback:
+            return inputs
+        inputs = nested.map_leaves(lambda leaf: _unfold(leaf, self.device_lookback + 1), inputs)
+        return Recent(inputs, *nested.take(tuple(recent[1:]), np.s_[:, own:]))
+
+    def narrowed(self, observations: Nested) -> Nested:
+        """Observations in dtypes that every framework holds; JAX would wrap a large int64."""
+
+        def narrow(leaf: Array, space: gymnasium.Space[Any]) -> Array:
+            if isinstance(space, gymnasium.spaces.Box) and not is_pixels(space):
+                return leaf.astype(np.float32, copy=False)
+            return leaf
+
+        return nested.map_leaves(narrow, observations, self._all_fields)
+
+    def updated_statistics(self, weights: Weights, columns: dict[str, Nested], at: Array) -> Weights:
+        """The statistics after also counting the observations at these rows of prepared columns."""
+        updated: Weights = {}
+        for index, (part, prefix) in enumerate(self._stages):
+            if prefix in self._statistics and len(at):
+                seen = self(weights | updated, self.gather(columns, at), stop=index)
+                own = part.updated_statistics({key: weights[prefix + key] for key in self._statistics[prefix]}, seen)
+                updated |= {prefix + key: value for key, value in own.items()}
+        return updated
+
+    def _numbers(self, observations: Nested) -> Nested:
+        if self._on_episodes is not None:
+            return observations
+        if not isinstance(self._fields, dict | tuple):
+            return as_numbers(observations, self._fields)
+        return nested.map_leaves(lambda space, leaf: as_numbers(leaf, space), self._fields, observations)
+
+    def _apply(self, part: Any, prefix: str, weights: Weights, x: Any) -> Nested:
+        if prefix not in self._statistics:
+            return part(x)
+        return part(x, {key: weights[prefix + key] for key in self._statistics[prefix]})
+
+    def _windows(self, raw: Recent, x: Nested, span: int, lookback: int) -> Recent:
+        """What a connector with lookback is given, with zeros before the episode's start."""
+        last = np.s_[:, 1 - span :, ...]
+        actions = nested.map_leaves(as_numbers, nested.take(raw.actions, last), self._action_fields)
+        steps = nested.map_leaves(lambda leaf: _unfold(leaf, span), x), actions, as_float(raw.rewards[last])
+        recent = _slide(Recent(*steps, raw.t[:, -span:]), span, lookback)
+        mask = recent.mask
+        observations = nested.map_leaves(lambda leaf: masked(leaf, mask), recent.observations)
+        acted = nested.map_leaves(lambda leaf: masked(leaf, mask[:, :-1]), (recent.actions, recent.rewards))
+        return Recent(observations, acted[0], acted[1], recent.t)
+
+    def _from_episodes(self, recent: Recent, t: Array) -> Nested:
+        assert self._on_episodes is not None
+        inputs = []
+        for index, known in enumerate(np.maximum(recent.mask.sum(axis=1) - 1, 0).tolist()):
+            latest = index, slice(recent.rewards.shape[1] - known, None)
+            observations, actions, rewards = nested.map_leaves(np.array, nested.take(tuple(recent[:3]), latest))
+            episode = Episode.from_arrays(
+                id_="",
+                observations=observations,
+                actions=actions,
+                rewards=rewards,
+                t_started=max(int(t[index]), 0),
+                len_lookback_buffer=known,
+                observation_space=self.observation_space,
+                action_space=self.action_space,
+            )
+            inputs.append(self._on_episodes(episode))
+        return nested.map_leaves(lambda x: x if x.dtype in (bool, np.uint8) else as_float(x), nested.batch(inputs))
+
+    def _try_out(self) -> Nested:
+        """Run each connector on blank data, to find its statistics and to fail before training does."""
+
+        def blank(leaf_spaces: Nested, steps: int) -> Nested:
+            zeros = spaces.zeros(leaf_spaces, 2, steps)
+            return nested.map_leaves(lambda x, space: x + getattr(space, "start", False), zeros, leaf_spaces)
+
+        span = self.lookback + 1
+        observations, actions = blank(self._all_fields, span), blank(self._action_fields, span - 1)
+        recent = Recent(observations, actions, np.zeros((2, span - 1)), np.tile(np.arange(span), (2, 1)))
+        part = self._on_episodes
+        try:
+            with np.errstate(all="ignore"):
+                raw = self.present(nested.take(observations, np.s_[:, -1]), recent)
+                x = self(self.initial_statistics, raw, stop=0)
+                for index, (part, prefix) in enumerate(self._stages):
+                    if hasattr(part, "initial_statistics"):
+                        own = part.initial_statistics(x)
+                        self._statistics[prefix] = list(own)
+                        self.initial_statistics |= {prefix + key: value for key, value in own.items()}
+                    x = self(self.initial_statistics, raw, stop=index + 1)
+                    if {np.shape(leaf)[:1] for leaf in nested.leaves(x)} != {(2,)}:
+                        raise ValueError("it must return arrays whose first axis is the batch")
+        except SwathError:
+            raise
+        except Exception as error:
+            raise InputError(f"the connector {name_of(part)} fails: {type(error).__name__}: {error}") from error
+        return x
+
+
+def _fold(x: Array) -> Array:
+    return namespace(x).reshape(x, (-1, *x.shape[2:]))
+
+
+def _unfold(x: Array, span: int) -> Array:
+    return namespace(x).reshape(x, (-1, span, *x.shape[1:]))
+
+
+def _slide(recent: Recent, span: int, lookback: int) -> Recent:
+    """Each run of `lookback + 1` among `span` observations, folded into the batch axis."""
+    count = span - lookback
+    if count == 1:
+        return recent
+
+    def runs(x: Array) -> Array:
+        size = x.shape[1] - count + 1
+        stacked = namespace(x).stack([x[:, start : start + size, ...] for start in range(count)], axis=1)
+        return _fold(stacked) if size else np.zeros((len(x) * count, *stacked.shape[2:]), x.dtype)
+
+    sliding: Recent = nested.map_leaves(runs, recent)
+    return sliding

@@ -1,0 +1,53 @@
+"""Connectors by name."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+
+from swath.connectors.actions import ClipActions, RescaleActions
+from swath.connectors.observations import History, Normalize, ScaleImages, flatten
+from swath.connectors.protocol import check_connector
+from swath.connectors.rewards import ClipRewards, NormalizeRewards, ScaleRewards
+from swath.files import references
+
+BUILT_IN: dict[str, Any] = {
+    "flatten": flatten,
+    "normalize": Normalize,
+    "history": History,
+    "scale_images": ScaleImages,
+    "clip_actions": ClipActions,
+    "rescale_actions": RescaleActions,
+    "scale_rewards": ScaleRewards,
+    "clip_rewards": ClipRewards,
+    "normalize_rewards": NormalizeRewards,
+}
+
+
+def make_connector(reference: Any) -> Any:
+    """A connector of its own from a name, `{name: arguments}`, `module:name`, a function or an object."""
+    part = copy.deepcopy(references.build(reference, "connector", BUILT_IN))
+    check_connector(part)
+    return part
+
+
+def make_connectors(
+    listed: Sequence[Any], observation_space: gymnasium.Space[Any], action_space: gymnasium.Space[Any]
+) -> list[Any]:
+    parts = [make_connector(reference) for reference in listed]
+    for part in parts:
+        if hasattr(part, "setup"):
+            part.setup(observation_space, action_space)
+    return parts
+
+
+def describe_connector(reference: Any) -> Any:
+    """A reference as plain data, with a built-in connector under its short name."""
+    name, arguments = references.split(references.describe(reference))
+    short = {references.describe(part): key for key, part in BUILT_IN.items()}.get(name, name)
+    return {short: arguments} if arguments else short
+
+
+def is_built_in(reference: Any) -> bool:
+    return references.split(describe_connector(reference))[0] in BUILT_IN

@@ -1,0 +1,125 @@
+"""Copying what envs return, and refusing what cannot be learnt from."""
+
+import copy
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.episodes import spaces
+from swath.nested import Array, Nested
+
+_IMMUTABLE = frozenset({int, float, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
+
+
+class BadValueError(Exception):
+    """A field is wrong. Whoever stepped the envs adds which env and step."""
+
+    def __init__(self, message: str, position: int | None = None) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy that the env cannot change later. What cannot be copied, such as a handle, is shared."""
+    return {key: value if type(value) in _IMMUTABLE else _copy(value) for key, value in info.items()}
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return copy_info(value)
+    if type(value) in (list, tuple):
+        return type(value)(_copy(each) for each in value)
+    return copy.copy(value) if isinstance(value, np.ndarray | set) else value
+
+
+def store(target: Nested, place: Any, value: Any, name: str = "observation", strict: bool = False) -> None:
+    """`target[place] = value`, field by field, without broadcasting. `strict` also refuses a lossy cast."""
+    if isinstance(target, dict | tuple):
+        for key in target if isinstance(target, dict) else range(len(target)):
+            try:
+                part = value[key]
+            except (KeyError, IndexError, TypeError):
+                raise BadValueError(f"{name}.{key} is missing") from None
+            store(target[key], place, part, f"{name}.{key}", strict)
+        return
+    shape = target.shape if place is ... else target.shape[1:]
+    try:
+        found = np.shape(value)
+        if value is None:
+            raise TypeError("it is None")
+        if found == shape:
+            target[place] = value
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BadValueError(f"{name} does not fit {target.dtype}: {error}") from None
+    if found != shape:
+        raise BadValueError(f"{name} has shape {found}, but its space has {shape}")
+    if strict and target.dtype.kind != "f" and not np.array_equal(target[place], value):
+        raise BadValueError(f"{name} is {np.asarray(value).dtype}, and does not fit its space's {target.dtype}")
+
+
+def require_finite(values: Array, name: str) -> None:
+    """Refuse NaN and infinity, naming the position along the first axis."""
+    # One dot product is the cheapest test that sees every entry; only its failure needs a closer look.
+    if not math.isfinite(np.vdot(values, values)) and len(bad := np.argwhere(~np.isfinite(values))):
+        index = f"[{', '.join(map(str, bad[0, 1:]))}]" if values.ndim > 1 else ""
+        raise BadValueError(f"{name}{index} is {values[tuple(bad[0])]}", int(bad[0, 0]))
+
+
+def as_rewards(values: Any, count: int) -> Array:
+    """`count` finite rewards as float64."""
+    try:
+        rewards = np.array(values, np.float64)
+    except (TypeError, ValueError):
+        rewards = np.empty(0)
+    if rewards.shape != (count,):
+        for position, value in enumerate(values if np.ndim(np.array(values, object)) else ()):
+            if np.ndim(value) or not isinstance(np.asarray(value).item(), int | float):
+                raise BadValueError(f"reward is {value!r}, not one number", position)
+        raise BadValueError(f"rewards have shape {np.shape(values)}, not ({count},)")
+    require_finite(rewards, "reward")
+    return rewards
+
+
+class Checker:
+    """Checks whole columns of observations and masks against one agent's spaces."""
+
+    def __init__(self, observation_space: gymnasium.Space[Any], action_space: gymnasium.Space[Any]) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.fields = spaces.fields(observation_space, "observation")
+        self.mask_sizes = spaces.mask_sizes(spaces.fields(action_space, "action"))
+        self._leaves = list(nested.named_leaves(self.fields, "observation"))
+        self._nested = isinstance(self.fields, dict | tuple)
+        self._mask_starts = np.cumsum([0, *self.mask_sizes[:-1]])
+
+    def empty(self, count: int) -> Nested:
+        if self._nested:
+            return spaces.zeros(self.fields, count)
+        return np.empty((count, *self.fields.shape), self.fields.dtype)
+
+    def check(self, observations: Nested) -> None:
+        columns = nested.leaves(observations) if self._nested else (observations,)
+        for (name, space), column in zip(self._leaves, columns, strict=True):
+            if column.dtype.kind == "f":
+                require_finite(column, name)
+            elif isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+                count = space.n if isinstance(space, gymnasium.spaces.Discrete) else space.nvec
+                outside = (column < space.start) | (column - space.start >= count)
+                if outside.any():
+                    position = int(np.argwhere(outside)[0, 0])
+                    raise BadValueError(f"{name} is {column[position]}, outside {space}", position)
+
+    def check_masks(self, masks: Array, ended: Array | None) -> None:
+        """Every choice needs a legal action, but not in a final observation."""
+        if masks.shape[1] != sum(self.mask_sizes):
+            raise BadValueError(
+                f"action_mask has {masks.shape[1]} entries, but {self.action_space} needs {sum(self.mask_sizes)}",
+                0,
+            )
+        playable: Array = np.logical_or.reduceat(masks, self._mask_starts, axis=1).all(axis=1)
+        if ended is not None:
+            playable[ended] = True
+        if not playable.all():
+            raise BadValueError("action_mask allows no action", int(playable.argmin()))

@@ -1,0 +1,149 @@
+"""What a worker sees of its envs: a group that is stepped as one and reports events."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath.envs.checks import BadValueError, Checker
+from swath.episodes import spaces
+from swath.episodes.infos import Infos
+from swath.errors import EnvError, EnvOutputError, SwathError
+from swath.nested import Array, Nested
+
+DEFAULT = "default"
+"""The name of the policy, where there is only one."""
+
+
+@dataclass(slots=True)
+class Event:
+    """New observations for some of one policy's slots. A slot holds one agent's running episode."""
+
+    policy: str
+    slots: Array
+    columns: dict[str, Nested]
+    """`observations`, and `action_masks` from the infos and `frames` if there are any."""
+    infos: list[tuple[int, dict[Any, Any]]] | Infos
+    """By position in `slots`: pairs of position and info, or columns."""
+    rewards: Array | None = None
+    """What each slot's last action earned. None if these are the first observations of episodes."""
+    ended: Array | None = None
+    """The positions whose episodes ended, if any did."""
+    terminated: Array | None = None
+    truncated: Array | None = None
+    """For each of `ended`."""
+    agents: Array | None = None
+    """With first observations in a game of several agents: whose they are."""
+    action_masks: Array | None = None
+    """Flat booleans, whether the observation or the info gave them."""
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What a policy must know of an env."""
+
+    observation: gymnasium.Space[Any]
+    action: gymnasium.Space[Any]
+    masked: bool = False
+    """Whether the env gives action masks."""
+
+
+class EnvGroup(ABC):
+    """A worker's envs. Each is playing an episode or waiting for a reset. Slot `s` is in env `s % count`."""
+
+    can_idle = True
+    """Whether an env can wait while the others step."""
+
+    def __init__(self, name: str, indices: range, max_episode_length: int | None) -> None:
+        self.name, self.indices, self.count = name, indices, len(indices)
+        self.max_episode_length = max_episode_length
+        self.checkers: dict[str, Checker] = {}
+        self.envs: Sequence[Any] = ()
+        """The single envs, if each can be reached."""
+        self.before_reset: Callable[[int], dict[str, Any] | None] = lambda env: None
+        """Called with the index of one of `envs`; gives the options of its reset."""
+        self.ticks = 0
+        """How many times the group has stepped."""
+        self.calling: int | None = None
+        """The env whose call is under way, for errors and for the watchdog."""
+        self.calls = 0
+        """With `calling`, changes whenever a call returns."""
+        self._began = np.zeros(self.count, np.int64)
+        self._is_playing = np.zeros(self.count, bool)
+        self._set_playing([], False)
+
+    @abstractmethod
+    def reset(self, envs: Array) -> list[Event]:
+        """Start episodes in these waiting envs."""
+
+    @abstractmethod
+    def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
+        """Step every playing env, given each policy's actions for its `turns`. `truncate` ends every episode."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def get_state(self) -> dict[str, Any] | str:
+        """What brings a fresh group to this point, or else why nothing can."""
+        return f"{self.name} steps many envs with one generator, whose state cannot be read"
+
+    def set_state(self, state: dict[str, Any], prepare: Callable[[int], Any]) -> str | None:
+        """Call `prepare` for each env and bring it to the saved point. Returns why, if that fails."""
+        raise NotImplementedError
+
+    @property
+    def ready(self) -> Array:
+        """The waiting envs that can be reset now."""
+        return self.waiting
+
+    @property
+    def t(self) -> Array:
+        """How many steps each env's episode has had."""
+        return self.ticks - self._began
+
+    def abandon(self) -> None:
+        """Give up every running episode."""
+        self._set_playing(self.playing, False)
+
+    def where(self, env: int | None) -> str:
+        """An env and its present step, for messages."""
+        if env is None:
+            return self.name
+        moment = f"step {self.t[env]} of its episode" if self._is_playing[env] else "reset"
+        return f"{self.name} (env {self.indices[env]}) at {moment}"
+
+    def _set_playing(self, envs: Any, playing: bool) -> None:
+        self._is_playing[envs] = playing
+        if playing:
+            self._began[envs] = self.ticks
+        self.playing, self.waiting = self._is_playing.nonzero()[0], (~self._is_playing).nonzero()[0]
+        self.turns: dict[str, Array] = {DEFAULT: self.playing} if len(self.playing) else {}
+
+    def _at_limit(self, envs: Array, truncate: bool) -> Array | None:
+        """Which of `envs` must be truncated now, or None if none can be."""
+        if truncate:
+            return np.ones(len(envs), bool)
+        return None if self.max_episode_length is None else self.t[envs] >= self.max_episode_length
+
+    def _checked(self, event: Event) -> Event:
+        checker = self.checkers[event.policy]
+        checker.check(event.columns["observations"])
+        if checker.mask_sizes and (masks := spaces.action_masks(event.columns)) is not None:
+            checker.check_masks(masks, event.ended)
+            event.action_masks = masks
+        return event
+
+    def _failure(self, error: BaseException, envs: Array) -> BaseException:
+        """The error to raise for one caught while stepping or checking `envs`."""
+        env, self.calling = self.calling, None
+        if isinstance(error, SwathError):
+            return error
+        if not isinstance(error, BadValueError):
+            failure = EnvError(f"{self.where(env)} raised {type(error).__name__}: {error}")
+            failure.__cause__ = error
+            return failure
+        env = env if error.position is None else envs[error.position] % self.count
+        return EnvOutputError(f"{self.where(env)}: {error}")

@@ -1,0 +1,107 @@
+"""`Journal`: enough about running episodes to bring fresh envs to the same point, with no env pickled."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.files.states import can_save
+from swath.nested import Array, Nested
+
+MAX_STEPS = 100_000
+"""A longer episode is not kept for repeating."""
+_BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")}
+_STATELESS = (
+    gymnasium.wrappers.TimeLimit,
+    gymnasium.wrappers.OrderEnforcing,
+    gymnasium.wrappers.PassiveEnvChecker,
+)
+
+
+class Journal:
+    """An env's own `get_state` and `set_state` are used if it has them. Otherwise its episode is repeated from
+    the generator's state before the reset, which cannot restore what an env keeps from earlier episodes.
+    """
+
+    def __init__(self, envs: Sequence[Any]) -> None:
+        self._envs, self._cores = envs, [env.unwrapped for env in envs]
+        self._resets: list[tuple[int | None, Any, Any]] = [(None, None, None)] * len(envs)
+        self._steps: deque[tuple[Array, Nested, Array]] = deque(maxlen=MAX_STEPS)
+        self._latest: Nested = None
+
+    def resetting(self, index: int, seed: int | None, options: Any) -> None:
+        self._resets[index] = seed, None if seed is not None else self._generator_state(index), options
+
+    def stepped(self, envs: Array, actions: Nested, rewards: Array, observations: Nested) -> None:
+        self._steps.append((envs, actions, rewards))
+        self._latest = observations
+
+    def forget_all_but(self, steps: int) -> None:
+        for _ in range(len(self._steps) - steps):
+            self._steps.popleft()
+
+    def get_state(self, index: int, t: int | None) -> dict[str, Any] | None:
+        """For an env `t` steps into an episode, or waiting for a reset. None if it cannot be restored."""
+        state: dict[str, Any] = {"t": t, "generator": self._generator_state(index)}
+        if (layer := _stateful_layer(self._envs[index])) is not None and can_save(own := layer.get_state()):
+            return state | {"own": own}
+        if t is None:
+            return state
+        if not 0 < t <= len(self._steps):
+            return None
+        steps = list(self._steps)[-t:]
+        taken = [nested.take(step[1:], int(step[0].searchsorted(index))) for step in steps]
+        latest = nested.take(self._latest, [int(steps[-1][0].searchsorted(index))])
+        return state | {"reset": self._resets[index], "steps": nested.batch(taken), "observation": latest}
+
+    def restore(self, index: int, state: dict[str, Any], read: Any) -> bool:
+        """Whether the env has come to the saved point. `read` makes a batch of one from an observation."""
+        env = self._envs[index]
+        if "own" in state:
+            env.reset(seed=0)
+            _stateful_layer(env).set_state(state["own"])
+            env.set_wrapper_attr("_elapsed_steps", state["t"] or 0, force=False)
+        elif "steps" in state:
+            seed, before, options = self._resets[index] = state["reset"]
+            self._set_generator(index, before)
+            env.reset(seed=seed, **({} if options is None else {"options": options}))
+            for action, reward in nested.unbatch(state["steps"]):
+                own = nested.map_leaves(lambda leaf: leaf.copy(), action)
+                observation, repeated, terminated, truncated, _ = env.step(own)
+                if repeated != reward or terminated or truncated:
+                    return False
+            pairs = zip(nested.leaves(read(observation)), nested.leaves(state["observation"]), strict=True)
+            return all(np.array_equal(*pair) for pair in pairs) and self._generator_state(index) == state["generator"]
+        self._set_generator(index, state["generator"])
+        return True
+
+    def continue_from(self, states: Sequence[dict[str, Any]]) -> None:
+        """Take the repeated steps into the log, so that the next checkpoint can repeat them again."""
+        logs = {index: state["steps"] for index, state in enumerate(states) if "steps" in state}
+        for back in range(max((states[index]["t"] for index in logs), default=0), 0, -1):
+            envs = [index for index in logs if states[index]["t"] >= back]
+            actions, rewards = nested.batch([nested.take(logs[index], -back) for index in envs])
+            self._steps.append((np.array(envs), actions, rewards))
+        if logs:
+            self._latest = nested.concatenate([states[index]["observation"] for index in logs])
+
+    def _generator_state(self, index: int) -> Any:
+        # The public property would create an unseeded generator in an env that has none.
+        generator = getattr(self._cores[index], "_np_random", None)
+        return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+
+    def _set_generator(self, index: int, state: Any) -> None:
+        if state is not None:
+            bits = _BIT_GENERATORS[state["bit_generator"]]()
+            bits.state = state
+            self._cores[index].np_random = np.random.Generator(bits)
+
+
+def _stateful_layer(env: Any) -> Any:
+    """The outermost layer that may have state, if it can give and take that state."""
+    while isinstance(env, _STATELESS):
+        env = env.env
+    return env if hasattr(env, "get_state") and hasattr(env, "set_state") else None

@@ -1,0 +1,131 @@
+"""`EnvRecipe`: how to make an env, in a form that can be sent to another process."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from swath.errors import EnvError, InputError, SwathError, suggest
+from swath.files.imports import import_module, import_object
+
+REGISTERED_BY = {"ALE/": "ale_py", "popgym-": "popgym"}
+"""Prefixes of ids, and the modules whose import registers them."""
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    source: EnvSpec | Callable[..., Any]
+    """A spec rather than an id, because a worker's registry lacks what the driver registered."""
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]] = ()
+    vector: bool = False
+    action_masks: bool = True
+    """Whether an `action_mask` in the info restricts the actions."""
+
+    @staticmethod
+    def of(env: Any) -> "EnvRecipe":
+        """From an id, `module:Id-v0`, `module:callable`, a callable, or a mapping with `id` and options."""
+        if isinstance(env, EnvRecipe):
+            return env
+        options = dict(env) if isinstance(env, Mapping) else {"id": env}
+        known = ("id", "kwargs", "wrappers", "vector", "action_masks")
+        for key in options.keys() - known:
+            raise InputError(f"unknown key env.{key}; {suggest(key, known)}")
+        source = _find(options.pop("id", None))
+        if options.get("vector") and isinstance(source, EnvSpec) and source.vector_entry_point is None:
+            raise InputError(f"{source.id} has no vector implementation of its own; leave out vector: true")
+        wrappers = [_find_wrapper(each, bool(options.get("vector"))) for each in options.pop("wrappers", ())]
+        return EnvRecipe(source, wrappers=wrappers, **options)
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.source, EnvSpec):
+            return self.source.id
+        return getattr(self.source, "__name__", "").strip("<>").replace("lambda", "") or "the env"
+
+    @property
+    def time_limit(self) -> int | None:
+        """The longest that an episode can be, if the spec says."""
+        if not isinstance(self.source, EnvSpec) or self.wrappers:
+            return None
+        limit: int | None = self.kwargs.get("max_episode_steps", self.source.max_episode_steps)
+        return limit if limit and limit > 0 else None
+
+    def make(self, count: int = 1, max_episode_length: int | None = None, render: bool = False) -> Any:
+        """One env; or, for a vector recipe, `count` of them in the env's own vector class."""
+        kwargs = dict(self.kwargs)
+        try:
+            if not isinstance(self.source, EnvSpec):
+                offered = {"num_envs": count} if self.vector else {}
+                offered |= {"render_mode": "rgb_array"} if render else {}  # type: ignore[dict-item]
+                accepted = inspect.signature(self.source).parameters if offered else {}
+                env = self.source(**{key: offered[key] for key in offered if key in accepted} | kwargs)
+            elif self.vector:
+                if max_episode_length is not None:
+                    kwargs["max_episode_steps"] = min(max_episode_length, self.time_limit or max_episode_length)
+                env = gymnasium.make_vec(self.source, count, "vector_entry_point", **kwargs)
+            else:
+                if render:
+                    kwargs.setdefault("render_mode", "rgb_array")
+                env = gymnasium.make(self.source, **kwargs)
+            for wrapper, arguments in self.wrappers:
+                env = wrapper(env, **arguments)
+        except SwathError:
+            raise
+        except (TypeError, ImportError, gymnasium.error.Error) as error:
+            raise InputError(f"cannot make {self.name}: {error}") from error
+        except Exception as error:
+            raise EnvError(f"making {self.name} raised {type(error).__name__}: {error}") from error
+        return env
+
+
+def _find(env: Any) -> EnvSpec | Callable[..., Any]:
+    if isinstance(env, EnvSpec) or callable(env):
+        return env  # type: ignore[no-any-return]
+    if not isinstance(env, str):
+        raise InputError(
+            f"env must be an id or a function that makes an env, not {type(env).__name__}: "
+            "each worker makes its own, so pass something like lambda: MyEnv()"
+        )
+    module, _, name = env.rpartition(":")
+    if module:
+        import_module(module)
+    for prefix, package in REGISTERED_BY.items():
+        if name.startswith(prefix):
+            with suppress(ModuleNotFoundError):
+                importlib.import_module(package)
+    if name in gymnasium.registry:
+        return _portable(gymnasium.registry[name])
+    if module and "-" not in name:
+        return _find(import_object(env))
+    # Newest first, so that a retired version points to the present one.
+    same = [spec.id for spec in gymnasium.registry.values() if spec.id.rsplit("-v")[0] == name.rsplit("-v")[0]]
+    raise InputError(f"unknown env {env}; {suggest(name, same[-1:] or gymnasium.registry)}")
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    """A worker has another `__main__`, so what the spec names there must travel by value."""
+    entries = {name: getattr(spec, name) for name in ("entry_point", "vector_entry_point")}
+    local = {name: load_env_creator(at) for name, at in entries.items() if str(at).startswith("__main__:")}
+    return replace(spec, **local)  # type: ignore[arg-type]
+
+
+def _find_wrapper(wrapper: Any, vector: bool) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+    arguments: Mapping[str, Any] | None = None
+    if isinstance(wrapper, Mapping) and len(wrapper) == 1:
+        ((wrapper, arguments),) = wrapper.items()
+    if isinstance(wrapper, str) and ":" in wrapper:
+        wrapper = import_object(wrapper)
+    elif isinstance(wrapper, str):
+        home = importlib.import_module("gymnasium.wrappers.vector" if vector else "gymnasium.wrappers")
+        if wrapper not in home.__all__:
+            raise InputError(f"unknown wrapper {wrapper}; {suggest(wrapper, home.__all__)}")
+        wrapper = getattr(home, wrapper)
+    if not callable(wrapper) or not isinstance(arguments, Mapping | None):
+        raise InputError(f"a wrapper is a name, module:Class, {{name: arguments}} or a callable, not {wrapper}")
+    return wrapper, arguments or {}

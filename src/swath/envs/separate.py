@@ -1,0 +1,171 @@
+"""Separate Gymnasium envs, stepped one after another."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from swath import nested
+from swath.envs.checks import BadValueError, Checker, as_rewards, copy_info, store
+from swath.envs.group import DEFAULT, EnvGroup, Event
+from swath.envs.journal import MAX_STEPS, Journal
+from swath.episodes.spaces import MASK_KEY, flat_mask
+from swath.errors import InputError
+from swath.nested import Array, Nested
+
+
+class SeparateEnvs(EnvGroup):
+    def __init__(
+        self,
+        envs: Sequence[Any],
+        seeds: Sequence[int],
+        *,
+        name: str,
+        indices: range,
+        max_episode_length: int | None,
+        action_masks: bool,
+        keep_infos: bool,
+        keep_frames: bool,
+    ) -> None:
+        super().__init__(name, indices, max_episode_length)
+        self.envs = envs
+        self.seeds: list[int | None] = list(seeds)
+        """The seed of each env's next reset: only its first has one."""
+        self._checker = self.checkers[DEFAULT] = Checker(envs[0].observation_space, envs[0].action_space)
+        self._keep_infos, self._keep_frames = keep_infos, keep_frames
+        self._reads_masks = action_masks and bool(self._checker.mask_sizes)
+        self._has_masks: bool | None = None
+        self._journal = Journal(envs)
+        self._shape = getattr(self._checker.fields, "shape", False)
+
+    def reset(self, envs: Array) -> list[Event]:
+        observations, infos = self._checker.empty(len(envs)), []
+        self.calls += 1
+        try:
+            for position, index in enumerate(envs.tolist()):
+                self.calling = index
+                seed, self.seeds[index] = self.seeds[index], None
+                options = self.before_reset(index)
+                self._journal.resetting(index, seed, options)
+                result = self.envs[index].reset(seed=seed, **({} if options is None else {"options": options}))
+                if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
+                    raise BadValueError("reset must return (observation, info), as in Gymnasium")
+                store(observations, position, result[0], strict=True)
+                if result[1]:
+                    infos.append((position, copy_info(result[1])))
+            if self._has_masks is None:
+                self._has_masks = self._reads_masks and any(MASK_KEY in info for _, info in infos)
+            event = self._completed(Event(DEFAULT, envs, {"observations": observations}, infos))
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, envs)  # noqa: B904
+        self._set_playing(envs, True)
+        return [event]
+
+    def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
+        playing, envs, shape, chosen = self.playing, self.envs, self._shape, actions[DEFAULT]
+        observations, rewards, infos, endings = self._checker.empty(len(playing)), [], [], []
+        # An env may change the action that it is given, which must not change the stored one.
+        chosen = chosen.copy() if type(chosen) is np.ndarray else nested.unbatch(nested.map_leaves(np.array, chosen))
+        self.ticks += 1
+        self.calls += 1
+        try:
+            for position, index in enumerate(playing.tolist()):
+                self.calling = index
+                observation, reward, terminated, truncated, info = envs[index].step(chosen[position])
+                if type(observation) is np.ndarray and observation.shape == shape:
+                    observations[position] = observation
+                else:
+                    store(observations, position, observation)
+                rewards.append(reward if type(reward) is float else _number(reward))
+                if terminated or truncated:
+                    endings.append((position, terminated, truncated))
+                if info:
+                    infos.append((position, copy_info(info)))
+            event = Event(DEFAULT, playing, {"observations": observations}, infos)
+            event.rewards = as_rewards(rewards, len(playing))
+            if endings or truncate or self.max_episode_length:
+                self._mark_endings(event, endings, truncate)
+            self._completed(event)
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, playing)  # noqa: B904
+        self._journal.stepped(playing, actions[DEFAULT], event.rewards, observations)
+        if self.ticks % 256 == 0:
+            self._journal.forget_all_but(int(self.t[playing].max()))
+        if event.ended is not None:
+            self._set_playing(playing[event.ended], False)
+        return [event]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def get_state(self) -> dict[str, Any] | str:
+        times = [t if playing else None for t, playing in zip(self.t.tolist(), self._is_playing, strict=True)]
+        envs = [self._journal.get_state(index, t) for index, t in enumerate(times)]
+        if None in envs:
+            return f"an episode of {self.name} had run for over {MAX_STEPS:,} steps"
+        return {"envs": envs, "seeds": self.seeds, "has_masks": self._has_masks}
+
+    def set_state(self, state: dict[str, Any], prepare: Callable[[int], Any]) -> str | None:
+        def read(observation: Nested) -> Nested:
+            store(column := self._checker.empty(1), 0, observation)
+            return column
+
+        try:
+            for index, each in enumerate(state["envs"]):
+                prepare(index)
+                if not self._journal.restore(index, each, read):
+                    return f"repeating the actions of a running episode led {self.name} somewhere else"
+        except Exception as error:
+            return f"restoring {self.name} raised {type(error).__name__}: {error}"
+        self._journal.continue_from(state["envs"])
+        self.seeds, self._has_masks = list(state["seeds"]), state["has_masks"]
+        playing = [index for index, each in enumerate(state["envs"]) if each["t"] is not None]
+        self._set_playing(playing, True)
+        self._began[playing] -= np.array([state["envs"][index]["t"] for index in playing], np.int64)
+        return None
+
+    def _mark_endings(self, event: Event, endings: list[tuple[int, Any, Any]], truncate: bool) -> None:
+        flags = {position: (bool(terminated), bool(truncated)) for position, terminated, truncated in endings}
+        if (at_limit := self._at_limit(event.slots, truncate)) is not None:
+            for position in at_limit.nonzero()[0].tolist():
+                flags.setdefault(position, (False, True))
+        if flags:
+            event.ended = np.array(list(flags))
+            event.terminated, event.truncated = np.array(list(flags.values())).T
+
+    def _completed(self, event: Event) -> Event:
+        """Add masks and frames, and check everything."""
+        if self._has_masks or (event.infos and self._reads_masks):
+            self._read_masks(event)
+        if self._keep_frames:
+            frames = [self.envs[index].render() for index in event.slots]
+            if not all(isinstance(frame, np.ndarray) for frame in frames):
+                raise InputError(f"{self.name} renders no frames; make it with render_mode='rgb_array'")
+            event.columns["frames"] = np.array(frames)
+        if not self._keep_infos:
+            event.infos = []
+        self.calling = None
+        return self._checked(event)
+
+    def _read_masks(self, event: Event) -> None:
+        assert isinstance(event.infos, list)
+        given = {position: flat_mask(info[MASK_KEY]) for position, info in event.infos if MASK_KEY in info}
+        if not self._has_masks:
+            for position in given:
+                raise BadValueError(f"the info has an {MASK_KEY}, but that of the first reset had none", position)
+            return
+        masks = np.ones((len(event.slots), sum(self._checker.mask_sizes)), bool)
+        for position in range(len(masks)):
+            if position in given and len(given[position]) != masks.shape[1]:
+                self._checker.check_masks(given[position][None], None)
+            elif position in given:
+                masks[position] = given[position]
+            elif event.ended is None or position not in event.ended:
+                raise BadValueError(f"the info has no {MASK_KEY}, but that of the first reset had", position)
+        event.columns["action_masks"] = masks
+
+
+def _number(reward: Any) -> Any:
+    """An env may reuse a zero-dimensional array as its reward."""
+    return reward.copy() if isinstance(reward, np.ndarray) else reward

@@ -1,0 +1,198 @@
+"""An env that vectorises itself, in any of Gymnasium's autoreset modes."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from swath import nested
+from swath.envs.checks import BadValueError, Checker, as_rewards, copy_info, store
+from swath.envs.group import DEFAULT, EnvGroup, Event
+from swath.episodes import infos as info_columns
+from swath.episodes import spaces
+from swath.episodes.infos import InfoColumn, Infos
+from swath.errors import InputError
+from swath.nested import Array, Nested
+
+ALL = -1
+"""The env being called, when one call serves them all."""
+
+
+class VectorEnvs(EnvGroup):
+    """The modes differ in when a first observation arrives. It is held here until the worker asks to reset."""
+
+    can_idle = False
+
+    def __init__(
+        self,
+        env: Any,
+        seed: int,
+        *,
+        name: str,
+        indices: range,
+        max_episode_length: int | None,
+        action_masks: bool,
+        keep_infos: bool,
+    ) -> None:
+        super().__init__(name, indices, max_episode_length)
+        if env.num_envs != self.count:
+            raise InputError(f"{name} has {env.num_envs} envs, so set vector: true and envs_per_worker: {env.num_envs}")
+        self.env = env
+        self._seed: int | None = seed
+        # Some classes write the mode into metadata that all their instances share.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        if mode is None:
+            raise InputError(f"{name} does not say when it resets: set its metadata['autoreset_mode']")
+        self._mode = AutoresetMode(mode)
+        self._resets_some = self._mode is AutoresetMode.DISABLED or isinstance(
+            env.unwrapped, SyncVectorEnv | AsyncVectorEnv
+        )
+        if max_episode_length is not None and not self._resets_some:
+            raise InputError(f"{name} cannot reset one env alone, so max_episode_length cannot truncate it")
+        self._checker = self.checkers[DEFAULT] = Checker(env.single_observation_space, env.single_action_space)
+        self._keep_infos = keep_infos
+        self._reads_masks = action_masks and bool(self._checker.mask_sizes)
+        self._has_masks = False
+        self._actions = nested.map_leaves(
+            lambda space: np.repeat(np.asarray(space.sample(), space.dtype)[None], self.count, axis=0),
+            spaces.fields(env.single_action_space, "action"),
+        )
+        self._held: tuple[Nested, Infos] | None = None
+        """The newest observations and infos, which are the first ones of envs that are `_restarted`."""
+        self._restarted = np.zeros(self.count, bool)
+        self._restarting = np.zeros(self.count, bool)
+        """Envs that will spend the next step on a reset."""
+
+    @property
+    def ready(self) -> Array:
+        return self.waiting[~self._restarting[self.waiting]]
+
+    def abandon(self) -> None:
+        super().abandon()
+        self._restarted[:] = self._restarting[:] = False
+
+    def reset(self, envs: Array) -> list[Event]:
+        held, checking = self._restarted[envs], envs
+        self.calls += 1
+        try:
+            events = [self._event(envs[held], *self._held)] if self._held and held.any() else []
+            if not held.all():
+                mask = np.zeros(self.count, bool)
+                mask[envs[~held]] = True
+                seed, self._seed, self.calling = self._seed, None, ALL
+                observations, infos = self.env.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask})
+                self.calling = None
+                events.append(self._event(envs[~held], self._copy(observations, strict=True), _columns(infos)))
+            for event in events:
+                checking = event.slots
+                self._checked(event)
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, checking)  # noqa: B904
+        self._restarted[envs] = False
+        self._set_playing(envs, True)
+        return events
+
+    def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
+        playing = self.playing
+        if DEFAULT in actions:
+            nested.map_leaves(lambda full, part: full.__setitem__(playing, part), self._actions, actions[DEFAULT])
+        self.ticks += 1
+        self.calls += 1
+        try:
+            self.calling = ALL
+            result = self.env.step(nested.map_leaves(np.array, self._actions))
+            self.calling = None
+            event = self._read_step(truncate, *result)
+        except (Exception, SystemExit) as error:
+            raise self._failure(error, playing)  # noqa: B904
+        if event.ended is not None:
+            self._set_playing(playing[event.ended], False)
+        return [event] if len(playing) else []
+
+    def close(self) -> None:
+        self.env.close()
+
+    def where(self, env: int | None) -> str:
+        return f"{self.name} at batched step {self.ticks}" if env == ALL else super().where(env)
+
+    def _read_step(
+        self,
+        truncate: bool,
+        observations: Nested,
+        rewards: Array,
+        terminated: Array,
+        truncated: Array,
+        infos: Any,
+    ) -> Event:
+        playing = self.playing
+        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
+        if not np.shape(rewards) == terminated.shape == truncated.shape == (self.count,):
+            raise BadValueError(f"rewards, terminated and truncated must each have shape ({self.count},)")
+        done = terminated | truncated
+        self._held = seen = self._copy(observations), _columns(infos)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._restarted, self._restarting = self._restarting, done
+        elif self._mode is AutoresetMode.SAME_STEP and done.any():
+            self._restarted, seen = done, self._with_finals(*seen, infos, done)
+
+        event = self._event(playing, *seen)
+        event.rewards = as_rewards(np.asarray(rewards)[playing], len(playing))
+        terminated, truncated = terminated[playing], truncated[playing]
+        if (at_limit := self._at_limit(playing, truncate)) is not None:
+            truncated |= at_limit & ~terminated
+        if len(ended := (terminated | truncated).nonzero()[0]):
+            event.ended, event.terminated, event.truncated = ended, terminated[ended], truncated[ended]
+        return self._checked(event)
+
+    def _with_finals(self, observations: Nested, columns: Infos, infos: Any, done: Array) -> tuple[Nested, Infos]:
+        """Put each ended episode's last observation and info in the place of the reset's."""
+        if "final_obs" not in infos:
+            raise BadValueError("an episode ended, but the info has no final_obs")
+        observations, finals = nested.map_leaves(np.array, observations), infos["final_obs"]
+        for index in done.nonzero()[0]:
+            store(observations, index, nested.take(finals, index), "final_obs")
+        running = {key: _where(column, ~done) for key, column in columns.items()}
+        last = {key: _where(column, done) for key, column in _columns(infos.get("final_info", {})).items()}
+        return observations, info_columns.concatenate([(0, running), (0, last)])
+
+    def _copy(self, observations: Nested, strict: bool = False) -> Nested:
+        copied = self._checker.empty(self.count)
+        store(copied, ..., observations, strict=strict)
+        return copied
+
+    def _event(self, envs: Array, observations: Nested, infos: Infos) -> Event:
+        columns = {"observations": nested.map_leaves(lambda leaf: leaf.take(envs, axis=0), observations)}
+        infos = info_columns.take(infos, envs, self.count)
+        if self._reads_masks and (spaces.MASK_KEY in infos or self._has_masks):
+            self._has_masks = True
+            columns["action_masks"] = np.zeros((len(envs), sum(self._checker.mask_sizes)), bool)
+            if spaces.MASK_KEY in infos:
+                rows, values = infos[spaces.MASK_KEY]
+                masks = np.array([spaces.flat_mask(each) for each in values]) if values.ndim == 1 else values
+                self._checker.check_masks(np.ones_like(masks.reshape(len(rows), -1)), None)
+                columns["action_masks"][rows] = masks.reshape(len(rows), -1)
+        return Event(DEFAULT, envs, columns, infos if self._keep_infos else {})
+
+
+def _where(column: InfoColumn, wanted: Array) -> InfoColumn:
+    keep = wanted[column.rows]
+    return InfoColumn(column.rows[keep], column.values[keep])
+
+
+def _columns(infos: dict[str, Any]) -> Infos:
+    """Gymnasium's batched infos, where `_key` says which envs have `key`, as sparse columns."""
+    columns = {}
+    for key, values in infos.items():
+        if key in ("final_obs", "final_info") or (str(key).startswith("_") and key[1:] in infos):
+            continue
+        if isinstance(values, dict):
+            inner = _columns(values)
+            count = max((int(column.rows.max(initial=-1)) + 1 for column in inner.values()), default=0)
+            values = np.array(info_columns.to_dicts(inner, count), object)
+        if isinstance(values, np.ndarray) and values.ndim:
+            rows = np.flatnonzero(infos[f"_{key}"]) if f"_{key}" in infos else np.arange(len(values))
+            kept = values[rows[rows < len(values)]]
+            if kept.dtype == object:
+                kept = np.fromiter(copy_info(dict(enumerate(kept))).values(), object, len(kept))
+            columns[key] = InfoColumn(rows[: len(kept)], kept)
+    return columns

@@ -1,0 +1,298 @@
+"""`Model`: connectors, an encoder, memory and heads, as pure functions of weights and raw rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.connectors.actions import ClipActions, RescaleActions
+from swath.connectors.observations import Normalize
+from swath.connectors.pipeline import Pipeline
+from swath.connectors.protocol import place_of
+from swath.connectors.registry import make_connectors
+from swath.envs.group import Spaces
+from swath.episodes import rows
+from swath.episodes.batch import EpisodeBatch
+from swath.episodes.spaces import MASK_KEY
+from swath.episodes.windows import Windows
+from swath.errors import InputError, suggest
+from swath.frameworks import namespace
+from swath.nested import Array, Nested
+from swath.policies.distributions import ActionDistribution
+from swath.policies.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
+from swath.policies.layers import MLP, Memory, Weights
+from swath.policies.protocol import STATE
+
+Head = Literal["actor_critic", "squashed", "q", "dueling"]
+
+
+@dataclass(frozen=True)
+class Network:
+    """The shape of a network. Actor and critic share the encoder and the memory, and have an MLP each."""
+
+    hidden: Sequence[int] = (64, 64)
+    activation: str = "tanh"
+    memory: str = "none"
+    memory_size: int = 64
+    log_std: float = 0.0
+    """The first log deviation of continuous actions."""
+    critic_only: Sequence[str] = ()
+    """Keys of a Dict observation that only the critic sees."""
+    module: Any = None
+    """The user's own encoder or whole network."""
+
+
+class Model:
+    """`head` says what the network gives: a distribution and a value, a squashed Gaussian, or Q-values."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        network: Network = Network(),
+        connectors: Sequence[Any] = (),
+        head: Head = "actor_critic",
+        seed: int = 0,
+    ) -> None:
+        self.spaces, self.network, self.head = spaces, network, head
+        parts = make_connectors(connectors, spaces.observation, spaces.action)
+        self.connectors = [each for each, part in zip(connectors, parts, strict=True) if place_of(part) != "learner"]
+        self.learner_connectors = [part for part in parts if place_of(part) == "learner"]
+        self._to_env = [part for part in parts if place_of(part) == "model_to_env"]
+        self.action_space = spaces.action
+        """The space of stored actions."""
+        if any(isinstance(part, RescaleActions) for part in self._to_env):
+            self.action_space = _unit_space(spaces.action)
+        self.distribution = ActionDistribution(self.action_space, squashed=head == "squashed")
+        if any(isinstance(field.space, gymnasium.spaces.Box) for field in nested.leaves(self.distribution.fields)):
+            self._to_env += make_connectors([ClipActions], spaces.observation, spaces.action)
+
+        to_model = [part for part in parts if place_of(part) == "env_to_model"]
+        self.pipeline = Pipeline(to_model, spaces.observation, spaces.action, [MASK_KEY, *network.critic_only])
+        self.encoder: Encoder = (
+            BuiltInEncoder("encoder", self.pipeline.example)
+            if network.module is None
+            else user_encoder(network.module, self.pipeline.example, seed)
+        )
+        self.size = sum(self.encoder.sizes)
+        """The number of features that the heads read."""
+        self.memory = None if network.memory == "none" else Memory(network.memory, self.size, network.memory_size)
+        self.size = self.memory.size if self.memory else self.size
+        self._critic_inputs = self._build_critic_inputs(to_model) if network.critic_only else None
+        self.critic_size = self.size + (self._critic_inputs[1].sizes[0] if self._critic_inputs else 0)
+        self._build_heads()
+
+    @property
+    def lookback(self) -> int:
+        """How many rows before a step the learner needs. Memory needs one, for the state that it left."""
+        return max(self.pipeline.lookback, self.memory is not None)
+
+    @property
+    def heavy(self) -> bool:
+        return self.encoder.heavy or bool(self._critic_inputs and self._critic_inputs[1].heavy)
+
+    def initial_weights(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
+        """Those that gradients train, and the statistics that they do not."""
+        trained, statistics = self.encoder.initial_weights(rng)
+        statistics |= self.pipeline.initial_statistics
+        if self._critic_inputs:
+            statistics |= self._critic_inputs[0].initial_statistics
+            trained |= self._critic_inputs[1].initial_weights(rng)[0]
+        for layer in (self.memory, self._actor, self._critic):
+            if isinstance(layer, MLP | Memory):
+                trained |= layer.initial_weights(rng)
+        return trained | self.distribution.initial_weights(self.network.log_std), statistics
+
+    # Acting
+
+    def step(self, weights: Weights, raw: Nested, state: Array, masks: Array) -> tuple[Nested, Array | None]:
+        """Outputs and the next state, for a batch of agents. `raw` is what `pipeline.present` gives."""
+        features = self.encoder(weights, self.pipeline(weights, raw))
+        if self.memory is not None:
+            state = self.memory.step(weights, features, state)
+            features = state[:, : self.size]
+        return self.outputs(weights, features, masks), state
+
+    def outputs(self, weights: Weights, features: Array, masks: Array | None) -> Nested:
+        """Logits, means and log deviations, or Q-values, nested like the actions."""
+        flat = self._actor(weights, features)
+        if self.head == "dueling":
+            advantages = flat[..., 1:]
+            flat = flat[..., :1] + advantages - namespace(flat).mean(advantages, axis=-1, keepdims=True)
+        return self.distribution.outputs(weights, flat, masks)
+
+    def to_env(self, actions: Nested) -> Nested:
+        if len(self._to_env) > 1 or (self._to_env and not isinstance(self._to_env[0], ClipActions)):
+            actions = nested.map_leaves(lambda leaf: leaf + 0, actions)  # a connector may work in place
+        for part in self._to_env:
+            actions = part(actions)
+        return actions
+
+    # Learning
+
+    def prepare(self, batch: EpisodeBatch) -> dict[str, Nested]:
+        """A batch's columns, ready to go to a device and be read through `Windows`."""
+        batch.chunks.require_lookback(self.lookback)
+        if self.memory and STATE not in batch.columns:
+            raise InputError(f"a model with memory needs the column {STATE}, which its own policy records")
+        columns = {name: column for name, column in batch.table.items() if name not in ("frames", "versions")}
+        return self.pipeline.prepare(columns, batch.chunks)
+
+    def bind(self, weights: Weights) -> "BoundModel":
+        return BoundModel(self, weights)
+
+    def features(self, weights: Weights, windows: Windows) -> Array:
+        """What the heads read at each step of `windows`. Memory starts from the state that acted."""
+        columns, at = windows.columns, windows.rows
+        features = _per_row(at, lambda flat: self.encoder(weights, self.inputs(weights, columns, flat)))
+        if self.memory is None:
+            return features
+        stored = rows.previous(columns, STATE, at)
+        if at.ndim == 1:
+            return self.memory.step(weights, features, stored)[:, : self.size]
+        return self.memory.unroll(weights, features, stored, rows.continues(at))[..., : self.size]
+
+    def inputs(self, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
+        """What the connectors give the encoder, at `(B,)` rows."""
+        return self.pipeline(weights, self.pipeline.gather(columns, at))
+
+    def critic_features(self, weights: Weights, windows: Windows, features: Array) -> Array:
+        """`features`, followed by those of the inputs that only the critic sees."""
+        if self._critic_inputs is None:
+            return features
+        pipeline, encoder = self._critic_inputs
+        own = _per_row(
+            windows.rows, lambda at: encoder(weights, pipeline(weights, pipeline.gather(windows.columns, at)))
+        )
+        return namespace(features).concat([features, own], axis=-1)
+
+    def values(self, weights: Weights, critic_features: Array) -> Array:
+        if self._critic is None:
+            raise InputError("this algorithm's model has no state values")
+        return self._critic(weights, critic_features)[..., 0]
+
+    def updated_statistics(self, weights: Weights, columns: dict[str, Nested], chunks: rows.Chunks) -> Weights:
+        """The statistics after counting each new observation of prepared NumPy columns once."""
+        if not (self.pipeline.initial_statistics or self._critic_inputs or self.encoder.framework):
+            return {}
+        at = chunks.new_observation_rows
+        updated = self.pipeline.updated_statistics(weights, columns, at)
+        if self._critic_inputs:
+            updated |= self._critic_inputs[0].updated_statistics(weights, columns, at)
+        if isinstance(self.encoder, TorchEncoder):
+            sample = at[:: -(-len(at) // 1024)]
+            updated |= self.encoder.updated_buffers(weights, self.inputs(weights | updated, columns, sample))
+        return updated
+
+    def _build_critic_inputs(self, connectors: list[Any]) -> tuple[Pipeline, Encoder]:
+        """Of the connectors, only `normalize` applies to these: the others were written for the actor's."""
+        space = self.spaces.observation
+        keys = list(space.keys()) if isinstance(space, gymnasium.spaces.Dict) else []
+        for key in set(self.network.critic_only) - set(keys):
+            raise InputError(f"network.critic_only names {key}, which the observation lacks; {suggest(key, keys)}")
+        normalize = [part for part in connectors if isinstance(part, Normalize)][:1]
+        hidden = [key for key in keys if key not in self.network.critic_only]
+        pipeline = Pipeline(normalize, space, self.spaces.action, hidden, name="critic_connectors")
+        return pipeline, BuiltInEncoder("critic_encoder", pipeline.example)
+
+    def _build_heads(self) -> None:
+        hidden, activation, on_policy = (
+            self.network.hidden,
+            self.network.activation,
+            self.head == "actor_critic",
+        )
+        outputs = self.distribution.size + (self.head == "dueling")
+        self._actor: Callable[[Weights, Array], Array]
+        self._critic: Callable[[Weights, Array], Array] | None
+        if len(self.encoder.sizes) == 1:
+            self._actor = MLP("actor", [self.size, *hidden, outputs], activation, 0.01 if on_policy else None)
+            self._critic = MLP("critic", [self.critic_size, *hidden, 1], activation, 1.0) if on_policy else None
+            return
+        if not on_policy or self.memory or self._critic_inputs:
+            raise InputError(
+                "a network that returns policy outputs and values is a whole actor and critic; to use it with "
+                "memory, critic_only or an off-policy algorithm, return features alone"
+            )
+        if self.encoder.sizes[0] != outputs:
+            raise InputError(f"the network gives {self.encoder.sizes[0]} policy outputs; the actions need {outputs}")
+        self._actor, self._critic = (lambda _, x: x[..., :-1]), (lambda _, x: x[..., -1:])
+
+
+@dataclass(frozen=True)
+class BoundModel:
+    """A model with the weights that are being differentiated: what a loss is given."""
+
+    model: Model
+    weights: Weights
+
+    @property
+    def xp(self) -> Any:
+        """The learner's array API namespace."""
+        return namespace(next(iter(self.weights.values())))
+
+    def __call__(self, windows: Windows) -> "Prediction":
+        return Prediction(self.model, self.weights, windows)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a model makes of windows. Fields are `(N, size, ...)`, and computed when first read."""
+
+    model: Model
+    weights: Weights
+    windows: Windows
+
+    @cached_property
+    def inputs(self) -> Nested:
+        """What the connectors gave."""
+        return _per_row(self.windows.rows, lambda at: self.model.inputs(self.weights, self.windows.columns, at))
+
+    @cached_property
+    def features(self) -> Array:
+        """What the encoder and the memory gave."""
+        return self.model.features(self.weights, self.windows)
+
+    @cached_property
+    def outputs(self) -> Nested:
+        """Logits, means followed by log deviations, or Q-values."""
+        return self.model.outputs(self.weights, self.features, self.windows.action_masks)
+
+    @cached_property
+    def critic_features(self) -> Array:
+        return self.model.critic_features(self.weights, self.windows, self.features)
+
+    @cached_property
+    def values(self) -> Array:
+        return self.model.values(self.weights, self.critic_features)
+
+    @cached_property
+    def mode(self) -> Nested:
+        """The greedy actions."""
+        return self.model.distribution.mode(self.outputs)
+
+    def log_prob(self, actions: Nested) -> Array:
+        return self.model.distribution.log_prob(self.outputs, actions)
+
+    def entropy(self) -> Array:
+        return self.model.distribution.entropy(self.outputs)
+
+
+def _per_row(at: Array, function: Callable[[Array], Nested]) -> Nested:
+    """Apply a function of `(B,)` rows to rows of any shape."""
+    if at.ndim == 1:
+        return function(at)
+    xp = namespace(at)
+    return nested.map_leaves(lambda x: xp.reshape(x, (*at.shape, *x.shape[1:])), function(xp.reshape(at, (-1,))))
+
+
+def _unit_space(space: gymnasium.Space[Any]) -> gymnasium.Space[Any]:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return gymnasium.spaces.Dict([(key, _unit_space(part)) for key, part in space.items()])
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return gymnasium.spaces.Tuple([_unit_space(part) for part in space])
+    if isinstance(space, gymnasium.spaces.Box):
+        return gymnasium.spaces.Box(-1, 1, space.shape, space.dtype.type)
+    return space

@@ -1,0 +1,77 @@
+"""`Noise`: the randomness behind actions, from each env's own stream."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from swath.envs import streams
+from swath.nested import Array
+
+_DRAW = {
+    "uniform": lambda rng, shape: rng.random(shape),
+    "normal": lambda rng, shape: rng.standard_normal(shape, np.float32),
+    "gumbel": lambda rng, shape: -np.log(rng.standard_exponential(shape, np.float32) + np.float32(1e-30)),
+}
+
+
+@dataclass(slots=True)
+class _Block:
+    generators: list[np.random.Generator]
+    states: list[Any]
+    """Of the generators, just before `values` were drawn."""
+    values: Array
+    used: int
+
+
+class Noise:
+    """Each call gives `(B, size)` fresh numbers for the slots that are acting.
+
+    They are drawn in blocks of many steps. `keys` has one entry per slot, so that a slot's numbers do not
+    depend on which others share its worker; or a single entry, for one stream that serves all `count`.
+    """
+
+    def __init__(self, seed: int, keys: Sequence[tuple[int, ...]], count: int) -> None:
+        self._seed, self._keys, self._count = seed, keys, count
+        self._blocks: dict[tuple[str, int], _Block] = {}
+        self.slots: Array | slice = slice(None)
+
+    def uniform(self, size: int) -> Array:
+        return self._next("uniform", size)
+
+    def normal(self, size: int) -> Array:
+        return self._next("normal", size)
+
+    def gumbel(self, size: int) -> Array:
+        """The largest of logits plus these is a draw from their softmax."""
+        return self._next("gumbel", size)
+
+    def get_state(self) -> dict[tuple[str, int], Any]:
+        return {kind: (block.states, block.used) for kind, block in self._blocks.items()}
+
+    def set_state(self, state: dict[tuple[str, int], Any]) -> None:
+        self._blocks = {}
+        for (kind, size), (states, used) in state.items():
+            generators = self._generators(kind, size)
+            for generator, each in zip(generators, states, strict=True):
+                generator.bit_generator.state = each
+            self._draw(kind, size, generators).used = used
+
+    def _next(self, kind: str, size: int) -> Array:
+        block = self._blocks.get((kind, size))
+        if block is None or block.used == len(block.values):
+            block = self._draw(kind, size, block.generators if block else self._generators(kind, size))
+        block.used += 1
+        return block.values[block.used - 1][self.slots]
+
+    def _generators(self, kind: str, size: int) -> list[np.random.Generator]:
+        return [streams.generator(self._seed, f"noise {kind} {size}", *key) for key in self._keys]
+
+    def _draw(self, kind: str, size: int, generators: list[np.random.Generator]) -> _Block:
+        states = [generator.bit_generator.state for generator in generators]
+        width = self._count // len(generators)
+        shape = (max(8, 2048 // (size * width)), width, size)
+        values = np.concatenate([_DRAW[kind](generator, shape) for generator in generators], axis=1)
+        block = self._blocks[kind, size] = _Block(generators, states, values, 0)
+        return block

@@ -1,0 +1,69 @@
+"""`Player`: a policy in one episode at a time, for deployment and for trying things out."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from swath import nested
+from swath.envs.checks import BadValueError, Checker, as_rewards, store
+from swath.envs.group import Spaces
+from swath.episodes import spaces
+from swath.errors import InputError
+from swath.nested import Nested
+from swath.policies.noise import Noise
+from swath.policies.trail import Trail
+
+_ALL = slice(None)
+
+
+class Player:
+    """Holds one episode's history and memory. `optional` names observation keys that may be left out."""
+
+    def __init__(self, policy: Any, env: Spaces, seed: int = 0, optional: Sequence[str] = ()) -> None:
+        self._policy, self._env, self._optional = policy, env, optional
+        self._checker = Checker(env.observation, env.action)
+        self._trail = Trail(policy, env.observation, env.action, 1)
+        self._noise = Noise(seed, [()], 1)
+        self._started = False
+
+    def reset(self) -> None:
+        """Forget the last episode. Call it whenever the env is reset."""
+        self._started = False
+
+    def act(self, observation: Nested, reward: float = 0.0, info: dict[str, Any] | None = None) -> Nested:
+        """The action for the env, given the raw observation, and the reward and info that came with it."""
+        try:
+            observations, masks = self._read(observation, info or {})
+            rewards = as_rewards([reward], 1)
+        except BadValueError as error:
+            raise InputError(str(error)) from None
+        if self._started:
+            self._trail.advance(_ALL, observations, masks, rewards)
+        else:
+            self._trail.begin(_ALL, observations, masks)
+        self._started = True
+        actions, extras = self._policy.act(self._trail.view(_ALL, self._noise))
+        self._trail.act(_ALL, actions, extras)
+        if hasattr(self._policy, "to_env"):
+            actions = self._policy.to_env(actions)
+        fields = spaces.fields(self._env.action, "action")
+        return nested.map_leaves(lambda space, leaf: np.array(leaf, space.dtype)[0], fields, actions)
+
+    def _read(self, observation: Nested, info: dict[str, Any]) -> tuple[Nested, Any]:
+        observations = self._checker.empty(1)
+        wanted = observations
+        if self._optional:
+            wanted = {key: column for key, column in observations.items() if key not in self._optional}
+        store(wanted, 0, observation, strict=True)
+        self._checker.check(observations)
+        if not self._env.masked:
+            return observations, None
+        masks = spaces.action_masks({"observations": observations})
+        if masks is None and spaces.MASK_KEY not in info:
+            warnings.warn("this policy was trained with action masks from the info; pass info= to act", stacklevel=3)
+            return observations, np.ones((1, sum(self._checker.mask_sizes)), bool)
+        masks = spaces.flat_mask(info[spaces.MASK_KEY])[None] if masks is None else masks
+        self._checker.check_masks(masks, None)
+        return observations, masks
