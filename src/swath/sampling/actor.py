@@ -1,0 +1,107 @@
+"""`Actor`: one policy at work inside a worker."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from swath import nested
+from swath.envs.checks import Checker
+from swath.envs.group import Event
+from swath.episodes import spaces
+from swath.episodes.batch import EpisodeBatch
+from swath.episodes.tape import Records, Tape
+from swath.errors import InputError
+from swath.nested import Array, Nested
+from swath.policies.noise import Noise
+from swath.policies.protocol import View
+from swath.policies.trail import Trail
+
+_ALL = slice(None)
+
+
+class Actor:
+    """Acts for `count` slots and records what they see and do."""
+
+    def __init__(self, policy: Any, checker: Checker, count: int, lookback: int, noise: Noise) -> None:
+        self._spaces = checker.observation_space, checker.action_space
+        self._action_fields = spaces.fields(checker.action_space, "action")
+        self._count, self.noise, self.version = count, noise, 0
+        self.use(policy)
+        self.trail = Trail(policy, *self._spaces, count)
+        self.tape = Tape(lookback + getattr(policy, "row_lookback", getattr(policy, "lookback", 0)))
+
+    def use(self, policy: Any) -> None:
+        if hasattr(policy, "check_spaces"):
+            policy.check_spaces(*self._spaces)
+        self.policy, self._to_env = policy, getattr(policy, "to_env", None)
+
+    def can_continue_with(self, policy: Any) -> bool:
+        """Whether `policy` can take over running episodes, given the history and memory kept for this one."""
+
+        def needs(each: Any) -> tuple[Any, ...]:
+            kept = [getattr(each, name, 0) for name in ("lookback", "row_lookback", "state_size")]
+            return (*kept, *((type(each), getattr(each, "is_greedy", None)) if self.tape.lookback else ()))
+
+        return needs(policy) == needs(self.policy)
+
+    def act(self, slots: Array, before_acting: Sequence[Callable[[View], None]] = ()) -> Nested:
+        """Choose and record actions for these slots, in rising order, and return them as envs take them."""
+        index = _ALL if len(slots) == self._count else slots
+        view = self.trail.view(index, self.noise)
+        for hook in before_acting:
+            hook(view)
+        actions, extras = self.policy.act(view)
+        fields = self._action_fields
+        if isinstance(fields, dict | tuple):
+            actions = nested.map_leaves(lambda space, leaf: _own(leaf, space, len(slots)), fields, actions)
+        else:
+            actions = _own(actions, fields, len(slots))
+        self.trail.act(index, actions, extras)
+        columns = {"actions": actions}
+        for name, extra in extras.items():  # copies, because a policy may reuse its buffers
+            columns[name] = extra.copy() if type(extra) is np.ndarray else nested.map_leaves(np.array, extra)
+        self.tape.act(slots, columns)
+        return actions if self._to_env is None else self._to_env(actions)
+
+    def begin(self, event: Event, records: Records, **whose: Array) -> None:
+        self.trail.begin(event.slots, event.columns["observations"], event.action_masks)
+        self.tape.begin(event.slots, event.columns, event.infos, records, **whose)
+
+    def advance(self, event: Event) -> None:
+        index = _ALL if len(event.slots) == self._count else event.slots
+        self.trail.advance(index, event.columns["observations"], event.action_masks, event.rewards)
+        self.tape.see(event.slots, event.columns, event.rewards, event.infos)
+        if event.ended is not None:
+            self.tape.end(event.ended, event.terminated, event.truncated)
+
+    def pack(self) -> EpisodeBatch | None:
+        """The steps completed since the last call, if there are any."""
+        if (packed := self.tape.pack(self._finish)) is None:
+            return None
+        batch = EpisodeBatch(*packed, *self._spaces)
+        lengths = batch.chunks.length
+        return batch if lengths.all() else batch.select(lengths > 0) if lengths.any() else None
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: getattr(self, name).get_state() for name in ("noise", "trail", "tape")}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for name, part in state.items():
+            getattr(self, name).set_state(part)
+
+    def _finish(self, columns: dict[str, Nested]) -> dict[str, Nested]:
+        if hasattr(self.policy, "finish"):
+            columns = self.policy.finish(columns)
+        return columns | {"versions": np.full(len(nested.leaves(columns["actions"])[0]), self.version, np.int32)}
+
+
+def _own(actions: Array, space: Any, count: int) -> Array:
+    """A copy of one field of a policy's actions, in its space's dtype."""
+    actions = np.asarray(actions)
+    if actions.shape != (count, *space.shape) or (actions.dtype.kind == "f" and space.dtype.kind != "f"):
+        raise InputError(
+            f"for {count} envs with {space} the policy must give {space.dtype} actions of shape "
+            f"{(count, *space.shape)}, not {actions.dtype} of shape {actions.shape}"
+        )
+    return actions.astype(space.dtype)

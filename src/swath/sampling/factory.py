@@ -1,0 +1,116 @@
+"""`WorkerFactory`: a picklable recipe for workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Integral
+from typing import Any
+
+from gymnasium import Env
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from swath.envs import streams
+from swath.envs.group import EnvGroup, Spaces
+from swath.envs.parameters.plan import Plan
+from swath.envs.recipes import EnvRecipe
+from swath.envs.separate import SeparateEnvs
+from swath.envs.vector import VectorEnvs
+from swath.errors import InputError
+from swath.sampling.updates import as_plan
+from swath.sampling.variation import Variation
+from swath.sampling.worker import Worker
+
+
+@dataclass
+class WorkerFactory:
+    env: Any
+    """An id, a function that makes an env, or a mapping as under `env:` in a config."""
+    workers: int = 1
+    envs_per_worker: int = 1
+    fragment_length: int = 128
+    """Steps per env between cuts."""
+    seed: int = 0
+    max_episode_length: int | None = None
+    """Truncates episodes. An env's own, shorter limit still holds."""
+    worker_class: type[Worker] = Worker
+    _: KW_ONLY
+    vector: bool = False
+    """Use the env's own vector implementation in place of separate envs."""
+    lookback: int = 0
+    """Steps to keep before each chunk, beyond those that the policy needs: `size - 1` for windows."""
+    parameters: Any = None
+    """As under `environment_parameters:` in a config."""
+    keep_infos: bool = True
+    keep_frames: bool = False
+    hooks: Sequence[Any] = ()
+    """Those with `on_episode_start`, `before_acting` or `after_step` run inside the workers."""
+
+    def __post_init__(self) -> None:
+        least = {"workers": 1, "envs_per_worker": 1, "fragment_length": 1, "seed": 0, "lookback": 0}
+        for name, bound in (least | ({} if self.max_episode_length is None else {"max_episode_length": 1})).items():
+            setattr(self, name, whole_number(getattr(self, name), name, bound))
+        if not (isinstance(self.worker_class, type) and issubclass(self.worker_class, Worker)):
+            raise InputError(f"worker_class must be a subclass of swath.Worker, not {self.worker_class!r}")
+        if self.vector and not isinstance(self.env, EnvRecipe):
+            self.env = {**(self.env if isinstance(self.env, Mapping) else {"id": self.env}), "vector": True}
+        self.env = EnvRecipe.of(self.env)
+        self.vector = self.env.vector
+        self.parameters = Plan() if self.parameters is None else as_plan(self.parameters)
+
+    @property
+    def total_envs(self) -> int:
+        return self.workers * self.envs_per_worker
+
+    def __call__(self, index: int, policies: Mapping[str, Any], generation: int = 0) -> Worker:
+        """Worker number `index`, started. One that replaces another takes the next `generation`."""
+        worker = self.worker_class(self, index, policies, generation)
+        worker.start()
+        return worker
+
+    def make_envs(self, index: int, generation: int = 0, recipe: EnvRecipe | None = None) -> EnvGroup:
+        """The envs of worker `index`, not yet reset."""
+        recipe, count = recipe or self.env, self.envs_per_worker
+        indices = range(index * count, (index + 1) * count)
+        first = recipe.make(count, self.max_episode_length, self.keep_frames)
+        options: dict[str, Any] = {
+            "name": recipe.name,
+            "indices": indices,
+            "max_episode_length": self.max_episode_length,
+            "action_masks": recipe.action_masks,
+            "keep_infos": self.keep_infos,
+        }
+        if isinstance(first, VectorEnv):
+            if self.keep_frames:
+                raise InputError("frames can be kept only from separate envs; leave out vector: true")
+            if recipe.vector and isinstance(recipe.source, EnvSpec):
+                options["max_episode_length"] = None  # the env was made with the limit, and applies it itself
+            return VectorEnvs(first, streams.integer(self.seed, "vector env", index, generation), **options)
+        if recipe.vector or not isinstance(first, Env):
+            wanted = "a gymnasium.vector.VectorEnv" if recipe.vector else "a gymnasium.Env"
+            raise InputError(f"making {recipe.name} gave a {type(first).__name__}, which is not {wanted}")
+        envs = [first, *(recipe.make(render=self.keep_frames) for _ in range(count - 1))]
+        if len({id(env.unwrapped) for env in envs}) < count:
+            raise InputError("the env function returns the same env each time; it must make a new one")
+        seeds = [streams.integer(self.seed, "env", each, generation) for each in indices]
+        return SeparateEnvs(envs, seeds, keep_frames=self.keep_frames, **options)
+
+    def spaces(self) -> dict[str, Spaces]:
+        """What each policy must know of the env, found by making one and resetting it."""
+        probe = self if self.vector else replace(self, envs_per_worker=1)
+        envs = probe.make_envs(0)
+        try:
+            Variation(envs, self.parameters, self.seed, 0)
+            masked = {event.policy for event in envs.reset(envs.waiting) if event.action_masks is not None}
+        finally:
+            envs.close()
+        return {
+            name: Spaces(checker.observation_space, checker.action_space, name in masked)
+            for name, checker in envs.checkers.items()
+        }
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or isinstance(value, bool) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)

@@ -1,0 +1,287 @@
+"""`Sampler`: the one scheduler of workers, whichever backend they run on."""
+
+import logging
+import math
+import weakref
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from swath.envs.group import DEFAULT
+from swath.errors import EnvOutputError, InputError, suggest
+from swath.sampling.backends import Failure, make_backend
+from swath.sampling.factory import WorkerFactory, whole_number
+from swath.sampling.updates import EnvUpdate
+from swath.sampling.worker import Batches, Order, join_batches
+
+log = logging.getLogger("swath")
+
+
+@dataclass
+class _Updates:
+    """Updates in their shortest form: for each policy the last whole one, and the last weights after it."""
+
+    agents: dict[tuple[str, bool], tuple[str, int, Any]] = field(default_factory=dict)
+    env: EnvUpdate | None = None
+
+    def add(self, later: "_Updates") -> None:
+        for (name, whole), update in later.agents.items():
+            self.agents.pop((name, False), None)
+            self.agents[name, whole] = update
+        self.env = later.env if self.env is None else self.env.then(later.env)
+
+
+@dataclass
+class _Seat:
+    """What the sampler knows of one worker, which is enough to replace it."""
+
+    generation: int
+    applied: _Updates = field(default_factory=_Updates)
+    sent: _Updates = field(default_factory=_Updates)
+    unsent: _Updates = field(default_factory=_Updates)
+    order: Order = field(default_factory=Order)
+    version: int = 0
+    """The newest that had been published when the order was sent."""
+
+
+class Sampler:
+    """Collects experience with `policy`, or with `{name: policy}` for agents that have one each.
+
+    `timeout` is the longest that one env call may take, in seconds. Outside the local backend, a worker
+    that dies, raises or hangs is replaced, up to `max_restarts` times in all. `options` go to the backend.
+    """
+
+    def __init__(
+        self,
+        factory: WorkerFactory,
+        policy: Any,
+        backend: str = "local",
+        timeout: float = 60,
+        *,
+        max_restarts: int = 5,
+        generation: int = 0,
+        **options: Any,
+    ) -> None:
+        self._named = isinstance(policy, Mapping)
+        policies = dict(policy) if self._named else {DEFAULT: policy}
+        for each in policies.values():
+            _check_policy(each)
+        if not isinstance(timeout, int | float) or not timeout > 0:
+            raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        self.factory, self.max_restarts = factory, whole_number(max_restarts, "max_restarts", 0)
+        self.version = 0
+        """How many agent updates there have been. Each step records the version that chose it."""
+        self.steps = self.restarts = self.dropped_steps = self.lag = 0
+        """`lag` is how many versions behind the latest streamed batch was."""
+        self._names = list(policies)
+        self._seats = [_Seat(generation) for _ in range(factory.workers)]
+        self._busy: deque[int] = deque()
+        self._backend = make_backend(backend, timeout, **options)
+        self._finalizer = weakref.finalize(self, self._backend.close)
+        try:
+            self._policies = self._backend.share(policies)
+            for index in range(factory.workers):
+                self._backend.start(index, factory, self._policies, generation)
+            for index in range(factory.workers):
+                if isinstance(reply := self._backend.wait([index])[1], Failure):
+                    raise reply.kind(f"worker {index} could not start: {reply.message}")
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the workers. Closing again does nothing."""
+        self._finalizer()
+
+    def sample(
+        self,
+        steps: int | None = None,
+        *,
+        episodes: int | None = None,
+        agent_update: Any = None,
+        env_update: Any = None,
+    ) -> Any:
+        """Whole fragments with at least `steps` steps (one from each env by default), or complete `episodes`.
+
+        Updates are applied first; see `publish`. Results are joined in worker order, so the backend changes
+        only the speed. Returns an `EpisodeBatch`, or one for each name if the policies have names.
+        """
+        if steps is not None and episodes is not None:
+            raise InputError("ask for steps or for episodes, not both")
+        order = Order(episodes=whole_number(episodes, "episodes", 1)) if episodes is not None else Order(fragments=1)
+        if steps is not None:
+            per_round = self.factory.total_envs * self.factory.fragment_length
+            order.fragments = math.ceil(whole_number(steps, "steps", 1) / per_round)
+        self.publish(agent_update, env_update)
+        self._drain()
+        for index in range(len(self._seats)):
+            self._send(index, order)
+        results = {}
+        while self._busy:
+            index, results[index] = self._receive()
+        self.steps += sum(steps for _, steps in results.values())
+        return self._result(join_batches([results[index][0] for index in sorted(results)]))
+
+    def stream(self, max_lag: int | None = None) -> Iterator[Any]:
+        """One worker's fragments at a time, as they become ready, while all workers go on sampling.
+
+        A worker starts its next fragment, with the newest published weights, when its last is taken. So at
+        most one batch per worker ever waits. One that is over `max_lag` versions behind is dropped and counted.
+        """
+        while True:
+            for index in range(len(self._seats)):
+                if index not in self._busy:
+                    self._send(index, Order(fragments=1))
+            index, (batches, steps) = self._receive()
+            lag = self.version - self._seats[index].version
+            self._send(index, Order(fragments=1))
+            if max_lag is not None and lag > max_lag:
+                self.dropped_steps += steps
+            else:
+                self.steps, self.lag = self.steps + steps, lag
+                yield self._result(batches)
+
+    def publish(self, agent_update: Any = None, env_update: Any = None) -> None:
+        """Have workers apply updates before their next step. Each is one value for all, or a list with one each.
+
+        An agent update is weights or a whole policy; or, if policies have names, `{name: update}`.
+        An env update is a mapping of parameters, another env, or an `EnvUpdate`.
+        """
+        if not self._finalizer.alive:
+            raise InputError("this sampler is closed")
+        agents = self._per_worker(agent_update, "agent_update", self._agent_updates)
+        envs = self._per_worker(env_update, "env_update", EnvUpdate.of)
+        self.version += any(each is not None for each in agents)
+        for seat, agent, env in zip(self._seats, agents, envs, strict=True):
+            seat.unsent.add(_Updates(agent or {}, env))
+
+    def call(self, method: str, *arguments: Any) -> list[Any]:
+        """Call a method of every worker, such as one that a `worker_class` adds, and list the results."""
+        return self._call_each(method, [arguments] * len(self._seats))
+
+    def get_state(self, exact: bool = True) -> dict[str, Any]:
+        """The counters and, if `exact`, what each worker needs to go on with its running episodes."""
+        if exact:
+            self.publish()
+            self._drain()
+            for index in range(len(self._seats)):
+                self._send(index, Order())
+        counters = {name: getattr(self, name) for name in ("version", "steps", "restarts", "dropped_steps")}
+        workers = self.call("get_state") if exact else None
+        return {
+            "counters": counters,
+            "layout": self._layout,
+            "workers": workers,
+            "generation": self._generation,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> str | None:
+        """Go on from `get_state`. Returns why, if running episodes had to be given up.
+
+        Make the sampler with a `generation` above the state's, so that new episodes do not repeat old ones.
+        """
+        vars(self).update(state["counters"])
+        if state["workers"] is None:
+            return "the workers were sampling asynchronously, or had failed, when the state was saved"
+        if state["layout"] != self._layout:
+            return "the number of workers or of envs has changed"
+        return next(filter(None, self._call_each("set_state", [(each,) for each in state["workers"]])), None)
+
+    @property
+    def _layout(self) -> tuple[int, int]:
+        return self.factory.workers, self.factory.envs_per_worker
+
+    @property
+    def _generation(self) -> int:
+        return max(seat.generation for seat in self._seats)
+
+    # Orders and replies
+
+    def _send(self, index: int, order: Order) -> None:
+        seat = self._seats[index]
+        seat.sent, seat.unsent, seat.version = seat.unsent, _Updates(), self.version
+        seat.order = Order(list(seat.sent.agents.values()), seat.sent.env, order.fragments, order.episodes, self.steps)
+        self._backend.send(index, "fulfil", seat.order)
+        self._busy.append(index)
+
+    def _receive(self) -> tuple[int, tuple[Batches, int]]:
+        """The first result. Workers that have waited longest come first, so none starves."""
+        try:
+            while isinstance((answer := self._backend.wait(self._busy))[1], Failure):
+                self._replace(*answer)
+                self._backend.send(answer[0], "fulfil", self._seats[answer[0]].order)
+        except BaseException:
+            self.close()  # workers are now at unknown points of their orders
+            raise
+        self._busy.remove(answer[0])
+        self._seats[answer[0]].applied.add(self._seats[answer[0]].sent)
+        return answer
+
+    def _drain(self) -> None:
+        """Wait for the fragments that a stream left under way, and drop them."""
+        while self._busy:
+            self.dropped_steps += self._receive()[1][1]
+
+    def _call_each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
+        self.publish()
+        self._drain()
+        results = []
+        for index, each in enumerate(arguments):
+            self._backend.send(index, method, *each)
+            while isinstance(reply := self._backend.wait([index])[1], Failure):
+                self._replace(index, reply)
+                self._backend.send(index, method, *each)
+            results.append(reply)
+        return results
+
+    def _replace(self, index: int, failure: Failure) -> None:
+        """Start a new worker in a failed one's place, with all that the old one had been told."""
+        seat, reply = self._seats[index], failure
+        while isinstance(reply, Failure):
+            if issubclass(reply.kind, InputError | EnvOutputError):
+                raise reply.kind(f"worker {index}: {reply.message}")
+            if self.restarts >= self.max_restarts:
+                raise reply.kind(f"worker {index} failed, after {self.restarts} restarts: {reply.message}")
+            self.restarts, seat.generation = self.restarts + 1, seat.generation + 1
+            log.warning("restarting worker %d (%d of %d): %s", index, self.restarts, self.max_restarts, reply.message)
+            self._backend.stop(index)
+            self._backend.start(index, self.factory, self._policies, seat.generation)
+            if not isinstance(reply := self._backend.wait([index])[1], Failure):
+                self._backend.send(index, "fulfil", Order(list(seat.applied.agents.values()), seat.applied.env))
+                reply = self._backend.wait([index])[1]
+
+    # Updates
+
+    def _per_worker(self, update: Any, name: str, convert: Any) -> list[Any]:
+        if not isinstance(update, list | tuple):
+            return [None if update is None else convert(update)] * len(self._seats)
+        if len(update) != len(self._seats):
+            raise InputError(f"{name} lists {len(update)} updates for {len(self._seats)} workers")
+        return [None if each is None else convert(each) for each in update]
+
+    def _agent_updates(self, update: Any) -> dict[tuple[str, bool], tuple[str, int, Any]]:
+        if self._named and not isinstance(update, Mapping):
+            raise InputError(f"the policies have names, so an agent update is a mapping from {self._names}")
+        updates = {}
+        for name, each in (update if self._named else {DEFAULT: update}).items():
+            if name not in self._names:
+                raise InputError(f"there is no policy {name}; {suggest(name, self._names)}")
+            if whole := not isinstance(each, Mapping):
+                _check_policy(each)
+            updates[name, whole] = name, self.version + 1, self._backend.share(each)
+        return updates
+
+    def _result(self, batches: Batches) -> Any:
+        return batches if self._named else batches[DEFAULT]
+
+
+def _check_policy(policy: Any) -> None:
+    if isinstance(policy, type) or not all(hasattr(policy, name) for name in ("act", "get_weights", "set_weights")):
+        raise InputError(f"a policy is an object with act, get_weights and set_weights, not {policy!r}")

@@ -1,0 +1,52 @@
+"""Hooks: which of an object's methods, or which plain function, runs at each stage."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from swath.errors import InputError, suggest
+
+DRIVER_STAGES = (
+    "on_run_start",
+    "after_sampling",
+    "on_episode_end",
+    "after_update",
+    "on_evaluation",
+    "on_run_end",
+)
+WORKER_STAGES = ("on_episode_start", "before_acting", "after_step")
+STAGES = DRIVER_STAGES + WORKER_STAGES
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def hook(stage: str) -> Callable[[Function], Function]:
+    """Run a plain function at `stage`. Undeclared, it runs at the stage that it is named for, or `after_update`."""
+    if stage not in STAGES:
+        raise InputError(f"unknown hook stage {stage}; {suggest(stage, STAGES)}")
+
+    def declare(function: Function) -> Function:
+        vars(function)["stage"] = stage
+        return function
+
+    return declare
+
+
+def stages_of(each: Any) -> dict[str, Callable[..., Any]]:
+    """What a hook does at each stage that it takes part in."""
+    methods = {stage: getattr(each, stage) for stage in STAGES if hasattr(each, stage)}
+    name = getattr(each, "__name__", type(each).__name__)
+    # A misspelt stage would otherwise never run, and nobody would be told.
+    for member in [name] if inspect.isroutine(each) and not hasattr(each, "stage") else dir(type(each)):
+        if member.startswith(("on_", "after_", "before_")) and member not in STAGES:
+            raise InputError(f"the hook {name} has the unknown stage {member}; {suggest(member, STAGES)}")
+    if methods and not inspect.isclass(each):
+        return methods
+    if not callable(each) or inspect.isclass(each):
+        raise InputError(f"a hook is a function, or an object with any of {', '.join(STAGES)}; not {each!r}")
+    return {getattr(each, "stage", name if name in STAGES else "after_update"): each}
+
+
+def by_stage(hooks: Iterable[Any]) -> dict[str, list[Callable[..., Any]]]:
+    """For each stage, what to call, in order. An unused stage is an empty list, and costs nothing."""
+    found = [stages_of(each) for each in hooks]
+    return {stage: [each[stage] for each in found if stage in each] for stage in STAGES}

@@ -1,0 +1,58 @@
+"""The messages that change a worker's envs."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from swath.envs.parameters.plan import Plan, merge_plans
+from swath.envs.recipes import EnvRecipe
+
+
+@dataclass(frozen=True)
+class EnvUpdate:
+    """A change to a worker's envs. Fields left as None stay as they are."""
+
+    parameters: Any = None
+    """Values or distributions by name. They are laid over the factory's, and stay."""
+    task: Any = None
+    """Passed to each env's `set_task`."""
+    env: Any = None
+    """Another env altogether."""
+    lessons: tuple[int, ...] | None = None
+    """The lesson of each track of the factory's curriculum."""
+    reset: bool = True
+    """Start new episodes at once, leaving the running ones cut. Otherwise wait for each env's next reset."""
+
+    @staticmethod
+    def of(update: Any) -> "EnvUpdate":
+        """A mapping means parameters; an id or a function means another env."""
+        if not isinstance(update, EnvUpdate):
+            update = EnvUpdate(parameters=update) if isinstance(update, Mapping | Plan) else EnvUpdate(env=update)
+        parameters = None if update.parameters is None else as_plan(update.parameters)
+        resolved: EnvUpdate = replace(
+            update, parameters=parameters, env=None if update.env is None else EnvRecipe.of(update.env)
+        )
+        return resolved
+
+    def then(self, later: "EnvUpdate | None") -> "EnvUpdate":
+        """One update with the effect of this one followed by `later`."""
+        if later is None:
+            return self
+        earlier = self if later.env is None else EnvUpdate(lessons=self.lessons)  # another env starts afresh
+        changes = {name: value for name, value in vars(later).items() if value is not None}
+        if earlier.parameters and later.parameters:
+            changes["parameters"] = merge_plans(earlier.parameters, later.parameters)
+        changes["reset"] = self.reset or later.reset
+        return replace(earlier, **changes)
+
+
+def as_plan(parameters: Any) -> Plan:
+    """From a mapping as under `environment_parameters:`, or the path of a file."""
+    if isinstance(parameters, Plan):
+        return parameters
+    # Workers only ever get plans, and need not load the readers.
+    from swath.envs.parameters.reading import parse_plan, read_plan
+    from swath.files.documents import Document
+
+    return read_plan(parameters) if isinstance(parameters, str | os.PathLike) else parse_plan(Document(parameters))
