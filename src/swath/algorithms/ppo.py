@@ -1,0 +1,104 @@
+"""Proximal policy optimization (Schulman et al., 2017)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.settings import Count, Fraction, Positive, Scheduled
+from swath.connectors.rewards import NormalizeRewards
+from swath.episodes.batch import EpisodeBatch
+from swath.episodes.returns import explained_variance, gae
+from swath.episodes.windows import Windows
+from swath.frameworks import stop_gradient
+from swath.frameworks.maths import as_float, clip
+from swath.nested import Array
+from swath.policies.model import BoundModel
+
+
+class PPO(Algorithm):
+    learning_rate: Scheduled = 3e-4
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    epochs: Count = 10
+    """Passes over each batch."""
+    minibatch_size: Count = 128
+    """In steps."""
+    clip_range: Scheduled = 0.2
+    """How far a step's probability ratio may move from 1 before it stops earning."""
+    entropy_weight: Scheduled = 0.0
+    value_weight: Scheduled = 0.5
+    max_grad_norm: Positive | None = 0.5
+    target_kl: Positive | None = None
+    """End an update once a minibatch's KL divergence from the policy that acted passes 1.5 times this."""
+    normalize_advantages: bool = True
+    normalize_rewards: bool = True
+    """Divide rewards by the running deviation of returns, for learning only."""
+    sequence_length: Count = 16
+    """With memory: how many steps gradients flow back through."""
+    extra_losses: tuple[Any, ...] = ()
+    """Functions of `(model, windows)` to add to the loss."""
+
+    defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"]}
+
+    def start(self, setup: Setup) -> "PPOTrainer":
+        return PPOTrainer(self, setup)
+
+    def loss(self, model: BoundModel, steps: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        xp, prediction, clip_range = model.xp, model(steps), settings["clip_range"]
+        advantages = steps["advantages"]
+        # Padding gets a ratio of 1: junk there could overflow, and poison the gradient despite the mask.
+        log_ratio = xp.where(steps.mask, prediction.log_prob(steps.actions) - steps["log_probs"], 0.0)
+        ratio = xp.exp(log_ratio)
+        clipped = clip(ratio, 1 - clip_range, 1 + clip_range)
+        policy_loss = -steps.mean(xp.minimum(ratio * advantages, clipped * advantages))
+        value_loss = steps.mean((prediction.values - steps["value_targets"]) ** 2)
+        entropy = steps.mean(prediction.entropy())
+        loss = policy_loss + settings["value_weight"] * value_loss - settings["entropy_weight"] * entropy
+
+        ratio, log_ratio = stop_gradient(ratio), stop_gradient(log_ratio)
+        metrics = {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "kl": steps.mean(ratio - 1 - log_ratio),
+            "clip_fraction": steps.mean(as_float(xp.abs(ratio - 1) > clip_range)),
+        }
+        if self.target_kl is not None:
+            metrics["stop"] = metrics["kl"] > 1.5 * self.target_kl
+        return loss, metrics
+
+
+class PPOTrainer:
+    def __init__(self, ppo: PPO, setup: Setup) -> None:
+        model = setup.model("actor_critic", [NormalizeRewards(ppo.gamma)] if ppo.normalize_rewards else [])
+        self.ppo = ppo
+        self.learner = setup.learner(
+            model, ppo.loss, extra_losses=ppo.extra_losses, max_grad_norm=ppo.max_grad_norm, adam_epsilon=1e-5
+        )
+        self.policy, self.lookback = self.learner.policy, self.learner.lookback
+        self.get_state, self.set_state = self.learner.get_state, self.learner.set_state
+        self.close = self.learner.close
+
+    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        ppo, data = self.ppo, self.learner.load(batch)
+        chunks, rewards = data.batch.chunks, data.batch.columns["rewards"]
+        # Workers run only the actor. Values for all rows, the end rows too, take one pass here.
+        values = self.learner.predict(state_values, data)
+        advantages = gae(chunks, rewards, values, ppo.gamma, ppo.gae_lambda)
+        value_targets, steps = advantages + values, chunks.step_rows
+        if ppo.normalize_advantages:
+            advantages = (advantages - np.mean(advantages[steps])) / (np.std(advantages[steps]) + 1e-8)
+        metrics = self.learner.fit(
+            data,
+            settings,
+            epochs=ppo.epochs,
+            minibatch_size=ppo.minibatch_size,
+            sequence_length=ppo.sequence_length,
+            columns={"advantages": advantages, "value_targets": value_targets},
+        )
+        return metrics | {"explained_variance": explained_variance(values[steps], value_targets[steps])}
+
+
+def state_values(model: BoundModel, steps: Windows) -> Array:
+    return model(steps).values

@@ -1,0 +1,84 @@
+"""What the training loop asks of an algorithm, and what it gives one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from swath.algorithms.settings import Schedule, Settings, scheduled
+from swath.envs import streams
+from swath.envs.group import Spaces
+from swath.episodes.batch import EpisodeBatch
+from swath.errors import InputError
+from swath.learning.learner import Learner, Loss, Placement
+from swath.policies.layers import Weights
+from swath.policies.model import Head, Model, Network
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The parts of a run that an algorithm builds on."""
+
+    spaces: Spaces
+    network: Network = Network()  # noqa: RUF009
+    connectors: Sequence[Any] = ()
+    placement: Placement = Placement()  # noqa: RUF009
+    seed: int = 0
+    start_from: Weights | None = None
+    time_limit: int | None = None
+    """The longest that an episode can be, if that is known."""
+    workers: int = 1
+    envs: int = 1
+    """Over all workers."""
+
+    def model(self, head: Head = "actor_critic", more_connectors: Sequence[Any] = ()) -> Model:
+        seed = streams.integer(self.seed, "network")
+        return Model(self.spaces, self.network, [*self.connectors, *more_connectors], head, seed)
+
+    def learner(self, model: Model, loss: Loss, **options: Any) -> Learner:
+        learner = Learner(model, loss, self.placement, seed=self.seed, start_from=self.start_from, **options)
+        for extra in learner.extra_losses:
+            if extra.window > (self.time_limit or extra.window):
+                raise InputError(
+                    f"the extra loss {extra.name} has a window of {extra.window}, "
+                    f"longer than any episode: they end after {self.time_limit} steps"
+                )
+        return learner
+
+
+class Trainer(Protocol):
+    """An algorithm at work. It may also have:
+
+    - `lookback`: the steps that it needs before each chunk, beyond the policy's own;
+    - `behaviour` and `agent_update(settings)`: what workers act with, if not `policy` and its weights;
+    - `close()`.
+    """
+
+    policy: Any
+    """What is evaluated and saved."""
+
+    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        """Learn from new experience, with the present values of the schedulable settings. Returns metrics."""
+
+    def get_state(self) -> dict[str, Any]: ...
+
+    def set_state(self, state: dict[str, Any]) -> None: ...
+
+
+class Algorithm(Settings):
+    """An algorithm's settings. A subclass lists them as fields and has `start`."""
+
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Its own defaults for the rest of the config."""
+    asynchronous: ClassVar[bool] = False
+    """Whether workers go on sampling while it learns."""
+
+    def start(self, setup: Setup) -> Trainer:
+        raise NotImplementedError
+
+    def schedulable(self) -> dict[str, float | Schedule]:
+        """The settings that schedules and hooks may change."""
+        return {
+            name: getattr(self, name)
+            for name, field in type(self).model_fields.items()
+            if any(getattr(each, "func", None) is scheduled for each in field.metadata)
+        }

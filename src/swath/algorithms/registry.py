@@ -1,0 +1,26 @@
+"""Algorithms by name."""
+
+from typing import Any
+
+from swath.algorithms.protocol import Algorithm
+from swath.errors import InputError
+from swath.files import references
+from swath.files.imports import import_object
+
+BUILT_IN = {
+    "ppo": "swath.algorithms.ppo:PPO",
+}
+
+
+def find_algorithm(name: Any) -> type[Algorithm]:
+    """From a built-in name, `module:Class`, or the class itself."""
+    found = references.resolve(name, "algorithm", BUILT_IN) if isinstance(name, str) else name
+    found = import_object(found) if isinstance(found, str) else found
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise InputError(f"an algorithm is a name or a subclass of swath.Algorithm, not {name!r}")
+    return found
+
+
+def name_of(algorithm: type[Algorithm]) -> str:
+    reference: str = references.describe(algorithm)
+    return {path: name for name, path in BUILT_IN.items()}.get(reference, reference)

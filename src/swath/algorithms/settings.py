@@ -1,0 +1,66 @@
+"""The vocabulary of typed settings: checked numbers, schedules, and a model that refuses unknown keys."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic_core import PydanticCustomError
+
+from swath.errors import suggest
+
+
+class Settings(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, validate_default=True, defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key not in cls.model_fields:
+                context = {"key": key, "hint": suggest(key, cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key {key}; {hint}", context)
+        return data
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+
+
+class Schedule(Settings):
+    """A straight line from `start` to `end`, over `steps` or else over a `fraction` of the run's horizon."""
+
+    start: NonNegative
+    end: NonNegative
+    steps: Count | None = None
+    fraction: Annotated[Fraction, Field(gt=0)] = 1.0
+
+    def at(self, steps: int, horizon: int | None) -> float:
+        share = min(steps / (self.steps or self.fraction * (horizon or 1)), 1.0)
+        return self.start * (1 - share) + self.end * share
+
+
+_NON_NEGATIVE = pydantic.TypeAdapter[float](Annotated[NonNegative, Field(allow_inf_nan=False)])
+
+
+def scheduled(value: Any) -> float | Schedule:
+    """Chosen by the value's form, so that an error is about one alternative and not both."""
+    return (
+        Schedule.model_validate(value)
+        if isinstance(value, Mapping | Schedule)
+        else _NON_NEGATIVE.validate_python(value)
+    )
+
+
+Scheduled = Annotated[float | Schedule, PlainValidator(scheduled)]
+"""A number or a `Schedule`. Hooks may change such a setting while the run goes on."""

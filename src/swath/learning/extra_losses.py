@@ -1,0 +1,70 @@
+"""`ExtraLoss`: a loss of the user's on windows, added to any gradient-based algorithm's own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from swath.errors import InputError, suggest
+from swath.files import references
+from swath.policies.layers import Weights
+from swath.policies.model import Model
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class ExtraLoss:
+    loss: Callable[..., Any]
+    """`loss(model, windows)` gives a scalar. Every window is full: there is no padding to leave out."""
+    window: int = 1
+    stride: int = 1
+    weight: float = 1.0
+    count: int | None = None
+    """Windows per minibatch. By default, enough to see each about once an epoch."""
+    parameters: Mapping[str, Any] | Callable[[Model, np.random.Generator], Weights] | None = None
+    """Trainable arrays of its own, by name, which it finds in `model.weights`."""
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or getattr(self.loss, "__name__", "extra").strip("<>"))
+        if not callable(self.loss):
+            raise InputError(f"an extra loss is a function of (model, windows), not {self.loss!r}")
+        for key in ("window", "stride", *(() if self.count is None else ("count",))):
+            if type(value := getattr(self, key)) is not int or value < 1:
+                raise InputError(f"the extra loss {self.name} needs a whole {key} of 1 or more, not {value!r}")
+
+    def initial_weights(self, model: Model, rng: np.random.Generator) -> Weights:
+        given = self.parameters(model, rng) if callable(self.parameters) else self.parameters or {}
+        return {name: np.array(value, np.float32) for name, value in given.items()}
+
+
+def extra_loss(**options: Any) -> Callable[[Function], Function]:
+    """Declare a function's `window`, `stride`, `weight`, `count` and `parameters`, as in `ExtraLoss`."""
+
+    def declare(function: Function) -> Function:
+        vars(function)["extra_loss_options"] = options
+        make_extra_losses([function])
+        return function
+
+    return declare
+
+
+def make_extra_losses(listed: Sequence[Any]) -> list[ExtraLoss]:
+    """From functions, `ExtraLoss`es, `module:function` or `{module:function: options}`."""
+    losses: list[ExtraLoss] = []
+    for each in listed:
+        loss, options = references.split(each)
+        loss = references.resolve(loss, "extra loss", {}) if isinstance(loss, str) else loss
+        options = (vars(loss) if isinstance(loss, ExtraLoss) else {"loss": loss} | _declared(loss)) | options
+        for key in options.keys() - (known := [field.name for field in fields(ExtraLoss)]):
+            raise InputError(f"an extra loss has no option {key}; {suggest(key, known)}")
+        if (extra := ExtraLoss(**options)).name in [other.name for other in losses]:
+            extra = replace(extra, name=f"{extra.name}_{len(losses) + 1}")
+        losses.append(extra)
+    return losses
+
+
+def _declared(loss: Any) -> dict[str, Any]:
+    return getattr(loss, "extra_loss_options", {})

@@ -1,0 +1,263 @@
+"""`Learner`: trains a model on a loss, under JAX or PyTorch."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from swath import nested
+from swath.connectors.learner import LearnerPipeline
+from swath.envs import streams
+from swath.episodes import rows
+from swath.episodes.batch import EpisodeBatch
+from swath.episodes.windows import Windows
+from swath.errors import InputError, LearningError
+from swath.frameworks import framework_of, namespace
+from swath.learning.extra_losses import make_extra_losses
+from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
+from swath.learning.optimizer import Layout, Objective, make_optimizer
+from swath.nested import Array, Nested
+from swath.policies.layers import Weights
+from swath.policies.model import BoundModel, Model
+from swath.policies.network_policy import NetworkPolicy
+
+Loss = Callable[[BoundModel, Windows, dict[str, Array]], tuple[Array, dict[str, Array]]]
+"""`(model, windows, settings)` to a loss and metrics. A true metric `stop` ends the update before that step."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a learner runs."""
+
+    framework: str = "jax"
+    device: str = "auto"
+    learners: int = 1
+    acting_device: str = "cpu"
+    cluster: Mapping[str, Any] | None = None
+    """The options of the Ray backend, if it is in use."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A batch that has been through the learner's connectors and is on its device."""
+
+    batch: EpisodeBatch
+    columns: dict[str, Nested]
+    on_device: dict[str, Nested]
+    capacity: int
+    """The rows of `on_device`, which is padded so that few shapes are compiled."""
+
+
+@dataclass(frozen=True)
+class Minibatches:
+    """Windows of `columns` for each of a number of steps: arrays are `(steps, N, ...)`."""
+
+    columns: dict[str, Nested]
+    rows: Array
+    mask: Array
+    inputs: dict[str, Array] = field(default_factory=dict)
+    """Whatever else the loss needs for each window, such as its noise. It finds them among its settings."""
+
+
+class Learner:
+    """`weights` are further ones to train, such as a critic's. `objective` has the options of `Objective`."""
+
+    def __init__(
+        self,
+        model: Model,
+        loss: Loss,
+        placement: Placement = Placement(),
+        *,
+        seed: int = 0,
+        weights: Weights | None = None,
+        start_from: Weights | None = None,
+        extra_losses: Sequence[Any] = (),
+        **objective: Any,
+    ) -> None:
+        placement = replace(placement, framework=model.encoder.framework or placement.framework)
+        self.model, self.placement = model, placement
+        self.connectors = LearnerPipeline(model.learner_connectors)
+        self.extra_losses = make_extra_losses(extra_losses)
+        self.rng = streams.generator(seed, "minibatches")
+        rng = streams.generator(seed, "weights")
+        trained, self._statistics = model.initial_weights(rng)
+        self._policy_names = [*trained, *self._statistics]
+        for more in (weights or {}, *(extra.initial_weights(model, rng) for extra in self.extra_losses)):
+            for name in more.keys() & (trained | self._statistics).keys():
+                raise InputError(f"two weights are named {name}")
+            trained |= more
+        self.policy = NetworkPolicy(model, self._for_policy(trained), placement.framework, placement.acting_device)
+        if start_from is not None:
+            self.policy.set_weights(start_from)
+            start = self.policy.get_weights()
+            trained, self._statistics = (
+                {k: start.get(k, v) for k, v in d.items()} for d in (trained, self._statistics)
+            )
+
+        whole = Objective(partial(_total_loss, model, loss, self.extra_losses), heavy=model.heavy, **objective)
+        self._layout = Layout(trained, whole.targets)
+        where = {"device": placement.device, "learners": placement.learners, "cluster": placement.cluster}
+        self.optimizer = make_optimizer(placement.framework, whole, self._layout, self._layout.pack(trained), **where)
+        self._predictors: dict[Any, Any] = {}
+        self._without_windows: dict[str, set[int]] = {extra.name: set() for extra in self.extra_losses}
+
+    @property
+    def lookback(self) -> int:
+        """The steps needed before each chunk, beyond those that the model needs."""
+        return self.connectors.lookback + max((extra.window - 1 for extra in self.extra_losses), default=0)
+
+    def get_weights(self) -> Weights:
+        """All that is trained, whether or not the policy uses it, and the statistics."""
+        return self._layout.unpack(self.optimizer.vector()) | self._statistics
+
+    # Learning from one batch
+
+    def load(self, batch: EpisodeBatch) -> Loaded:
+        batch = self.connectors(batch)
+        columns = self.model.prepare(batch)
+        capacity = next_power_of_two(max(batch.num_rows, self.model.lookback + 1))
+        return Loaded(batch, columns, self.optimizer.put(padded(columns, capacity)), capacity)
+
+    def predict(self, function: Callable[[BoundModel, Windows], Nested], data: Loaded) -> Nested:
+        """`function(model, steps)` at every row, as NumPy columns. Pass the same function each time."""
+        if function not in self._predictors:
+            self._predictors[function] = partial(_at_rows, self.model, function)
+        count, size = data.batch.num_rows, min(data.capacity, 256 if self.model.heavy else 1024)
+        blocks = (np.arange(start, start + size) for start in range(0, count, size))
+        parts = [self.optimizer.call(self._predictors[function], self._statistics, data.on_device, at) for at in blocks]
+        return nested.take(
+            nested.concatenate(framework_of(nested.leaves(parts[0])[0]).to_numpy(tuple(parts))), slice(count)
+        )
+
+    def fit(
+        self,
+        data: Loaded,
+        settings: dict[str, float],
+        *,
+        epochs: int = 1,
+        minibatch_size: int | None = None,
+        sequence_length: int = 16,
+        columns: dict[str, Array] | None = None,
+    ) -> dict[str, Any]:
+        """Shuffled passes over every step, after which the statistics count the batch. Returns mean metrics.
+
+        The loss also finds `columns`, one entry per row. With memory, it gets runs of `sequence_length` steps.
+        """
+        chunks, steps = data.batch.chunks, data.batch.num_steps
+        size = minibatch_size or next_power_of_two(steps)
+        if self.model.memory is None:
+            chosen, mask = deal(steps, size, epochs, self.rng, self.placement.learners)
+            at = chunks.step_rows[chosen]
+        else:
+            lanes, filled = rows.lanes(chunks, length := min(sequence_length, size))
+            chosen, real = deal(len(lanes), size // length, epochs, self.rng, self.placement.learners)
+            at, mask = lanes[chosen], filled[chosen] & real[..., None]
+        table = data.on_device | self.optimizer.put(padded(columns or {}, data.capacity))
+        extras = [self._windows_for(each, data, table, len(at), min(size, at[0].size)) for each in self.extra_losses]
+        metrics = self.learn(Minibatches(table, at, mask), settings, extras)
+        self.observe(data.columns, chunks)
+        return metrics
+
+    # Learning from given minibatches
+
+    def learn(
+        self, minibatches: Minibatches, settings: dict[str, float], extras: Sequence[Minibatches | None] = ()
+    ) -> dict[str, Any]:
+        """One gradient step per minibatch. `extras` has each extra loss's windows, or None to leave it out.
+
+        Scalar metrics are averaged over the steps, and others keep one entry for each.
+        """
+        groups = {i: each for i, each in enumerate([minibatches, *extras]) if each is not None}
+        tables = {i: each.columns for i, each in groups.items() if not i or each.columns is not minibatches.columns}
+        count, stacks = (
+            len(minibatches.rows),
+            {i: (each.rows, each.mask, each.inputs) for i, each in groups.items()},
+        )
+        stacks = padded(stacks, next_power_of_two(count))
+        history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
+        metrics = {name: float(x.sum()) / len(x) if x.ndim == 1 else x for name, x in history.items()}
+        vector = self.optimizer.vector()
+        if not math.isfinite(metrics["loss"]) or not (math.isfinite(vector @ vector) or np.isfinite(vector).all()):
+            shown = ", ".join(f"{name} {value:.3g}" for name, value in metrics.items() if isinstance(value, float))
+            raise LearningError(f"an update was not finite ({shown}); lower the learning rate, or scale the data")
+        self.policy.adopt(self._for_policy(self._layout.unpack(vector)))
+        return metrics | {"gradient_steps": len(history["loss"])}
+
+    def observe(self, columns: dict[str, Nested], chunks: rows.Chunks) -> None:
+        """Count a batch's prepared columns in the statistics."""
+        if updated := self.model.updated_statistics(self.policy.weights, columns, chunks):
+            self._statistics = self._statistics | updated
+            self.policy.adopt(self.policy.weights | updated)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "names": self._layout.names,
+            "optimizer": self.optimizer.get_state(),
+            "statistics": self._statistics,
+            "rng": self.rng.bit_generator.state,
+            "connectors": self.connectors.get_state(),
+            "without_windows": {name: sorted(envs) for name, envs in self._without_windows.items()},
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if state["names"] != self._layout.names or len(state["optimizer"]["weights"]) != sum(self._layout.sizes):
+            raise InputError("the checkpoint's weights do not fit this network; resume with the run's own settings")
+        self.optimizer.set_state(state["optimizer"])
+        self._statistics, self.rng.bit_generator.state = state["statistics"], state["rng"]
+        self.connectors.set_state(state["connectors"])
+        self._without_windows = {name: set(envs) for name, envs in state["without_windows"].items()}
+        self.policy.set_weights(self._for_policy(self.get_weights()))
+
+    def close(self) -> None:
+        self.optimizer.close()
+
+    def _for_policy(self, trained: Weights) -> Weights:
+        every = trained | self._statistics
+        return {name: every[name] for name in self._policy_names}
+
+    def _windows_for(self, extra: Any, data: Loaded, table: Nested, count: int, size: int) -> Minibatches | None:
+        """An extra loss's share of each of `count` minibatches of `size` steps."""
+        at, mask = rows.windows(data.batch.chunks, extra.window, extra.stride)
+        self.note_windows(extra, len(at) > 0, data.batch.chunks)
+        if len(at) == 0:
+            return None
+        width = extra.count or -(-size // extra.stride)
+        chosen = cycle(len(at), count, width + -width % self.placement.learners, self.rng)
+        return Minibatches(table, at[chosen], mask[chosen])
+
+    def note_windows(self, extra: Any, found: bool, chunks: rows.Chunks) -> None:
+        """Refuse an extra loss that has had no window by the time that every env has finished an episode."""
+        if found:
+            self._without_windows.pop(extra.name, None)
+        elif (ended := self._without_windows.get(extra.name)) is not None:
+            ended.update(chunks.env[chunks.done].tolist())
+            if ended.issuperset(chunks.env.tolist()):
+                raise InputError(f"the extra loss {extra.name} has a window of {extra.window}, longer than any episode")
+
+
+def _at_rows(model: Model, function: Any, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
+    return function(model.bind(weights), Windows(columns, at, at >= 0))
+
+
+def _total_loss(
+    model: Model,
+    loss: Loss,
+    extras: Any,
+    weights: Weights,
+    tables: Nested,
+    groups: Nested,
+    settings: dict[str, Array],
+) -> tuple[Array, dict[str, Array]]:
+    bound = model.bind(weights)
+    windows = {index: Windows(tables.get(index, tables[0]), at, mask) for index, (at, mask, _) in groups.items()}
+    total, metrics = loss(bound, windows[0], settings | groups[0][2])
+    for index, extra in enumerate(extras, 1):
+        if index in windows:
+            value = extra.loss(bound, windows[index])
+            if getattr(value, "shape", None) != () or namespace(value) is not bound.xp:
+                raise InputError(f"the extra loss {extra.name} must return one scalar, computed with model.xp")
+            total, metrics[f"loss/{extra.name}"] = total + extra.weight * value, value
+    return total, metrics

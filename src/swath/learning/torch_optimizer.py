@@ -1,0 +1,98 @@
+"""Gradient steps under PyTorch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.optim.adam import adam
+
+from swath import nested
+from swath.frameworks import torch_ops
+from swath.learning.optimizer import TARGET, Layout, Objective
+from swath.nested import Array, Nested
+from swath.policies.layers import Weights
+
+
+class TorchOptimizer:
+    def __init__(self, objective: Objective, layout: Layout, device: str) -> None:
+        self._objective, self._layout = objective, layout
+        self.device = torch_ops.find_device(device)
+
+    def put(self, value: Nested) -> Nested:
+        return torch_ops.to_device(value, self.device)
+
+    def run(
+        self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
+    ) -> dict[str, Array]:
+        weights, data, minibatches, history = (
+            self._named | self.put(fixed),
+            self.put(data),
+            self.put(minibatches),
+            [],
+        )
+        for index in range(count):
+            loss, metrics = self._objective.loss(weights, data, nested.take(minibatches, index), settings)
+            parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+            gradient, metrics = self._agree(torch.cat([part.ravel() for part in parts]), metrics | {"loss": loss})
+            history.append(metrics)
+            with torch.no_grad():
+                if (limit := self._objective.max_grad_norm) is not None:
+                    metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
+                    gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
+                if metrics.pop("stop", False):
+                    break
+                self._apply(gradient, settings["learning_rate"])
+        with torch.no_grad():
+            return {name: torch.stack([each[name] for each in history]).cpu().numpy() for name in history[0]}
+
+    def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
+        with torch.no_grad():
+            return function(self._named | self.put(fixed), *self.put(arguments))
+
+    def vector(self) -> Array:
+        return self._state["weights"].cpu().numpy().copy()
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: each.cpu().numpy().copy() for name, each in self._state.items()} | {"steps": self._steps}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._state = self.put({name: np.array(each, np.float32) for name, each in state.items()})
+        self._steps = int(state["steps"])
+        # Each weight is a leaf of its own that shares the vector's memory, so no step has to cut the vector up.
+        trained = {name: x.detach().requires_grad_() for name, x in self._layout.unpack(self._state["weights"]).items()}
+        self._trained = list(trained.values())
+        self._named = trained | self._layout.unpack(self._state["targets"], TARGET)
+
+    def close(self) -> None:
+        pass
+
+    def _agree(self, gradient: Array, metrics: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        """Where there are several learners, their joint gradient and metrics."""
+        return gradient, metrics
+
+    def _apply(self, gradient: Array, learning_rate: float) -> None:
+        state, objective = self._state, self._objective
+        adam(
+            params=[state["weights"]],
+            grads=[gradient],
+            exp_avgs=[state["mean"]],
+            exp_avg_sqs=[state["variance"]],
+            max_exp_avg_sqs=[],
+            state_steps=[state["steps"]],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=learning_rate,
+            weight_decay=0.0,
+            eps=objective.adam_epsilon,
+            maximize=False,
+        )
+        self._steps += 1
+        if objective.targets and self._steps % objective.target_every == 0:
+            state["targets"].lerp_(state["weights"][: len(state["targets"])], objective.target_tau)
+
+
+def make(objective: Objective, layout: Layout, device: str, learners: int, **cluster: Any) -> TorchOptimizer:
+    return TorchOptimizer(objective, layout, device)
