@@ -12,17 +12,14 @@ from swath.errors import InputError
 structures = st.recursive(
     st.sampled_from([(), (2,), (1, 3)]).map(np.ones),
     lambda parts: (
-        st.lists(parts, min_size=1, max_size=3).map(tuple)
-        | st.dictionaries(st.sampled_from("abc"), parts, min_size=1)
+        st.lists(parts, min_size=1, max_size=3).map(tuple) | st.dictionaries(st.sampled_from("abc"), parts, min_size=1)
     ),
     max_leaves=5,
 )
 
 
 def test_batch_adds_a_first_axis_to_every_leaf_and_keeps_dtypes():
-    batched = nested.batch(
-        [{"x": np.uint8([1, 2]), "y": (3, True)}, {"y": (6, False), "x": np.uint8([4, 5])}]
-    )
+    batched = nested.batch([{"x": np.uint8([1, 2]), "y": (3, True)}, {"y": (6, False), "x": np.uint8([4, 5])}])
     assert_equal(batched, {"x": np.array([[1, 2], [4, 5]]), "y": (np.array([3, 6]), np.array([True, False]))})
     assert (batched["x"].dtype, batched["y"][1].dtype) == (np.uint8, bool)
 

@@ -192,9 +192,7 @@ def test_setters_follow_the_index_rules(form):
         episode.set_rewards(new_data=0, at_indices=3)
 
 
-@pytest.mark.parametrize(
-    "new_data", [[(5, {"x": 7}), (6, {"x": 8})], (np.int8([5, 6]), {"x": np.int8([7, 8])})]
-)
+@pytest.mark.parametrize("new_data", [[(5, {"x": 7}), (6, {"x": 8})], (np.int8([5, 6]), {"x": np.int8([7, 8])})])
 def test_nested_values_are_set_from_a_list_or_a_batch(form, new_data):
     episode = form(observing([(1, {"x": 3}), (2, {"x": 4})]))
     episode.set_observations(new_data=new_data)
@@ -223,9 +221,7 @@ def test_an_env_that_changes_one_array_or_info_in_place_cannot_change_stored_dat
     assert plain(built.get_observations()) == [[1], [1]]
 
 
-@pytest.mark.parametrize(
-    "derive", [lambda e: e[:], lambda e: e.cut(1), lambda e: Episode.from_state(e.get_state())]
-)
+@pytest.mark.parametrize("derive", [lambda e: e[:], lambda e: e.cut(1), lambda e: Episode.from_state(e.get_state())])
 def test_cuts_slices_and_states_share_no_storage_with_their_source(form, derive):
     episode = form(observing([np.zeros(2), np.ones(2)], parameters={"sizes": [1]}))
     other = derive(episode)
@@ -237,9 +233,7 @@ def test_cuts_slices_and_states_share_no_storage_with_their_source(form, derive)
 
 
 def test_state_restores_the_data_the_form_and_the_rest(form):
-    episode = form(
-        counting(agent_id=1, terminated=True, action_space=spaces.Discrete(30), parameters={"g": 9})
-    )
+    episode = form(counting(agent_id=1, terminated=True, action_space=spaces.Discrete(30), parameters={"g": 9}))
     restored = Episode.from_state(pickle.loads(pickle.dumps(episode.get_state())))
     assert_equal(restored.to_arrays(), episode.to_arrays())
     assert (repr(restored), restored.is_numpy) == (repr(episode), episode.is_numpy)

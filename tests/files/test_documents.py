@@ -153,13 +153,9 @@ def test_a_section_keeps_its_lines_and_a_missing_key_takes_its_parents(read):
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
-tricky = st.sampled_from(
-    ["1e3", "null", "a: b", "a:b", "- x", "<<", " ", "\xa0", "“a”", "a // b", "\t😀", "it's"]
-)
+tricky = st.sampled_from(["1e3", "null", "a: b", "a:b", "- x", "<<", " ", "\xa0", "“a”", "a // b", "\t😀", "it's"])
 keys = st.text(max_size=8) | tricky | st.integers()
-trees = st.recursive(
-    scalars | tricky, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=8
-)
+trees = st.recursive(scalars | tricky, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=8)
 
 
 @settings(max_examples=150, deadline=None, derandomize=True)

@@ -130,9 +130,7 @@ def test_a_plan_survives_its_config_and_pickling(read, content):
 
 
 def test_numpy_values_from_python_become_plain_ones():
-    plan = parse_plan(
-        Document({"a": np.float32(0.5), "b": {"choice": np.arange(2)}, "c": {"uniform": (0, 1)}})
-    )
+    plan = parse_plan(Document({"a": np.float32(0.5), "b": {"choice": np.arange(2)}, "c": {"uniform": (0, 1)}}))
     assert parse_plan(Document(parse_value(write_document(plan.to_config())))) == plan
 
 

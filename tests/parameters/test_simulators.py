@@ -80,9 +80,7 @@ def test_attributes_are_set_on_the_layer_that_has_them():
 
 
 def test_an_unknown_name_lists_the_names_that_the_env_has():
-    with pytest.raises(
-        InputError, match=r"CartPole-v1 has no parameter lenght; did you mean length.*force_mag"
-    ):
+    with pytest.raises(InputError, match=r"CartPole-v1 has no parameter lenght; did you mean length.*force_mag"):
         bind(gym.make("CartPole-v1"), ["lenght"])
     with pytest.raises(InputError, match="not among the bound"):
         bind(gym.make("CartPole-v1"), ["length"])({"lenght": 1})

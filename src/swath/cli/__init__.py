@@ -1,1 +1,27 @@
-"""The swath command."""
+"""The swath command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+from collections.abc import Callable
+
+import typer
+
+from swath.cli import evaluating, training
+from swath.cli.reporting import reporting_errors
+
+app = typer.Typer(
+    help="Reinforcement learning built on episodes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "train": training.train,
+    "resume": training.resume,
+    "eval": evaluating.evaluate,
+}
+for name, command in COMMANDS.items():
+    app.command(name)(reporting_errors(command))
+
+
+def main() -> None:
+    app(prog_name="swath")

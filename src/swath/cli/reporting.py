@@ -1,0 +1,71 @@
+"""How commands speak: results on standard output, all else on standard error, and an exit status."""
+
+import functools
+import json
+import logging
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import typer
+
+from swath.errors import InputError, SwathError
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a progress bar replaces the stream to keep lines above itself.
+        print(
+            f"{'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}",
+            file=sys.stderr,
+        )
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """Exit with 2 for bad input, 1 for a failure while running and 130 when interrupted."""
+
+    @functools.wraps(command)
+    def run(*arguments: Any, **options: Any) -> None:
+        log, handler = logging.getLogger("swath"), _Messages()
+        level = log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: log.warning("%s", message)
+                command(*arguments, **options)
+        except (SwathError, OSError) as error:
+            if error.__cause__ is not None and not isinstance(error, InputError):
+                traceback.print_exception(error.__cause__)
+            print(f"error: {error}", file=sys.stderr)
+            raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+        except KeyboardInterrupt as interrupt:
+            print(f"interrupted{': ' if interrupt.args else ''}{interrupt}", file=sys.stderr)
+            raise typer.Exit(130) from None
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+
+    return run
+
+
+@contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """Send what envs print, from Python or from C, to standard error, so that results stand alone."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))

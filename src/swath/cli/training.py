@@ -1,0 +1,54 @@
+"""`swath train` and `swath resume`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from swath.training.run import Run
+
+RunFolderArgument = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+
+
+def train(
+    config: Annotated[Path | None, Argument(metavar="[CONFIG.yaml]", help="A config file.")] = None,
+    env: Annotated[str | None, Option(metavar="ID", help="A Gymnasium id, module:Id-v0 or module:callable.")] = None,
+    algo: Annotated[str | None, Option(metavar="NAME", help="The algorithm; ppo by default.")] = None,
+    steps: Annotated[str | None, Option(metavar="N", help="Env steps to train for, such as 1e6.")] = None,
+    seed: Annotated[str | None, Option(metavar="S", help="The seed of every random stream.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder; a new one in runs/ by default.")] = None,
+    set_: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set any dotted config key.")] = None,
+    sampler: Annotated[Path | None, Option(metavar="FILE", help="Distributions of environment parameters.")] = None,
+    curriculum: Annotated[Path | None, Option(metavar="FILE_OR_DIR", help="Lessons for them.")] = None,
+) -> None:
+    """Train an agent. Flags override the file, and the file overrides the env's preset."""
+    from swath.envs.parameters.reading import read_plan
+    from swath.files.documents import parse_value
+    from swath.training.folder import RunFolder
+    from swath.training.resolving import parse_assignments, resolve_config
+    from swath.training.starting import start
+
+    numbers = {key: parse_value(text) for key, text in (("stop.steps", steps), ("seed", seed)) if text is not None}
+    names = {key: text for key, text in (("env.id", env), ("algorithm.name", algo)) if text is not None}
+    plans = [read_plan(path) for path in (sampler, curriculum) if path is not None]
+    resolved = resolve_config(config, parse_assignments(set_ or []) | names | numbers, plans)
+    _report(start(resolved, None if out is None else RunFolder(out), (), resuming=False, progress=True))
+
+
+def resume(
+    folder: RunFolderArgument,
+    steps: Annotated[str | None, Option(metavar="N", help="The new total of env steps.")] = None,
+) -> None:
+    """Go on with a run from its last checkpoint."""
+    from swath.files.documents import parse_value
+    from swath.training import starting
+
+    _report(starting.resume(folder, None if steps is None else parse_value(steps), progress=True))
+
+
+def _report(run: "Run") -> None:
+    print(f"Stopped: {run.stop_reason}, in {run.seconds:.1f} s")
+    if run.evaluation is not None:
+        print(f"Evaluation: {run.evaluation}")
+    print(f"Run folder: {run.folder}")

@@ -1,0 +1,55 @@
+"""The parts of a run, from its config."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from swath.algorithms.protocol import Setup
+from swath.envs.group import DEFAULT
+from swath.files import references
+from swath.learning.learner import Placement
+from swath.policies.model import Network
+from swath.policies.saving import read_policy
+from swath.sampling.factory import WorkerFactory
+from swath.sampling.stages import WORKER_STAGES, stages_of
+from swath.sampling.worker import Worker
+from swath.training.config import Config, as_dict
+
+
+def worker_factory(config: Config, hooks: Sequence[Any] = ()) -> WorkerFactory:
+    sampling = config.sampling
+    worker_class = sampling.worker_class or Worker
+    return WorkerFactory(
+        as_dict(config.env),
+        sampling.workers,
+        sampling.envs_per_worker,
+        sampling.fragment_length,
+        config.seed,
+        sampling.max_episode_length,
+        references.resolve(worker_class, "worker class", {}) if isinstance(worker_class, str) else worker_class,
+        parameters=config.environment_parameters,
+        keep_infos=sampling.keep_infos,
+        keep_frames=sampling.keep_frames,
+        hooks=[hook for hook in hooks if stages_of(hook).keys() & WORKER_STAGES],
+    )
+
+
+def backend_options(config: Config) -> dict[str, Any]:
+    return as_dict(config.sampling.ray) if config.sampling.backend == "ray" else {}
+
+
+def setups(config: Config, factory: WorkerFactory, fresh: bool) -> dict[str, tuple[Any, Setup]]:
+    """The algorithm of each policy to train, and what it builds on. `fresh` is false when resuming."""
+    limits = [limit for limit in (factory.env.time_limit, factory.max_episode_length) if limit]
+    cluster = backend_options(config) or None
+    setup = Setup(
+        factory.spaces()[DEFAULT],
+        Network(**as_dict(config.network)),
+        config.connectors,
+        Placement(config.framework, config.device, config.learners, config.sampling.device, cluster),
+        config.seed,
+        read_policy(config.init_from)["weights"] if config.init_from and fresh else None,
+        min(limits, default=None),
+        factory.workers,
+        factory.total_envs,
+    )
+    return {DEFAULT: (config.algorithm, setup)}

@@ -1,0 +1,179 @@
+"""The typed config. Docstrings of fields are the config reference."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from swath.algorithms.protocol import Algorithm
+from swath.algorithms.registry import find_algorithm, name_of
+from swath.algorithms.settings import Count, NonNegative, Number, Positive, Settings, Whole
+from swath.envs.parameters.plan import Plan
+from swath.files.references import describe
+
+
+class EnvConfig(Settings):
+    id: Any
+    """A Gymnasium id, `module:Id-v0`, `module:callable`, or from Python a function that makes the env."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed when the env is made."""
+    wrappers: tuple[Any, ...] = ()
+    """Innermost first: the name of one of Gymnasium's, `module:Class`, or `{name: arguments}`."""
+    vector: bool = False
+    """Use the env's own vector implementation in place of separate envs."""
+    action_masks: bool = True
+    """Whether an `action_mask` in the info restricts the actions."""
+
+
+class NetworkConfig(Settings):
+    hidden: tuple[Count, ...] = (64, 64)
+    """The layers of the actor's and the critic's own MLPs."""
+    activation: Literal["tanh", "relu"] = "tanh"
+    memory: Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda kind: kind or "none")] = "none"
+    memory_size: Count = 64
+    log_std: Number = 0.0
+    """The first log deviation of continuous actions."""
+    critic_only: tuple[str, ...] = ()
+    """Keys of a Dict observation that only the critic sees."""
+    module: Any = None
+    """Your own network: a `torch.nn.Module`, a JAX `init`/`apply` pair, or `module:name` of what makes one."""
+
+
+class RayConfig(Settings):
+    address: str | None = None
+    """Of a running cluster. By default `RAY_ADDRESS` is joined, or else a private cluster is started."""
+    resources: dict[str, NonNegative] = Field(default_factory=dict)
+    """What each worker needs, such as `{CPU: 1, GPU: 0.25}`. By default one CPU."""
+    runtime_env: dict[str, Any] = Field(default_factory=dict)
+    """Ray's own option of that name, for the workers."""
+
+
+class SamplingConfig(Settings):
+    backend: Literal["local", "process", "ray"] = "local"
+    workers: Count = 1
+    envs_per_worker: Count = 16
+    fragment_length: Count = 128
+    """Steps per env in each batch."""
+    episodes: Count | None = None
+    """Learn from this many complete episodes at a time, in place of fragments."""
+    max_episode_length: Count | None = None
+    """Truncate episodes after this many steps."""
+    timeout: Positive = 60
+    """The longest that one env call may take, in seconds, outside the local backend."""
+    max_restarts: Whole = 5
+    """How many failed workers are replaced before the run stops."""
+    max_lag: Whole | None = None
+    """With asynchronous algorithms: drop a batch whose weights are more than this many updates old."""
+    ray: RayConfig = RayConfig()
+    device: Literal["cpu", "gpu"] = "cpu"
+    """Where convolutional and user networks act."""
+    keep_infos: bool = True
+    keep_frames: bool = False
+    """Keep rendered frames in the batches that hooks see."""
+    worker_class: Any = None
+    """A subclass of `swath.Worker`, or `module:Class`."""
+
+
+class StopConfig(Settings):
+    """The run ends when any of these is met. With none, it ends after a million steps."""
+
+    steps: Count | None = None
+    episodes: Count | None = None
+    seconds: Positive | None = None
+    return_mean: Number | None = None
+    """The mean return of the last 100 training episodes to reach."""
+    patience: Count | None = None
+    """Steps without a better mean return."""
+
+
+class EvaluationConfig(Settings):
+    episodes: Whole = 20
+    """Greedy episodes per evaluation, on envs of its own. 0 turns evaluation off."""
+    every: Count | None = None
+    """In steps. There is always one at the end."""
+    max_episode_length: Count = 10_000
+    """For envs with no time limit of their own, where a greedy policy may go in circles."""
+
+
+class CheckpointConfig(Settings):
+    every: Count | None = None
+    """In steps. There is always one at the end, and on Ctrl-C or SIGTERM."""
+    every_seconds: Positive | None = 300
+    keep: Count = 3
+    """How many of the latest to keep, beside the best."""
+
+
+class LoggingConfig(Settings):
+    every: Count | None = None
+    """Steps between lines of metrics. By default a hundredth of the horizon, and at most 10,000."""
+    info_keys: tuple[str, ...] = ()
+    """Values of each episode's last info to average, such as `is_success`."""
+    tensorboard: bool = True
+
+
+def _algorithm(value: Any) -> Algorithm:
+    if isinstance(value, Algorithm):
+        return value
+    given = dict(value) if isinstance(value, Mapping) else {"name": value}
+    return find_algorithm(given.pop("name", "ppo")).model_validate(given)
+
+
+def short_forms(key: str, value: Any) -> Any:
+    """`env: X`, `algorithm: X` and `network: X` in their full form, so that they merge with other layers."""
+    field = {"env": "id", "algorithm": "name", "network": "module"}.get(key)
+    return value if field is None or value is None or isinstance(value, Mapping | Settings) else {field: value}
+
+
+class Config(Settings):
+    env: Annotated[EnvConfig, BeforeValidator(lambda value: short_forms("env", value))]
+    """An id, or a mapping with more."""
+    preset: str | None = None
+    """Whose tuned settings to start from: by default the env's own if there are any. `none` takes none."""
+    seed: Whole = 0
+    framework: Literal["jax", "torch"] = "jax"
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """Where to learn. `auto` takes a GPU if there is one."""
+    learners: Count = 1
+    """Devices or processes that share each minibatch."""
+    algorithm: Annotated[Algorithm, PlainValidator(_algorithm)] = "ppo"  # type: ignore[assignment]
+    """`name` and that algorithm's settings."""
+    network: Annotated[NetworkConfig, BeforeValidator(lambda value: short_forms("network", value))] = NetworkConfig()
+    connectors: tuple[Any, ...] = ()
+    """In order. A list replaces that of the preset or the algorithm."""
+    sampling: SamplingConfig = SamplingConfig()
+    environment_parameters: Any = None
+    """Values, distributions or lessons by name."""
+    stop: StopConfig = StopConfig()
+    horizon: Count | None = None
+    """The steps that schedules and progress count against. It is `stop.steps` at the start, and then stays."""
+    evaluation: EvaluationConfig = EvaluationConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    logging: LoggingConfig = LoggingConfig()
+    hooks: tuple[Any, ...] = ()
+    """`module:name` or `{module:Class: arguments}` of each."""
+    init_from: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
+    """A run folder or policy file whose weights to start from."""
+
+
+def as_dict(value: Any, only_given: bool = False) -> Any:
+    """Typed settings as nested dicts; with `only_given`, without the fields left at their defaults."""
+    if isinstance(value, dict):
+        return {key: as_dict(part, only_given) for key, part in value.items()}
+    if not isinstance(value, pydantic.BaseModel):
+        return value
+    names = [name for name in type(value).model_fields if not only_given or name in value.model_fields_set]
+    fields = {name: as_dict(getattr(value, name), only_given) for name in names}
+    return {"name": type(value)} | fields if isinstance(value, Algorithm) else fields
+
+
+def to_plain(value: Any) -> Any:
+    """A config as data that YAML can hold."""
+    if isinstance(value, pydantic.BaseModel):
+        fields = {name: to_plain(getattr(value, name)) for name in type(value).model_fields}
+        return {"name": name_of(type(value))} | fields if isinstance(value, Algorithm) else fields
+    if isinstance(value, dict):
+        return {key: to_plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(part) for part in value]
+    return describe(value.to_config() if isinstance(value, Plan) else value)

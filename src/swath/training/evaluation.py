@@ -1,0 +1,150 @@
+"""Greedy evaluation on complete episodes."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from swath.envs import streams
+from swath.envs.parameters.plan import Plan
+from swath.episodes.batch import EpisodeSummary
+from swath.files.documents import Document, read_document
+from swath.files.states import load_state
+from swath.policies.saving import POLICY_FILE, load_policy, read_policies
+from swath.sampling.factory import WorkerFactory, whole_number
+from swath.sampling.sampler import Sampler
+from swath.sampling.updates import EnvUpdate, as_plan
+from swath.sampling.worker import Worker
+from swath.training.building import worker_factory
+from swath.training.config import Config
+from swath.training.folder import RunFolder
+from swath.training.hooks.metrics import info_number
+from swath.training.resolving import resolve_config
+
+log = logging.getLogger("swath")
+MAX_ENVS = 16
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: list[EpisodeSummary]
+    info_keys: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        return f"Evaluation({self})"
+
+    def __str__(self) -> str:
+        spread = f"{self.return_mean:,.4g} ± {np.std(self.returns):,.3g}"
+        infos = "".join(f", {key} {value:.3g}" for key, value in self.info_means.items())
+        return f"return {spread} over {len(self.episodes)} episodes, mean length {self.length_mean:,.4g}{infos}"
+
+    @property
+    def returns(self) -> list[float]:
+        return [episode.return_ for episode in self.episodes]
+
+    @property
+    def return_mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def length_mean(self) -> float:
+        return float(np.mean([episode.length for episode in self.episodes]))
+
+    @property
+    def info_means(self) -> dict[str, float]:
+        found = {key: [info_number(e.info, key) for e in self.episodes if key in e.info] for key in self.info_keys}
+        return {key: float(np.mean(values)) for key, values in found.items() if values}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "return_mean": self.return_mean,
+            "return_std": float(np.std(self.returns)),
+            "returns": self.returns,
+            "length_mean": self.length_mean,
+            "lengths": [episode.length for episode in self.episodes],
+            "info_means": self.info_means,
+        }
+
+
+def evaluation_factory(config: Config, episodes: int, seed: int | None = None) -> WorkerFactory:
+    """The run's env with random streams of its own. Parameters are drawn per episode, so none is cut short."""
+    factory = worker_factory(config)
+    fixed_count = factory.vector and not isinstance(factory.env.source, EnvSpec)
+    cap = None if factory.env.time_limit or factory.vector else config.evaluation.max_episode_length
+    return replace(
+        factory,
+        workers=1,
+        envs_per_worker=factory.envs_per_worker if fixed_count else min(episodes, MAX_ENVS),
+        seed=streams.integer(config.seed if seed is None else seed, "evaluation"),
+        max_episode_length=factory.max_episode_length or cap,
+        worker_class=Worker,
+        parameters=replace(factory.parameters, interval=None),
+        keep_infos=bool(config.logging.info_keys),
+        keep_frames=False,
+    )
+
+
+def evaluate_policies(
+    policies: Mapping[str, Any],
+    config: Config,
+    episodes: int | None = None,
+    *,
+    lessons: tuple[int, ...] | None = None,
+    parameters: Plan | None = None,
+    seed: int | None = None,
+) -> Evaluation:
+    """`parameters` are laid over those of training, which are in the given `lessons`."""
+    episodes = whole_number(config.evaluation.episodes if episodes is None else episodes, "episodes", 1)
+    factory = evaluation_factory(config, episodes, seed)
+    with Sampler(factory, {name: policy.greedy() for name, policy in policies.items()}) as sampler:
+        batches = sampler.sample(episodes=episodes, env_update=EnvUpdate(parameters, lessons=lessons))
+    finished = [episode for batch in batches.values() for episode in batch.finished()]
+    cap = config.evaluation.max_episode_length
+    if not config.sampling.max_episode_length and factory.max_episode_length and any(e.length == cap for e in finished):
+        log.warning("evaluation cut episodes off after %d steps; see evaluation.max_episode_length", cap)
+    return Evaluation(finished, config.logging.info_keys)
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    """What it takes to play a run's policies again. Like the run's config, it may import the code that it names."""
+
+    config: Config
+    policies: dict[str, Any]
+    lessons: tuple[int, ...] | None
+
+    @staticmethod
+    def open(folder: str | os.PathLike[str], env: Any = None, **parts: Any) -> "SavedRun":
+        """`env`, `network` and `connectors` stand in for those that live only in Python."""
+        files = RunFolder(folder)
+        files.require_run()
+        saved = read_document(files.config)
+        playing = ("env", "seed", "sampling", "environment_parameters", "evaluation", "logging")
+        data = {key: saved.data[key] for key in playing if key in saved.data} | {"preset": "none"}
+        config = resolve_config(Document(data, saved.source, saved.lines), {} if env is None else {"env": env})
+        config = config.model_copy(update={"sampling": config.sampling.model_copy(update={"worker_class": None})})
+        policies = {name: load_policy(folder, name, allow_imports=True, **parts) for name in read_policies(folder)}
+        return SavedRun(config, policies, load_state(files.path / POLICY_FILE).get("lessons"))
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    episodes: int | None = None,
+    *,
+    parameters: Any = None,
+    seed: int | None = None,
+    **parts: Any,
+) -> Evaluation:
+    """Play a run's saved policy greedily, on the run's env.
+
+    `parameters` (values, distributions or a file) replace those of the same name in training. `env`,
+    `network` and `connectors` stand in for parts that live only in Python.
+    """
+    saved = SavedRun.open(run, **parts)
+    episodes = saved.config.evaluation.episodes or 20 if episodes is None else episodes
+    plan = None if parameters is None else as_plan(parameters)
+    return evaluate_policies(saved.policies, saved.config, episodes, lessons=saved.lessons, parameters=plan, seed=seed)

@@ -1,0 +1,1 @@
+"""What happens around learning: stopping, evaluating, logging, saving and showing progress."""

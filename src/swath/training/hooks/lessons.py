@@ -1,0 +1,55 @@
+"""The hook that moves a curriculum on."""
+
+import json
+import logging
+from dataclasses import asdict
+from typing import Any
+
+from swath.envs.parameters.curriculum import Curriculum
+from swath.envs.parameters.plan import Plan
+from swath.episodes.batch import EpisodeSummary
+from swath.files import atomic
+from swath.sampling.updates import EnvUpdate
+from swath.training.hooks.metrics import info_number
+from swath.training.run import Run
+
+log = logging.getLogger("swath")
+
+
+class FollowCurriculum:
+    """Logs each track's lesson as `lesson/NAME`, and each advance with its evidence in `lessons.jsonl`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.curriculum = Curriculum(plan)
+        self._info_keys = plan.info_keys
+        self._advances: list[dict[str, Any]] = []
+
+    def on_run_start(self, run: Run) -> None:
+        self._announce(run, reset=False)
+
+    def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
+        measures = {key: info_number(episode.info, key) for key in self._info_keys if key in episode.info}
+        lessons = episode.lessons or (-1,) * len(self.curriculum.lessons)  # a worker with another env has none
+        self.curriculum.record(episode.return_, lessons, measures)
+
+    def after_update(self, run: Run) -> None:
+        if advances := self.curriculum.advance(run.progress):
+            for advance in advances:
+                log.info("step %s: %s", f"{run.env_steps:,}", advance)
+                self._advances.append({"env_steps": run.env_steps, **asdict(advance)})
+            self._announce(run, reset=any(advance.require_reset for advance in advances))
+        for track, lesson in zip(self.curriculum.plan.tracks, self.curriculum.lessons, strict=True):
+            if track.is_curriculum:
+                run.logged[f"lesson/{track.name}"] = [lesson, 1]  # the present lesson, not a mean
+
+    def get_state(self) -> dict[str, Any]:
+        return {"curriculum": self.curriculum.get_state(), "advances": self._advances}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.curriculum.set_state(state["curriculum"])
+        self._advances = state["advances"]
+
+    def _announce(self, run: Run, reset: bool) -> None:
+        run.lessons = self.curriculum.lessons
+        run.sampler.publish(env_update=EnvUpdate(lessons=run.lessons, reset=reset))
+        atomic.write_text(run.folder / "lessons.jsonl", "".join(json.dumps(each) + "\n" for each in self._advances))

@@ -1,0 +1,119 @@
+"""The hooks that gather metrics and write them as JSON Lines and TensorBoard events."""
+
+import json
+import logging
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from swath.episodes.batch import EpisodeSummary
+from swath.errors import InputError, suggest
+from swath.training.hooks.periods import Every
+from swath.training.run import Run
+
+log = logging.getLogger("swath")
+
+
+class WriteMetrics:
+    """On resuming, lines later than the checkpoint are cut off, so that none repeats."""
+
+    def __init__(self) -> None:
+        self._size = 0
+        self._events: Any = None
+
+    def on_run_start(self, run: Run) -> None:
+        config = run.config
+        self._every = Every(
+            config.logging.every or min(math.ceil((config.horizon or 1e6) / 100), 10_000), run.env_steps
+        )
+        self._last = run.env_steps, run.seconds
+        with run.files.metrics.open("a+b") as file:
+            file.truncate(min(self._size, file.tell()))
+            file.seek(0)
+            if lines := file.read().splitlines():
+                run.metrics = json.loads(lines[-1])
+
+    def after_update(self, run: Run) -> None:
+        if self._every.due(run.env_steps) or run.stop_reason or "evaluation_return_mean" in run.logged:
+            self._write(run)
+
+    def on_run_end(self, run: Run) -> None:
+        if self._events is not None:
+            self._events.close()
+
+    def get_state(self) -> int:
+        return self._size
+
+    def set_state(self, state: int) -> None:
+        self._size = state
+
+    def _write(self, run: Run) -> None:
+        steps, seconds = run.env_steps - self._last[0], run.seconds - self._last[1]
+        lengths = [length for role in run.roles.values() for _, length in role.recent]
+        line = {
+            "env_steps": run.env_steps,
+            "seconds": run.seconds,
+            "episodes": run.episodes,
+            "episode_return_mean": run.return_mean,
+            "episode_length_mean": sum(lengths) / len(lengths) if lengths else None,
+            **{f"{name}/episode_return_mean": role.mean() for name, role in run.roles.items() if len(run.roles) > 1},
+            **{name: total / count for name, (total, count) in run.logged.items()},
+            "steps_per_second": steps / seconds,
+            **{f"{name}_seconds": spent for name, spent in run.time_spent.items()},
+            "other_seconds": seconds - sum(run.time_spent.values()),
+            "worker_restarts": run.sampler.restarts,
+            "dropped_steps": run.sampler.dropped_steps,
+        }
+        run.metrics = {name: value if value is None or math.isfinite(value) else None for name, value in line.items()}
+        run.logged, run.time_spent = {}, dict.fromkeys(run.time_spent, 0.0)
+        self._last = run.env_steps, self._last[1] + seconds
+        with run.files.metrics.open("ab") as file:
+            file.write(json.dumps(run.metrics).encode() + b"\n")
+            self._size = file.tell()
+        if run.config.logging.tensorboard:
+            self._write_events(run, run.env_steps - steps)
+
+    def _write_events(self, run: Run, first_step: int) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+        if self._events is None:
+            (folder := run.folder / "tensorboard").mkdir(exist_ok=True)
+            self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+            # TensorBoard discards earlier files' events from this step on.
+            start = SessionLog(status=SessionLog.START)
+            self._events.write_event(Event(wall_time=time.time(), step=first_step + 1, session_log=start))
+        event = Event(wall_time=time.time(), step=run.env_steps)
+        for name, value in run.metrics.items():
+            if value is not None and name != "env_steps":
+                event.summary.value.add(tag=name, simple_value=value)
+        self._events.write_event(event)
+        self._events.flush()
+
+
+class LogInfos:
+    """Logs values of each episode's last info as `info/KEY`."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys, self._unseen = keys, set(keys)
+        self._known: set[Any] = set()
+
+    def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
+        if self._unseen:
+            self._known.update(episode.info)
+            self._unseen -= self._known
+        run.log({f"info/{key}": info_number(episode.info, key) for key in self._keys if key in episode.info})
+
+    def on_run_end(self, run: Run) -> None:
+        for key in sorted(self._unseen) if run.episodes else ():
+            log.warning("logging.info_keys: no episode ended with %s in its info; %s", key, suggest(key, self._known))
+
+
+def info_number(info: dict[str, Any], key: str) -> float:
+    value = np.asarray(info[key])
+    if value.size != 1 or value.dtype.kind not in "biuf":
+        raise InputError(f"the info's {key} is {info[key]!r}, and only a number can be averaged")
+    return float(value.item())

@@ -1,0 +1,121 @@
+"""Stop conditions. They are hooks, and combine with `|` and `&`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from swath.training.config import StopConfig
+from swath.training.run import RECENT_EPISODES, Run
+
+
+class Stop(ABC):
+    @abstractmethod
+    def reason(self, run: Run) -> str | None:
+        """Why the run should stop now, or None. It is asked once after each update."""
+
+    def on_run_start(self, run: Run) -> None:
+        if run.iterations:  # a resumed run may be finished already
+            self.after_update(run)
+
+    def after_update(self, run: Run) -> None:
+        if reason := self.reason(run):
+            run.stop(reason)
+
+    def __or__(self, other: "Stop") -> "Stop":
+        return Combined((self, other), needs_all=False) if isinstance(other, Stop) else NotImplemented
+
+    def __and__(self, other: "Stop") -> "Stop":
+        return Combined((self, other), needs_all=True) if isinstance(other, Stop) else NotImplemented
+
+    def __bool__(self) -> bool:
+        raise TypeError("combine stop conditions with | and &, not with 'or' and 'and'")
+
+
+@dataclass
+class Combined(Stop):
+    parts: tuple[Stop, ...]
+    needs_all: bool
+
+    def reason(self, run: Run) -> str | None:
+        reasons = [part.reason(run) for part in self.parts]  # all of them, since some keep count
+        return None if self.needs_all and None in reasons else " and ".join(filter(None, reasons)) or None
+
+    def get_state(self) -> list[Any]:
+        return [part.get_state() if hasattr(part, "get_state") else None for part in self.parts]
+
+    def set_state(self, states: list[Any]) -> None:
+        for part, state in zip(self.parts, states, strict=False):
+            if state is not None and hasattr(part, "set_state"):
+                part.set_state(state)
+
+
+@dataclass
+class StopAfterSteps(Stop):
+    steps: float
+
+    def reason(self, run: Run) -> str | None:
+        return f"reached {self.steps:,.0f} steps" if run.env_steps >= self.steps else None
+
+
+@dataclass
+class StopAfterEpisodes(Stop):
+    episodes: float
+
+    def reason(self, run: Run) -> str | None:
+        return f"reached {self.episodes:,.0f} episodes" if run.episodes >= self.episodes else None
+
+
+@dataclass
+class StopAfterSeconds(Stop):
+    seconds: float
+
+    def reason(self, run: Run) -> str | None:
+        return f"reached {self.seconds:g} seconds" if run.seconds >= self.seconds else None
+
+
+@dataclass
+class StopAtReturn(Stop):
+    """Once the mean return of recent training episodes reaches `value`, and at least `episodes` have ended."""
+
+    value: float
+    episodes: int = RECENT_EPISODES
+
+    def reason(self, run: Run) -> str | None:
+        mean = run.return_mean
+        met = mean is not None and mean >= self.value and run.episodes >= self.episodes
+        return f"reached a mean return of {mean:.4g}" if met else None
+
+
+@dataclass
+class StopWithoutImprovement(Stop):
+    """Once the mean return has not beaten its best by `margin` for `steps` steps."""
+
+    steps: float
+    margin: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._best: tuple[float, int] | None = None
+
+    def reason(self, run: Run) -> str | None:
+        if (mean := run.return_mean) is None:
+            return None
+        if self._best is None or mean > self._best[0] + self.margin:
+            self._best = mean, run.env_steps
+        return f"no improvement for {self.steps:,.0f} steps" if run.env_steps - self._best[1] >= self.steps else None
+
+    def get_state(self) -> Any:
+        return self._best
+
+    def set_state(self, state: Any) -> None:
+        self._best = state
+
+
+def stop_conditions(config: StopConfig) -> list[Stop]:
+    kinds: dict[str, Any] = {
+        "steps": StopAfterSteps,
+        "episodes": StopAfterEpisodes,
+        "seconds": StopAfterSeconds,
+        "return_mean": StopAtReturn,
+        "patience": StopWithoutImprovement,
+    }
+    return [kind(value) for name, kind in kinds.items() if (value := getattr(config, name)) is not None]

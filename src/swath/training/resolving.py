@@ -1,0 +1,204 @@
+"""From what the user gave to one checked `Config`: flags over the file, over the preset, over the defaults."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from swath.algorithms.registry import find_algorithm, name_of
+from swath.algorithms.settings import Schedule
+from swath.envs.parameters.plan import Plan, merge_plans
+from swath.envs.parameters.reading import parse_plan, read_plan
+from swath.errors import InputError, suggest
+from swath.files import references
+from swath.files.documents import Document, parse_value, read_document
+from swath.policies.encoders import framework_needed_by
+from swath.training.config import Config, as_dict, short_forms
+
+PRESETS = Path(__file__).parent / "presets"
+DEFAULT_STEPS = 1_000_000
+ConfigSource = Config | Document | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def resolve_config(
+    source: ConfigSource, overrides: Mapping[str, Any] | None = None, plans: Sequence[Plan] = ()
+) -> Config:
+    """`overrides` maps dotted keys to values, and `plans` are laid over the environment parameters."""
+    layers = [_layer(source), *(Document(_nest(key, value)) for key, value in (overrides or {}).items())]
+    given = _merged(layers)
+    if (given.get("env") or {}).get("id") is None:
+        _check(given | {"env": ""}, layers)  # a misspelt key is the likelier cause
+        raise layers[0].error((), "no env is given; set env in the config, or pass --env")
+    try:
+        algorithm = find_algorithm((given.get("algorithm") or {}).get("name", "ppo"))
+    except InputError as error:
+        raise _error(layers, ("algorithm", "name"), str(error)) from None
+    name, preset = _preset(name_of(algorithm), given, layers)
+    data = _merged([Document(algorithm.defaults), Document(preset), *layers, Document({"preset": name})])
+    data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)
+    if needed := _framework_of(data.get("network", {}).get("module"), layers):
+        if data.get("framework", needed) != needed:
+            raise _error(layers, ("framework",), f"framework is {data['framework']}, but the network needs {needed}")
+        data["framework"] = needed
+    return _with_horizon(_check(data, layers), layers)
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """`dotted.key=value` texts as overrides."""
+    overrides = {}
+    for text in assignments:
+        key, equals, value = text.partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise InputError(f"expected dotted.key=value, not {text!r}")
+        overrides[key.strip()] = parse_value(value)
+    return overrides
+
+
+def _layer(source: ConfigSource) -> Document:
+    if isinstance(source, Document):
+        return source
+    if isinstance(source, str | os.PathLike):
+        document = read_document(source)
+    else:
+        document = Document(as_dict(dict(source) if isinstance(source, Mapping) else source or {}, only_given=True))
+    if not isinstance(document.data, dict):
+        raise document.error((), f"a config is a mapping of keys to values, not {type(document.data).__name__}")
+    if isinstance(source, str | os.PathLike) and "behaviors" in document.data:  # an ML-Agents trainer file
+        return Document({"environment_parameters": read_plan(source)}, document.source)
+    return document
+
+
+def _nest(dotted: str, value: Any) -> dict[str, Any]:
+    key, _, rest = dotted.partition(".")
+    return {key: _nest(rest, value) if rest else as_dict(value, only_given=True)}
+
+
+def _merged(layers: Sequence[Document]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        # A section with nothing under it, as when its lines are commented out, says nothing.
+        sections = {
+            key: short_forms(key, part) for key, part in layer.data.items() if part is not None or key not in _SECTIONS
+        }
+        parameters = merged.get("environment_parameters"), sections.get("environment_parameters")
+        merged = _merge(merged, sections)
+        if all(isinstance(each, dict) for each in parameters):
+            merged["environment_parameters"] = _merge_parameters(*parameters)  # type: ignore[arg-type]
+    return merged
+
+
+_SECTIONS = (
+    "algorithm",
+    "network",
+    "connectors",
+    "sampling",
+    "stop",
+    "evaluation",
+    "checkpoint",
+    "logging",
+    "hooks",
+)
+
+
+def _merge(lower: Any, upper: Any) -> Any:
+    if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)):
+        return upper
+    return {**lower, **{key: _merge(lower.get(key), value) for key, value in upper.items()}}
+
+
+def _merge_parameters(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """A parameter given in another form, or with another distribution, is replaced whole."""
+
+    def edits(old: Any, new: Any) -> bool:
+        return isinstance(old, dict) and isinstance(new, dict) and new.keys() <= old.keys() - {"sampler_type"}
+
+    return lower | {key: _merge(lower[key], new) if edits(lower.get(key), new) else new for key, new in upper.items()}
+
+
+def _preset(algorithm: str, given: dict[str, Any], layers: Sequence[Document]) -> tuple[str, dict[str, Any]]:
+    file = PRESETS / f"{algorithm}.yaml"
+    presets = read_document(file).data if algorithm.isidentifier() and file.is_file() else {}
+    wanted, env = given.get("preset"), given["env"]["id"]
+    if wanted is None:
+        matches = (name for name in presets if isinstance(env, str) and fnmatchcase(env.rpartition(":")[2], name))
+        wanted = next(matches, "none")
+    if wanted != "none" and (not isinstance(wanted, str) or wanted not in presets):
+        raise _error(layers, ("preset",), f"{algorithm} has no preset {wanted}; {suggest(wanted, [*presets, 'none'])}")
+    return wanted, presets.get(wanted, {})
+
+
+def _plan(parameters: Any, layers: Sequence[Document]) -> Plan:
+    if parameters is None or isinstance(parameters, Plan):
+        return parameters or Plan()
+    if isinstance(parameters, str | os.PathLike):
+        return read_plan(parameters)
+    located = layers[0].section("environment_parameters") if "environment_parameters" in layers[0].data else None
+    return parse_plan(Document(parameters, *((located.source, located.lines) if located else ())))
+
+
+def _framework_of(module: Any, layers: Sequence[Document]) -> str | None:
+    try:
+        target = references.split(module)[0]
+        return framework_needed_by(references.resolve(target, "network", {}) if isinstance(target, str) else target)
+    except InputError as error:
+        raise _error(layers, ("network", "module"), str(error)) from None
+
+
+def _with_horizon(config: Config, layers: Sequence[Document]) -> Config:
+    stop = config.stop
+    if not any(value is not None for value in as_dict(stop).values()):
+        stop = stop.model_copy(update={"steps": DEFAULT_STEPS})
+    horizon = config.horizon or stop.steps
+    for name, value in config.algorithm.schedulable().items():
+        if horizon is None and isinstance(value, Schedule) and value.steps is None:
+            message = f"the schedule of algorithm.{name} has no length; set its steps, or stop.steps, or horizon"
+            raise _error(layers, ("algorithm", name), message)
+    return config.model_copy(update={"stop": stop, "horizon": horizon})
+
+
+def _check(data: dict[str, Any], layers: Sequence[Document]) -> Config:
+    try:
+        return Config.model_validate(data)
+    except pydantic.ValidationError as failure:
+        errors = failure.errors()
+        error = next((each for each in errors if each["type"] == "unknown_key"), errors[0])
+    keys, context, value = error["loc"], error.get("ctx", {}), error["input"]
+    if error["type"] == "unknown_key":
+        keys = (*keys, context["key"])
+    dotted = ".".join(map(str, keys))
+    if error["type"] == "unknown_key":
+        message = f"unknown key {dotted}; {context['hint']}"
+    elif error["type"] == "literal_error":
+        known = re.findall("'([^']*)'", context["expected"])
+        message = f"unknown {dotted} {value}; {suggest(value, known)}"
+    elif error["type"] == "missing":
+        message = f"{dotted} is missing"
+    elif error["type"] == "value_error":
+        message = f"{dotted}: {context['error']}"
+    else:
+        wanted = _PLAIN_WORDS.get(error["type"]) or error["msg"].removeprefix("Input should be ").split(",")[0]
+        message = f"{dotted} should be {wanted}, not {value!r}"
+    raise _error(layers, keys, message)
+
+
+_PLAIN_WORDS = {
+    "tuple_type": "a list",
+    "model_type": "a mapping",
+    "dict_type": "a mapping",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
+}
+
+
+def _error(layers: Sequence[Document], keys: tuple[Any, ...], message: str) -> InputError:
+    """An error placed in the layer that says most about `keys`, and of those the uppermost."""
+
+    def depth(data: Any, rest: tuple[Any, ...]) -> int:
+        return 1 + depth(data[rest[0]], rest[1:]) if rest and isinstance(data, dict) and rest[0] in data else 0
+
+    return max(reversed(layers), key=lambda layer: depth(layer.data, keys)).error(keys, message)

@@ -1,0 +1,277 @@
+"""`Run`: the state of training, and the one loop that drives it."""
+
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from swath.algorithms.protocol import Algorithm, Trainer
+from swath.algorithms.settings import Schedule, scheduled
+from swath.envs.group import DEFAULT
+from swath.episodes.batch import EpisodeBatch
+from swath.errors import InputError, SwathError, suggest
+from swath.sampling.sampler import Sampler
+from swath.sampling.stages import DRIVER_STAGES, by_stage
+from swath.training.config import Config
+from swath.training.folder import RunFolder
+
+RECENT_EPISODES = 100
+
+
+class Role:
+    """One policy under training: its trainer, its settings and its latest episodes."""
+
+    def __init__(self, algorithm: Algorithm, trainer: Trainer) -> None:
+        self.algorithm, self.trainer = algorithm, trainer
+        self.schedules = algorithm.schedulable()
+        self.recent: deque[tuple[float, int]] = deque()
+        """Returns and lengths: the last hundred, or all of the latest batch if it had more."""
+        self._set_by_hooks: dict[str, Any] = {}
+
+    def settings(self, steps: int, horizon: int | None) -> dict[str, float]:
+        return {name: x.at(steps, horizon) if type(x) is Schedule else x for name, x in self.schedules.items()}  # type: ignore[misc]
+
+    def set(self, name: str, value: Any) -> None:
+        if name not in self.schedules:
+            raise InputError(f"{name} is not a schedulable setting; {suggest(name, self.schedules)}")
+        try:
+            self.schedules[name] = checked = scheduled(value)
+        except ValueError:
+            raise InputError(f"{name} must be a schedule or a finite number of 0 or more, not {value!r}") from None
+        self._set_by_hooks[name] = checked.model_dump() if isinstance(checked, Schedule) else checked
+
+    def agent_update(self, settings: dict[str, float]) -> Any:
+        own = getattr(self.trainer, "agent_update", None)
+        return own(settings) if own else self.trainer.policy.get_weights()
+
+    def count(self, batch: EpisodeBatch) -> int:
+        """Note the episodes that ended in a batch, and return how many did."""
+        chunks = batch.chunks
+        if not (done := chunks.done).any():
+            return 0
+        lengths = (chunks.t_started + chunks.length)[done].tolist()
+        self.recent = deque(self.recent, max(RECENT_EPISODES, len(lengths)))
+        self.recent.extend(zip(batch.returns()[done].tolist(), lengths, strict=True))
+        return len(lengths)
+
+    def mean(self, part: int = 0) -> float | None:
+        return sum(each[part] for each in self.recent) / len(self.recent) if self.recent else None
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "trainer": self.trainer.get_state(),
+            "recent": list(self.recent),
+            "settings": self._set_by_hooks,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.trainer.set_state(state["trainer"])
+        self.recent = deque(state["recent"])
+        for name, value in state["settings"].items():
+            self.set(name, value)
+
+
+class Run:
+    """What hooks are given, and what `swath.train` returns."""
+
+    def __init__(
+        self, config: Config, files: RunFolder, roles: dict[str, Role], sampler: Sampler, hooks: Sequence[Any]
+    ) -> None:
+        self.config, self.files, self.roles, self.sampler, self.hooks = (
+            config,
+            files,
+            roles,
+            sampler,
+            list(hooks),
+        )
+        self.env_steps = self.episodes = self.iterations = 0
+        self.stop_reason: str | None = None
+        self.interrupted = False
+        self.sampling_failed = False
+        """Whether the run ended while sampling, when all that it has learnt is still whole."""
+        self.lessons: tuple[int, ...] | None = None
+        """With a curriculum: the present lesson of each track."""
+        self.metrics: dict[str, Any] = {}
+        """The latest line of `metrics.jsonl`."""
+        self.evaluation: Any = None
+        """The latest evaluation."""
+        self.inexact_resume: str | None = None
+        """After resuming: why the run differs from one that never stopped, if it does."""
+        self.logged: dict[str, list[float]] = {}
+        """For each metric, its sum and count since the last line."""
+        self.time_spent = {"sampling": 0.0, "learning": 0.0}
+        self._started = time.perf_counter()
+        self._stopped: float | None = None
+        stages = by_stage(self.hooks)
+        self._stages = {stage: [_taking_any_arguments(each) for each in stages[stage]] for stage in DRIVER_STAGES}
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}, env_steps={self.env_steps}, return_mean={self.return_mean})"
+
+    @property
+    def folder(self) -> Path:
+        return self.files.path
+
+    @property
+    def policy(self) -> Any:
+        """The policy under training, or the first if there are several."""
+        return self.trainer.policy
+
+    @property
+    def trainer(self) -> Trainer:
+        return next(iter(self.roles.values())).trainer
+
+    @property
+    def seconds(self) -> float:
+        """Spent training, not counting the time between a stop and a resume."""
+        return (self._stopped or time.perf_counter()) - self._started
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1 over the horizon."""
+        return min(self.env_steps / self.config.horizon, 1.0) if self.config.horizon else 0.0
+
+    @property
+    def return_mean(self) -> float | None:
+        """Over recent training episodes; None until one has ended."""
+        returns = [each[0] for role in self.roles.values() for each in role.recent]
+        return sum(returns) / len(returns) if returns else None
+
+    @property
+    def settings(self) -> Mapping[str, float]:
+        """The present values of the schedulable settings. Change them with `set`."""
+        return MappingProxyType(next(iter(self.roles.values())).settings(self.env_steps, self.config.horizon))
+
+    def set(self, name: str, value: Any, policy: str | None = None) -> None:
+        """Give a schedulable setting a new value or schedule, from the next update on."""
+        if policy is not None and policy not in self.roles:
+            raise InputError(f"no policy {policy} is being trained; {suggest(policy, self.roles)}")
+        roles = [self.roles[policy]] if policy else list(self.roles.values())
+        for role in [each for each in roles if name in each.schedules] or roles:
+            role.set(name, value)
+
+    def log(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Add numbers to the next line of metrics. One logged several times before then is averaged."""
+        for name, value in ({**values, **more} if values else more).items():
+            if value is not None:
+                totals = self.logged.setdefault(name, [0.0, 0])
+                totals[0] += float(value)
+                totals[1] += 1
+
+    def stop(self, reason: str = "a hook stopped it") -> None:
+        """End the run after the present update."""
+        self.stop_reason = self.stop_reason or reason
+
+    def call(self, stage: str, *arguments: Any) -> None:
+        for hook in self._stages[stage]:
+            hook(self, *arguments)
+
+    def learn(self) -> None:
+        """Sample and update until a hook stops the run."""
+        self.call("on_run_start")
+        experience = self._experience()
+        while self.stop_reason is None:
+            began = time.perf_counter()
+            batches = next(experience)
+            self.time_spent["sampling"] += time.perf_counter() - began
+            self._take_in(batches)
+
+            began = time.perf_counter()
+            metrics: dict[str, Any] = {}
+            for name, batch in batches.items():
+                settings = self.roles[name].settings(self.env_steps, self.config.horizon)
+                results = self.roles[name].trainer.update(batch, settings) | settings
+                metrics |= results if len(self.roles) == 1 else {f"{name}/{k}": v for k, v in results.items()}
+            self.time_spent["learning"] += time.perf_counter() - began
+
+            self.iterations += 1
+            self.log(metrics)
+            if self.interrupted:
+                self.stop("interrupted")
+            self.call("after_update", metrics)
+        self._stopped = time.perf_counter()
+
+    def get_state(self, with_workers: bool = True) -> dict[str, Any]:
+        return {
+            "counters": (self.env_steps, self.episodes, self.iterations),
+            "seconds": self.seconds,
+            "logged": self.logged,
+            "roles": {name: role.get_state() for name, role in self.roles.items()},
+            "sampler": self.sampler.get_state(exact=with_workers and not self._asynchronous),
+            "hooks": {name: hook.get_state() for name, hook in self._stateful_hooks().items()},
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.env_steps, self.episodes, self.iterations = state["counters"]
+        self._started, self.logged = time.perf_counter() - state["seconds"], state["logged"]
+        for name, role in self.roles.items():
+            role.set_state(state["roles"][name])
+        self.inexact_resume = self.sampler.set_state(state["sampler"])
+        hooks = self._stateful_hooks()
+        for name, saved in state["hooks"].items():
+            if name in hooks:
+                hooks[name].set_state(saved)
+            else:
+                self.inexact_resume = self.inexact_resume or f"the hook {name} was not passed again"
+
+    @property
+    def _asynchronous(self) -> bool:
+        return any(role.algorithm.asynchronous for role in self.roles.values())
+
+    def _experience(self) -> Iterator[dict[str, EpisodeBatch]]:
+        """Batches by policy. Workers get the newest weights before each."""
+        stream = self.sampler.stream(self.config.sampling.max_lag) if self._asynchronous else None
+        while True:
+            updates = {
+                n: role.agent_update(role.settings(self.env_steps, self.config.horizon))
+                for n, role in self.roles.items()
+            }
+            self.sampler.publish(_by_worker(updates, self.config.sampling.workers))
+            try:
+                batches = next(stream) if stream else self.sampler.sample(episodes=self.config.sampling.episodes)
+            except SwathError:
+                self.sampling_failed = True
+                raise
+            yield {name: batch for name, batch in batches.items() if name in self.roles}
+
+    def _take_in(self, batches: dict[str, EpisodeBatch]) -> None:
+        self.env_steps = self.sampler.steps
+        self.episodes += sum(self.roles[name].count(batch) for name, batch in batches.items())
+        if self._asynchronous:
+            self.log(policy_lag=self.sampler.lag)
+        self.call("after_sampling", batches[DEFAULT] if list(self.roles) == [DEFAULT] and batches else batches)
+        if self._stages["on_episode_end"]:
+            for batch in batches.values():
+                for episode in batch.finished():
+                    self.call("on_episode_end", episode)
+
+    def _stateful_hooks(self) -> dict[str, Any]:
+        """By class name, so that hooks without state can be added or dropped on resuming."""
+        named: dict[str, Any] = {}
+        for hook in self.hooks:
+            if hasattr(hook, "get_state"):
+                name = type(hook).__name__
+                named[name if name not in named else f"{name} {sum(n.split()[0] == name for n in named) + 1}"] = hook
+        return named
+
+
+def _by_worker(updates: dict[str, Any], workers: int) -> Any:
+    """One update for all workers, unless a policy has one for each."""
+    if not any(isinstance(each, list) for each in updates.values()):
+        return updates
+    return [{name: x[index] if isinstance(x, list) else x for name, x in updates.items()} for index in range(workers)]
+
+
+def _taking_any_arguments(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """A hook may leave out the parameters that it has no use for."""
+    parameters = inspect.signature(hook).parameters.values()
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return hook
+    count = sum(
+        each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+        for each in parameters
+    )
+    return hook if count > 1 else lambda *arguments: hook(*arguments[:count])

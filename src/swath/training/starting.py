@@ -1,0 +1,177 @@
+"""`train` and `resume`: put a run together, start it, and clean up however it ends."""
+
+import logging
+import os
+import shlex
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from swath.algorithms.settings import Schedule
+from swath.connectors.registry import describe_connector
+from swath.errors import InputError
+from swath.files import references
+from swath.files.documents import read_document
+from swath.sampling.sampler import Sampler
+from swath.training import building
+from swath.training.config import Config, to_plain
+from swath.training.folder import RunFolder
+from swath.training.hooks.checkpoints import SaveCheckpoints
+from swath.training.hooks.evaluating import Evaluate
+from swath.training.hooks.lessons import FollowCurriculum
+from swath.training.hooks.metrics import LogInfos, WriteMetrics
+from swath.training.hooks.stopping import stop_conditions
+from swath.training.resolving import ConfigSource, resolve_config
+from swath.training.run import Role, Run
+
+log = logging.getLogger("swath")
+Path = str | os.PathLike[str]
+
+
+def train(
+    config: ConfigSource,
+    out: Path | None = None,
+    *,
+    hooks: Sequence[Any] = (),
+    resume: bool = False,
+    progress: bool = False,
+) -> Run:
+    """Train as `config` says: a path, a dict or a `Config`. The run folder is `out`, or a new one in `runs/`.
+
+    With `resume`, go on from the last checkpoint in `out`. Ctrl-C and SIGTERM save one first, and then
+    raise `KeyboardInterrupt`.
+    """
+    if resume and out is None:
+        raise InputError("resume=True needs out, the folder of the run to go on with")
+    overrides = {}
+    if resume and out is not None:
+        RunFolder(out).require_run()
+        overrides["horizon"] = read_document(RunFolder(out).config).data.get("horizon")
+    resolved = resolve_config(config, overrides)
+    return start(resolved, None if out is None else RunFolder(out), hooks, resume, progress)
+
+
+def resume(out: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool = False) -> Run:
+    """Go on with the run in `out`, to its own total of steps or a new one."""
+    files = RunFolder(out)
+    files.require_run()
+    config = resolve_config(files.config, {} if steps is None else {"stop.steps": steps})
+    return start(config, files, hooks, True, progress)
+
+
+def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resuming: bool, progress: bool) -> Run:
+    """Nothing is written until every part has been built, so bad input leaves no trace."""
+    hooks = [*(references.build(each, "hook", {}) for each in config.hooks), *hooks]
+    factory = building.worker_factory(config, hooks)
+    files = files or RunFolder.fresh(f"{factory.env.name}-{to_plain(config.algorithm)['name']}")
+    with ExitStack() as cleanup:
+        cleanup.callback(files.release)
+        state = None
+        if resuming:
+            files.claim()
+            _require_same_experiment(config, files)
+            state = files.load_checkpoint()
+        else:
+            files.require_unused()
+
+        roles = {}
+        for name, (algorithm, setup) in building.setups(config, factory, fresh=state is None).items():
+            roles[name] = Role(algorithm, algorithm.start(setup))
+            cleanup.callback(getattr(roles[name].trainer, "close", lambda: None))
+        factory = replace(factory, lookback=max(getattr(role.trainer, "lookback", 0) for role in roles.values()))
+        sampler = Sampler(
+            factory,
+            {name: getattr(role.trainer, "behaviour", role.trainer.policy) for name, role in roles.items()},
+            config.sampling.backend,
+            config.sampling.timeout,
+            max_restarts=config.sampling.max_restarts,
+            generation=0 if state is None else state["sampler"]["generation"] + 1,
+            **building.backend_options(config),
+        )
+        run = Run(config, files, roles, cleanup.enter_context(sampler), _with_built_in(config, hooks, progress))
+        if state is not None:
+            run.set_state(state)
+        if not resuming:
+            files.claim()
+            files.require_unused()
+        files.write_config(_plain(config))
+        _announce(run)
+        cleanup.callback(run.call, "on_run_end")
+        with _stopping_on_signals(run):
+            run.learn()
+    if run.interrupted:
+        raise KeyboardInterrupt(
+            f"saved at step {run.env_steps:,}; go on with: swath resume {shlex.quote(str(run.folder))}"
+        )
+    return run
+
+
+def _with_built_in(config: Config, own: Sequence[Any], progress: bool) -> list[Any]:
+    """The order matters: whatever can stop the run comes before what must know, and saving comes last."""
+    plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
+    if (config.logging.info_keys or plan.info_keys) and not config.sampling.keep_infos:
+        raise InputError("values from the infos are asked for, but sampling.keep_infos is false")
+    if plan.has_curriculum:
+        hooks.append(FollowCurriculum(plan))
+    if config.logging.info_keys:
+        hooks.append(LogInfos(config.logging.info_keys))
+    if progress:
+        from swath.training.hooks.progress import ShowProgress
+
+        hooks.append(ShowProgress())
+    if config.evaluation.episodes:
+        hooks.append(Evaluate())
+    return [*hooks, WriteMetrics(), SaveCheckpoints()]
+
+
+def _plain(config: Config) -> dict[str, Any]:
+    plain: dict[str, Any] = to_plain(config)
+    return plain | {"connectors": [describe_connector(each) for each in config.connectors]}
+
+
+def _require_same_experiment(config: Config, files: RunFolder) -> None:
+    """Settings may change on resuming, but not those that give the saved state its meaning."""
+    old, new = read_document(files.config).data, _plain(config)
+    for section, key in (("env", "id"), ("algorithm", "name"), ("network", "hidden"), ("network", "memory")):
+        before, after = old[section][key], new[section][key]
+        if before != after and references.PYTHON_ONLY not in f"{before}{after}":
+            raise InputError(f"cannot resume {files.path} with {section}.{key} {after}: the run has {before}")
+
+
+def _announce(run: Run) -> None:
+    config = run.config
+    preset = "no preset" if config.preset == "none" else f"the {config.preset} preset"
+    what = f"{to_plain(config.algorithm)['name']} on {run.sampler.factory.env.name}"
+    log.info(
+        "%s with %s, under %s%s",
+        what,
+        preset,
+        config.framework,
+        f", from step {run.env_steps:,}" if run.env_steps else "",
+    )
+    if run.inexact_resume:
+        log.warning("this run will differ from one that never stopped: %s", run.inexact_resume)
+    rate = config.algorithm.schedulable().get("learning_rate")
+    if isinstance(rate, Schedule) and config.stop.steps and rate.at(config.stop.steps - 1, config.horizon) == 0:
+        log.warning("the learning rate reaches 0 before the run ends; raise horizon in config.yaml to stretch it")
+
+
+@contextmanager
+def _stopping_on_signals(run: Run) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM lets the present update finish and be saved. A second stops at once."""
+
+    def handle(number: int, frame: Any) -> None:
+        if run.interrupted:
+            raise KeyboardInterrupt
+        run.interrupted = True
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
