@@ -52,12 +52,20 @@ def leaves(value: Nested) -> list[Any]:
 
 def take(value: Nested, index: Any) -> Nested:
     """Index the first axis of every leaf."""
+    if type(value) is dict:  # spelt out, because workers and replay call this in their inner loops
+        return {key: part[index] if type(part) is np.ndarray else take(part, index) for key, part in value.items()}
     return map_leaves(lambda leaf: leaf[index], value)
 
 
 def concatenate(values: Sequence[Nested]) -> Nested:
     """Join values of one structure along the first axis of their leaves."""
-    return map_leaves(lambda *parts: np.concatenate(parts), *values)
+    first = values[0]
+    if isinstance(first, dict):
+        return {key: concatenate([each[key] for each in values]) for key in first}
+    if isinstance(first, tuple):
+        parts = [concatenate(group) for group in zip(*values, strict=True)]
+        return type(first)(*parts) if hasattr(first, "_fields") else tuple(parts)
+    return None if first is None else np.concatenate(values)
 
 
 def batch(values: Sequence[Nested]) -> Nested:

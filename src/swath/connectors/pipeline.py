@@ -52,6 +52,8 @@ class Pipeline:
         self.device_lookback = sum(lookback_of(part) for part, _ in self._stages)
         """How far back the connectors on batches look."""
         self.lookback = self.device_lookback + lookback_of(self._on_episodes)
+        plain = isinstance(self._fields, gymnasium.spaces.Box) and self._fields.dtype == np.float32
+        self._changes_nothing = plain and not connectors
         self.initial_statistics: Weights = {}
         self._statistics: dict[str, list[str]] = {}
         self.example = self._try_out()
@@ -66,6 +68,8 @@ class Pipeline:
 
         `stop` gives instead what the connector of that index is given for the present step.
         """
+        if self._changes_nothing:
+            return raw
         stages = self._stages if stop is None else self._stages[:stop]
         if not self.device_lookback:
             x = self._numbers(raw)

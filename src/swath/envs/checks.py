@@ -47,7 +47,7 @@ def store(target: Nested, place: Any, value: Any, name: str = "observation", str
         return
     shape = target.shape if place is ... else target.shape[1:]
     try:
-        found = np.shape(value)
+        found = value.shape if type(value) is np.ndarray else np.shape(value)
         if value is None:
             raise TypeError("it is None")
         if found == shape:
@@ -63,7 +63,8 @@ def store(target: Nested, place: Any, value: Any, name: str = "observation", str
 def require_finite(values: Array, name: str) -> None:
     """Refuse NaN and infinity, naming the position along the first axis."""
     # One dot product is the cheapest test that sees every entry; only its failure needs a closer look.
-    if not math.isfinite(np.vdot(values, values)) and len(bad := np.argwhere(~np.isfinite(values))):
+    flat = values.ravel()
+    if not math.isfinite(flat.dot(flat)) and len(bad := np.argwhere(~np.isfinite(values))):
         index = f"[{', '.join(map(str, bad[0, 1:]))}]" if values.ndim > 1 else ""
         raise BadValueError(f"{name}{index} is {values[tuple(bad[0])]}", int(bad[0, 0]))
 
@@ -79,7 +80,8 @@ def as_rewards(values: Any, count: int) -> Array:
             if np.ndim(value) or not isinstance(np.asarray(value).item(), int | float):
                 raise BadValueError(f"reward is {value!r}, not one number", position)
         raise BadValueError(f"rewards have shape {np.shape(values)}, not ({count},)")
-    require_finite(rewards, "reward")
+    if count > 16 or not math.isfinite(sum(rewards.tolist())):  # for a few, Python is the quicker
+        require_finite(rewards, "reward")
     return rewards
 
 
@@ -92,16 +94,20 @@ class Checker:
         self.mask_sizes = spaces.mask_sizes(spaces.fields(action_space, "action"))
         self._leaves = list(nested.named_leaves(self.fields, "observation"))
         self._nested = isinstance(self.fields, dict | tuple)
+        self._only_floats = not self._nested and self.fields.dtype.kind == "f"
+        self._layout = None if self._nested else (self.fields.shape, self.fields.dtype)
         self._mask_starts = np.cumsum([0, *self.mask_sizes[:-1]])
 
     def empty(self, count: int) -> Nested:
-        if self._nested:
+        if self._layout is None:
             return spaces.zeros(self.fields, count)
-        return np.empty((count, *self.fields.shape), self.fields.dtype)
+        return np.empty((count, *self._layout[0]), self._layout[1])
 
     def check(self, observations: Nested) -> None:
-        columns = nested.leaves(observations) if self._nested else (observations,)
-        for (name, space), column in zip(self._leaves, columns, strict=True):
+        if self._only_floats:
+            require_finite(observations, "observation")
+            return
+        for (name, space), column in zip(self._leaves, nested.leaves(observations), strict=True):
             if column.dtype.kind == "f":
                 require_finite(column, name)
             elif isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):

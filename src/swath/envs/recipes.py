@@ -15,6 +15,7 @@ from swath.files.imports import import_module, import_object
 
 REGISTERED_BY = {"ALE/": "ale_py", "popgym-": "popgym"}
 """Prefixes of ids, and the modules whose import registers them."""
+_BARE: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,13 @@ class EnvRecipe:
         limit: int | None = self.kwargs.get("max_episode_steps", self.source.max_episode_steps)
         return limit if limit and limit > 0 else None
 
-    def make(self, count: int = 1, max_episode_length: int | None = None, render: bool = False) -> Any:
-        """One env; or, for a vector recipe, `count` of them in the env's own vector class."""
+    def make(
+        self, count: int = 1, max_episode_length: int | None = None, render: bool = False, bare: bool = False
+    ) -> Any:
+        """One env; or, for a vector recipe, `count` of them in the env's own vector class.
+
+        `bare` leaves out Gymnasium's two checking wrappers, for which one env of a group is enough.
+        """
         kwargs = dict(self.kwargs)
         try:
             if not isinstance(self.source, EnvSpec):
@@ -72,7 +78,7 @@ class EnvRecipe:
             else:
                 if render:
                     kwargs.setdefault("render_mode", "rgb_array")
-                env = gymnasium.make(self.source, **kwargs)
+                env = gymnasium.make(replace(self.source, **_BARE) if bare else self.source, **kwargs)
             for wrapper, arguments in self.wrappers:
                 env = wrapper(env, **arguments)
         except SwathError:

@@ -66,19 +66,20 @@ class SeparateEnvs(EnvGroup):
         observations, rewards, infos, endings = self._checker.empty(len(playing)), [], [], []
         # An env may change the action that it is given, which must not change the stored one.
         chosen = chosen.copy() if type(chosen) is np.ndarray else nested.unbatch(nested.map_leaves(np.array, chosen))
+        ndarray = np.ndarray
         self.ticks += 1
         self.calls += 1
         try:
             for position, index in enumerate(playing.tolist()):
                 self.calling = index
                 observation, reward, terminated, truncated, info = envs[index].step(chosen[position])
-                if type(observation) is np.ndarray and observation.shape == shape:
+                if type(observation) is ndarray and observation.shape == shape:
                     observations[position] = observation
                 else:
                     store(observations, position, observation)
                 rewards.append(reward if type(reward) is float else _number(reward))
                 if terminated or truncated:
-                    endings.append((position, terminated, truncated))
+                    endings.append((position, bool(terminated), bool(truncated)))
                 if info:
                     infos.append((position, copy_info(info)))
             event = Event(DEFAULT, playing, {"observations": observations}, infos)
@@ -126,13 +127,13 @@ class SeparateEnvs(EnvGroup):
         return None
 
     def _mark_endings(self, event: Event, endings: list[tuple[int, Any, Any]], truncate: bool) -> None:
-        flags = {position: (bool(terminated), bool(truncated)) for position, terminated, truncated in endings}
         if (at_limit := self._at_limit(event.slots, truncate)) is not None:
-            for position in at_limit.nonzero()[0].tolist():
-                flags.setdefault(position, (False, True))
-        if flags:
-            event.ended = np.array(list(flags))
-            event.terminated, event.truncated = np.array(list(flags.values())).T
+            at_limit[[ending[0] for ending in endings]] = False
+            endings += [(position, False, True) for position in at_limit.nonzero()[0].tolist()]
+        if endings:
+            ended, terminated, truncated = zip(*endings, strict=True)
+            event.ended = np.array(ended)
+            event.terminated, event.truncated = np.array(terminated, bool), np.array(truncated, bool)
 
     def _completed(self, event: Event) -> Event:
         """Add masks and frames, and check everything."""

@@ -82,7 +82,7 @@ def action_masks(columns: dict[str, Nested], rows: Any = ...) -> Array | None:
     if "action_masks" in columns:
         return columns["action_masks"][rows]
     observations = columns["observations"]
-    if not isinstance(observations, dict) or MASK_KEY not in observations:
+    if type(observations) is not dict or MASK_KEY not in observations:
         return None
     parts = [part.reshape(part.shape[0], -1)[rows] != 0 for part in nested.leaves(observations[MASK_KEY])]
     return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts, axis=-1)

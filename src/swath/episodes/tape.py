@@ -38,6 +38,7 @@ class Tape:
         self._info_dicts: list[tuple[int, list[tuple[int, dict[Any, Any]]]]] = []
         self._info_columns: list[tuple[int, Infos]] = []
         self._openings: list[Columns] = []
+        self._first_entries: list[int] = []
         self._records: Records = []
         self._endings: list[tuple[Array, Array, Array]] = []
         self._entries = 0
@@ -45,7 +46,8 @@ class Tape:
 
     def begin(self, slots: Array, columns: Columns, infos: StepInfos, records: Records, **whose: Array) -> None:
         """First observations. `whose` has the fields of `Chunks` that identify the episodes."""
-        self._openings.append({"entry": np.arange(self._entries, self._entries + len(slots)), **whose})
+        self._openings.append(whose)
+        self._first_entries += range(self._entries, self._entries + len(slots))
         self._records += records
         self.see(slots, columns, np.zeros(len(slots)), infos)
 
@@ -111,7 +113,7 @@ class Tape:
             entries.append(kept.first_rows - kept.lookback)
         if self._openings:
             fields = nested.concatenate(self._openings)
-            entries.append(fields.pop("entry"))
+            entries.append(np.array(self._first_entries))
             if self._records:
                 values, lessons = zip(*self._records, strict=True)
                 fields["parameters"] = {name: as_column([each[name] for each in values]) for name in values[0]}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -34,17 +34,22 @@ class JaxOptimizer:
         self._objective, self._layout = objective, layout
         self.device = jax_ops.find_device(device)
         self._shares = None
+        on_cpu = self.device.platform == "cpu"
+        self._small = 1 << 18 if on_cpu and learners == 1 else 0
         if learners > 1:
             mesh = jax.sharding.Mesh(np.array(_devices(self.device.platform, learners)), ("learners",))
             self.device = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
             self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "learners"))
         self._adam = optax.scale_by_adam(eps=objective.adam_epsilon)
-        self._loop = jax.jit(self._steps, static_argnums=0, donate_argnums=1)
+        self._loop = jax.jit(
+            self._steps, static_argnums=0, donate_argnums=1, compiler_options=_cpu_options() if on_cpu else {}
+        )
         self._functions: dict[Callable[..., Nested], Callable[..., Nested]] = {}
         self._metrics: dict[str, tuple[int, ...]] = {}
 
     def put(self, value: Nested) -> Nested:
-        return jax.device_put(value, self.device)
+        # On the CPU a compiled call takes a small NumPy array ten times faster than device_put does.
+        return jax.tree.map(lambda x: x if x.nbytes < self._small else jax.device_put(x, self.device), value)
 
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
@@ -82,7 +87,7 @@ class JaxOptimizer:
 
     def set_state(self, state: dict[str, Any]) -> None:
         vectors = [jnp.array(state[name], jnp.float32) for name in State._fields[:-1]]
-        self._state = self.put(State._make([*vectors, jnp.array(state["steps"], jnp.int32)]))
+        self._state = jax.device_put(State._make([*vectors, jnp.array(state["steps"], jnp.int32)]), self.device)
 
     def close(self) -> None:
         pass
@@ -142,6 +147,17 @@ class JaxOptimizer:
         self._metrics = {name: each.shape for name, each in metrics.items()}
         parts = jnp.where(stop, -1.0, 1.0), *metrics.values()
         return new, jnp.concatenate([jnp.ravel(part).astype(jnp.float32) for part in parts])
+
+
+@cache
+def _cpu_options() -> dict[str, Any]:
+    """Worth about a tenth of an update with small networks. Not every version of XLA knows them."""
+    options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_concurrency_optimized_scheduler": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except RuntimeError:
+        return {}
+    return options
 
 
 def _devices(platform: str, count: int) -> list[Any]:

@@ -37,8 +37,8 @@ def deal(items: int, size: int, epochs: int, rng: np.random.Generator, shares: i
     width += -width % shares
     places = np.arange(count * width).reshape(width, count).T
     real = places < items
-    indices = np.concatenate([rng.permutation(items)[places * real] for _ in range(epochs)])
-    return indices, np.tile(real, (epochs, 1))
+    orders = rng.permuted(np.tile(np.arange(items), (epochs, 1)), axis=1)
+    return orders.take(places * real, axis=1).reshape(-1, width), np.tile(real, (epochs, 1))
 
 
 def cycle(items: int, count: int, width: int, rng: np.random.Generator) -> Array:

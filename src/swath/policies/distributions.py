@@ -46,11 +46,11 @@ class Categorical(_Field):
         self._choices = spaces.choices(space)
         ends = list(itertools.accumulate(count for count, _ in self._choices))
         self._parts = [slice(end - count, end) for end, (count, _) in zip(ends, self._choices, strict=True)]
-        self.size = ends[-1]
+        self.size, self._is_multi = ends[-1], bool(space.shape)
 
     def sample(self, logits: Array, noise: Noise) -> Array:
         scores = logits + noise.gumbel(self.size)
-        if self.space.shape:
+        if self._is_multi:
             return self.mode(scores)
         start = self._choices[0][1]  # the commonest case by far, without the calls that `mode` makes
         return scores.argmax(-1) + start if start else scores.argmax(-1)
@@ -176,7 +176,7 @@ class ActionDistribution:
 
     def outputs(self, weights: dict[str, Array], flat: Array, masks: Array | None) -> Nested:
         """From the network's `(..., size)` outputs and flat action masks."""
-        outputs = spaces.split_last_axis(flat, self._sizes)
+        outputs = flat if type(self._sizes) is int else spaces.split_last_axis(flat, self._sizes)
         if masks is not None:
             outputs = nested.map_leaves(_mask, outputs, spaces.split_masks(masks, self._spaces))
         if not self._gaussians:

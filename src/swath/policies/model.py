@@ -61,14 +61,14 @@ class Model:
         parts = make_connectors(connectors, spaces.observation, spaces.action)
         self.connectors = [each for each, part in zip(connectors, parts, strict=True) if place_of(part) != "learner"]
         self.learner_connectors = [part for part in parts if place_of(part) == "learner"]
-        self._to_env = [part for part in parts if place_of(part) == "model_to_env"]
+        self.action_connectors = [part for part in parts if place_of(part) == "model_to_env"]
         self.action_space = spaces.action
         """The space of stored actions."""
-        if any(isinstance(part, RescaleActions) for part in self._to_env):
+        if any(isinstance(part, RescaleActions) for part in self.action_connectors):
             self.action_space = _unit_space(spaces.action)
         self.distribution = ActionDistribution(self.action_space, squashed=head == "squashed")
         if any(isinstance(field.space, gymnasium.spaces.Box) for field in nested.leaves(self.distribution.fields)):
-            self._to_env += make_connectors([ClipActions], spaces.observation, spaces.action)
+            self.action_connectors += make_connectors([ClipActions], spaces.observation, spaces.action)
 
         to_model = [part for part in parts if place_of(part) == "env_to_model"]
         self.pipeline = Pipeline(to_model, spaces.observation, spaces.action, [MASK_KEY, *network.critic_only])
@@ -125,9 +125,11 @@ class Model:
         return self.distribution.outputs(weights, flat, masks)
 
     def to_env(self, actions: Nested) -> Nested:
-        if len(self._to_env) > 1 or (self._to_env and not isinstance(self._to_env[0], ClipActions)):
+        if len(self.action_connectors) > 1 or (
+            self.action_connectors and not isinstance(self.action_connectors[0], ClipActions)
+        ):
             actions = nested.map_leaves(lambda leaf: leaf + 0, actions)  # a connector may work in place
-        for part in self._to_env:
+        for part in self.action_connectors:
             actions = part(actions)
         return actions
 

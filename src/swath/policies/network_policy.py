@@ -28,6 +28,7 @@ class NetworkPolicy:
         """What a learner needs before each chunk in order to see what this policy saw."""
         self.state_size = model.memory.state_size if model.memory else 0
         self.is_greedy = model.head in ("q", "dueling")
+        self.to_env = model.to_env if model.action_connectors else None
         self._compiled: Callable[..., Any] | None = None
         self._on_device: tuple[Any, Weights] | None = None
 
@@ -81,9 +82,6 @@ class NetworkPolicy:
         else:
             outputs, state = self._step_in_framework(raw, view.state, view.action_masks)
         return outputs, {} if state is None else {STATE: state}
-
-    def to_env(self, actions: Nested) -> Nested:
-        return self.model.to_env(actions)
 
     def finish(self, columns: dict[str, Nested]) -> dict[str, Nested]:
         """Log-probabilities are worked out for a whole fragment at once, which halves a single env's step."""

@@ -46,7 +46,7 @@ class Player:
         self._started = True
         actions, extras = self._policy.act(self._trail.view(_ALL, self._noise))
         self._trail.act(_ALL, actions, extras)
-        if hasattr(self._policy, "to_env"):
+        if getattr(self._policy, "to_env", None):
             actions = self._policy.to_env(actions)
         fields = spaces.fields(self._env.action, "action")
         return nested.map_leaves(lambda space, leaf: np.array(leaf, space.dtype)[0], fields, actions)

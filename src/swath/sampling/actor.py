@@ -26,6 +26,7 @@ class Actor:
     def __init__(self, policy: Any, checker: Checker, count: int, lookback: int, noise: Noise) -> None:
         self._spaces = checker.observation_space, checker.action_space
         self._action_fields = spaces.fields(checker.action_space, "action")
+        self._usual = (count, *(checker.action_space.shape or ())), checker.action_space.dtype
         self._count, self.noise, self.version = count, noise, 0
         self.use(policy)
         self.trail = Trail(policy, *self._spaces, count)
@@ -53,7 +54,9 @@ class Actor:
             hook(view)
         actions, extras = self.policy.act(view)
         fields = self._action_fields
-        if isinstance(fields, dict | tuple):
+        if type(actions) is np.ndarray and (actions.shape, actions.dtype) == self._usual and index is _ALL:
+            actions = actions.copy()
+        elif isinstance(fields, dict | tuple):
             actions = nested.map_leaves(lambda space, leaf: _own(leaf, space, len(slots)), fields, actions)
         else:
             actions = _own(actions, fields, len(slots))

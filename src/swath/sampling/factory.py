@@ -88,7 +88,7 @@ class WorkerFactory:
         if recipe.vector or not isinstance(first, Env):
             wanted = "a gymnasium.vector.VectorEnv" if recipe.vector else "a gymnasium.Env"
             raise InputError(f"making {recipe.name} gave a {type(first).__name__}, which is not {wanted}")
-        envs = [first, *(recipe.make(render=self.keep_frames) for _ in range(count - 1))]
+        envs = [first, *(recipe.make(render=self.keep_frames, bare=True) for _ in range(count - 1))]
         if len({id(env.unwrapped) for env in envs}) < count:
             raise InputError("the env function returns the same env each time; it must make a new one")
         seeds = [streams.integer(self.seed, "env", each, generation) for each in indices]

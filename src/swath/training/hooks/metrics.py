@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import InputError, suggest
+from swath.files.events import EventFile
 from swath.training.hooks.periods import Every
 from swath.training.run import Run
 
@@ -22,7 +22,7 @@ class WriteMetrics:
 
     def __init__(self) -> None:
         self._size = 0
-        self._events: Any = None
+        self._events: EventFile | None = None
 
     def on_run_start(self, run: Run) -> None:
         config = run.config
@@ -39,10 +39,6 @@ class WriteMetrics:
     def after_update(self, run: Run) -> None:
         if self._every.due(run.env_steps) or run.stop_reason or "evaluation_return_mean" in run.logged:
             self._write(run)
-
-    def on_run_end(self, run: Run) -> None:
-        if self._events is not None:
-            self._events.close()
 
     def get_state(self) -> int:
         return self._size
@@ -74,24 +70,8 @@ class WriteMetrics:
             file.write(json.dumps(run.metrics).encode() + b"\n")
             self._size = file.tell()
         if run.config.logging.tensorboard:
-            self._write_events(run, run.env_steps - steps)
-
-    def _write_events(self, run: Run, first_step: int) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto.event_pb2 import Event, SessionLog
-
-        if self._events is None:
-            (folder := run.folder / "tensorboard").mkdir(exist_ok=True)
-            self._events = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
-            # TensorBoard discards earlier files' events from this step on.
-            start = SessionLog(status=SessionLog.START)
-            self._events.write_event(Event(wall_time=time.time(), step=first_step + 1, session_log=start))
-        event = Event(wall_time=time.time(), step=run.env_steps)
-        for name, value in run.metrics.items():
-            if value is not None and name != "env_steps":
-                event.summary.value.add(tag=name, simple_value=value)
-        self._events.write_event(event)
-        self._events.flush()
+            self._events = self._events or EventFile(run.folder / "tensorboard", run.env_steps - steps + 1)
+            self._events.write(run.env_steps, {name: x for name, x in run.metrics.items() if x is not None})
 
 
 class LogInfos:
