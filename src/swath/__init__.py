@@ -43,6 +43,8 @@ _EXPORTS = {
     ],
     "training.run": ["Run"],
     "training.starting": ["resume", "train"],
+    "training.grids": ["GridEvaluation", "evaluate_grid"],
+    "reports.heat_maps": ["save_heat_map"],
 }
 _HOMES = {name: f"swath.{module}" for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

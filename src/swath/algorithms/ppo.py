@@ -6,7 +6,7 @@ import numpy as np
 
 from swath.algorithms.protocol import Algorithm, Setup
 from swath.algorithms.settings import Count, Fraction, Positive, Scheduled
-from swath.connectors.rewards import NormalizeRewards
+from swath.connectors.registry import reward_normalizer
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.returns import explained_variance, gae
 from swath.episodes.windows import Windows
@@ -32,8 +32,9 @@ class PPO(Algorithm):
     target_kl: Positive | None = None
     """End an update once a minibatch's KL divergence from the policy that acted passes 1.5 times this."""
     normalize_advantages: bool = True
-    normalize_rewards: bool = True
-    """Divide rewards by the running deviation of returns, for learning only."""
+    normalize_rewards: bool | None = None
+    """Divide rewards by the running deviation of returns, for learning only. By default it is done unless a
+    connector scales or normalizes them."""
     sequence_length: Count = 16
     """With memory: how many steps gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
@@ -65,13 +66,13 @@ class PPO(Algorithm):
             "clip_fraction": steps.mean(as_float(xp.abs(ratio - 1) > clip_range)),
         }
         if self.target_kl is not None:
-            metrics["stop"] = metrics["kl"] > 1.5 * self.target_kl
+            metrics["stop"] = metrics["kl"] - 1.5 * self.target_kl
         return loss, metrics
 
 
 class PPOTrainer:
     def __init__(self, ppo: PPO, setup: Setup) -> None:
-        model = setup.model("actor_critic", [NormalizeRewards(ppo.gamma)] if ppo.normalize_rewards else [])
+        model = setup.model("actor_critic", reward_normalizer(setup.connectors, ppo.normalize_rewards, ppo.gamma))
         self.ppo = ppo
         self.learner = setup.learner(
             model, ppo.loss, extra_losses=ppo.extra_losses, max_grad_norm=ppo.max_grad_norm, adam_epsilon=1e-5

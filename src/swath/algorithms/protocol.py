@@ -8,7 +8,6 @@ from swath.algorithms.settings import Schedule, Settings, scheduled
 from swath.envs import streams
 from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
-from swath.errors import InputError
 from swath.learning.learner import Learner, Loss, Placement
 from swath.policies.layers import Weights
 from swath.policies.model import Head, Model, Network
@@ -35,14 +34,8 @@ class Setup:
         return Model(self.spaces, self.network, [*self.connectors, *more_connectors], head, seed)
 
     def learner(self, model: Model, loss: Loss, **options: Any) -> Learner:
-        learner = Learner(model, loss, self.placement, seed=self.seed, start_from=self.start_from, **options)
-        for extra in learner.extra_losses:
-            if extra.window > (self.time_limit or extra.window):
-                raise InputError(
-                    f"the extra loss {extra.name} has a window of {extra.window}, "
-                    f"longer than any episode: they end after {self.time_limit} steps"
-                )
-        return learner
+        given: dict[str, Any] = {"seed": self.seed, "start_from": self.start_from, "time_limit": self.time_limit}
+        return Learner(model, loss, self.placement, **options, **given)
 
 
 class Trainer(Protocol):
@@ -71,6 +64,9 @@ class Algorithm(Settings):
     """Its own defaults for the rest of the config."""
     asynchronous: ClassVar[bool] = False
     """Whether workers go on sampling while it learns."""
+
+    uses_framework: ClassVar[bool] = True
+    """Whether it learns under JAX or PyTorch."""
 
     def start(self, setup: Setup) -> Trainer:
         raise NotImplementedError

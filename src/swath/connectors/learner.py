@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from swath.connectors.protocol import lookback_of, name_of, on_episodes
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError
@@ -36,6 +38,7 @@ def _through_episodes(part: Any, batch: EpisodeBatch) -> EpisodeBatch:
     """The connector may change each episode in place, or return another."""
     episodes = [episode if (result := part(episode)) is None else result for episode in batch.episodes()]
     packed = EpisodeBatch.from_episodes(episodes)
-    if packed.num_rows != batch.num_rows:
-        return packed
-    return replace(batch, columns=batch.columns | packed.columns)
+    columns = {name: x for name, x in packed.columns.items() if name != "action_masks" or name in batch.columns}
+    env_of = dict(zip(map(str, batch.chunks.episode_id), batch.chunks.env, strict=True))
+    envs = np.array([env_of.get(each, 0) for each in packed.chunks.episode_id])
+    return replace(packed, columns=columns, chunks=replace(packed.chunks, env=envs))

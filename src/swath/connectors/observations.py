@@ -62,6 +62,10 @@ class ScaleImages:
     low: float = 0.0
     high: float = 1.0
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(each, int | float) for each in (self.low, self.high)) or not self.low < self.high:
+            raise InputError(f"scale_images needs numbers with low below high, not {self.low!r} and {self.high!r}")
+
     def __call__(self, observations: Nested) -> Nested:
         def scale(x: Array) -> Array:
             return to_float(x) * (self.high - self.low) + self.low if x.dtype == namespace(x).uint8 else x

@@ -51,8 +51,10 @@ class Pipeline:
             raise InputError(f"nothing is left of the observation for the model once {list(hidden)} is taken out")
         self.device_lookback = sum(lookback_of(part) for part, _ in self._stages)
         """How far back the connectors on batches look."""
-        self.lookback = self.device_lookback + lookback_of(self._on_episodes)
+        self._host_lookback = max(lookback_of(self._on_episodes), self.runs_on_host)
+        self.lookback = self.device_lookback + self._host_lookback
         plain = isinstance(self._fields, gymnasium.spaces.Box) and self._fields.dtype == np.float32
+        self._may_work_in_place = any(not getattr(part, "__module__", "").startswith("swath.") for part in connectors)
         self._changes_nothing = plain and not connectors
         self.initial_statistics: Weights = {}
         self._statistics: dict[str, list[str]] = {}
@@ -100,16 +102,17 @@ class Pipeline:
         if self._on_episodes is not None:
             # A lookback row may lack its own past. No step reads it then, so it is treated as a start.
             reach = rows.ranges(np.zeros_like(chunks.sizes), chunks.sizes)
-            recent = rows.recent(columns | {"t": reach}, np.arange(len(reach)), lookback_of(self._on_episodes))
+            recent = rows.recent(columns | {"t": reach}, np.arange(len(reach)), self._host_lookback)
             prepared["inputs"] = self._from_episodes(recent, columns["t"])
         return prepared
 
     def present(self, observations: Nested, recent: Recent | None) -> Recent | Nested:
         """What `__call__` takes when acting: the host's part of the work on the latest steps."""
         if self._on_episodes is None:
-            return recent if self.device_lookback else observations
+            raw = recent if self.device_lookback else observations
+            return nested.map_leaves(np.array, raw) if self._may_work_in_place else raw
         assert recent is not None
-        own = lookback_of(self._on_episodes)
+        own = self._host_lookback
         windows = _slide(recent, self.lookback + 1, own)
         inputs = self._from_episodes(windows, windows.t[:, -1])
         if not self.device_lookback:
@@ -145,9 +148,17 @@ class Pipeline:
         return nested.map_leaves(lambda space, leaf: as_numbers(leaf, space), self._fields, observations)
 
     def _apply(self, part: Any, prefix: str, weights: Weights, x: Any) -> Nested:
-        if prefix not in self._statistics:
-            return part(x)
-        return part(x, {key: weights[prefix + key] for key in self._statistics[prefix]})
+        try:
+            if prefix not in self._statistics:
+                return part(x)
+            return part(x, {key: weights[prefix + key] for key in self._statistics[prefix]})
+        except (TypeError, RuntimeError, AttributeError) as error:
+            if isinstance(nested.leaves(x)[0], np.ndarray):
+                raise
+            raise InputError(
+                f"the connector {name_of(part)} works in NumPy but not in the learner's framework; write it with "
+                f"swath.namespace(x), or declare on_episodes=True: {str(error).partition(chr(10))[0]}"
+            ) from error
 
     def _windows(self, raw: Recent, x: Nested, span: int, lookback: int) -> Recent:
         """What a connector with lookback is given, with zeros before the episode's start."""
@@ -163,7 +174,7 @@ class Pipeline:
     def _from_episodes(self, recent: Recent, t: Array) -> Nested:
         assert self._on_episodes is not None
         inputs = []
-        for index, known in enumerate(np.maximum(recent.mask.sum(axis=1) - 1, 0).tolist()):
+        for index, known in enumerate(np.clip(recent.mask.sum(axis=1) - 1, 0, lookback_of(self._on_episodes)).tolist()):
             latest = index, slice(recent.rewards.shape[1] - known, None)
             observations, actions, rewards = nested.map_leaves(np.array, nested.take(tuple(recent[:3]), latest))
             episode = Episode.from_arrays(
@@ -226,7 +237,7 @@ def _slide(recent: Recent, span: int, lookback: int) -> Recent:
     def runs(x: Array) -> Array:
         size = x.shape[1] - count + 1
         stacked = namespace(x).stack([x[:, start : start + size, ...] for start in range(count)], axis=1)
-        return _fold(stacked) if size else np.zeros((len(x) * count, *stacked.shape[2:]), x.dtype)
+        return _fold(stacked)
 
     sliding: Recent = nested.map_leaves(runs, recent)
     return sliding

@@ -51,3 +51,10 @@ def describe_connector(reference: Any) -> Any:
 
 def is_built_in(reference: Any) -> bool:
     return references.split(describe_connector(reference))[0] in BUILT_IN
+
+
+def reward_normalizer(listed: Sequence[Any], wanted: bool | None, gamma: float) -> list[Any]:
+    """`normalize_rewards` if it is `wanted`; by default, unless it would undo or repeat a listed connector."""
+    if wanted is None:
+        wanted = not any(isinstance(make_connector(each), ScaleRewards | NormalizeRewards) for each in listed)
+    return [NormalizeRewards(gamma)] if wanted else []

@@ -47,6 +47,8 @@ class NormalizeRewards:
     place = "learner"
 
     def __post_init__(self) -> None:
+        if not (isinstance(self.gamma, int | float) and 0 <= self.gamma <= 1 and self.clip > 0):
+            raise InputError(f"normalize_rewards needs a gamma from 0 to 1 and a positive clip, not {self}")
         self._moments = Moments.empty()
         self._running: dict[tuple[int, str], float] = {}
         """By env and agent, the sum at the last cut."""

@@ -11,9 +11,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from swath.errors import EnvError, InputError, SwathError, suggest
+from swath.files import references
 from swath.files.imports import import_module, import_object
 
-REGISTERED_BY = {"ALE/": "ale_py", "popgym-": "popgym"}
+REGISTERED_BY = {"ALE/": "ale_py", "popgym-": "popgym", "swath/CartPole": "swath.envs.hidden"}
 """Prefixes of ids, and the modules whose import registers them."""
 _BARE: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 
@@ -98,6 +99,8 @@ def _find(env: Any) -> EnvSpec | Callable[..., Any]:
             f"env must be an id or a function that makes an env, not {type(env).__name__}: "
             "each worker makes its own, so pass something like lambda: MyEnv()"
         )
+    if env.startswith(references.PYTHON_ONLY):
+        references.resolve(env, "env", {})
     module, _, name = env.rpartition(":")
     if module:
         import_module(module)
@@ -125,8 +128,8 @@ def _find_wrapper(wrapper: Any, vector: bool) -> tuple[Callable[..., Any], Mappi
     arguments: Mapping[str, Any] | None = None
     if isinstance(wrapper, Mapping) and len(wrapper) == 1:
         ((wrapper, arguments),) = wrapper.items()
-    if isinstance(wrapper, str) and ":" in wrapper:
-        wrapper = import_object(wrapper)
+    if isinstance(wrapper, str) and (":" in wrapper or wrapper.startswith(references.PYTHON_ONLY)):
+        wrapper = references.resolve(wrapper, "wrapper", {})
     elif isinstance(wrapper, str):
         home = importlib.import_module("gymnasium.wrappers.vector" if vector else "gymnasium.wrappers")
         if wrapper not in home.__all__:

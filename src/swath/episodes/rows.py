@@ -243,7 +243,7 @@ def recent(columns: dict[str, Nested], rows: Array, lookback: int) -> Recent:
     offsets = integers(-lookback, 1, like=rows)
     t = columns["t"][rows][:, None] + offsets
     past = namespace(rows).where(t >= 0, rows[:, None] + offsets, rows[:, None])
-    actions, rewards = nested.take((columns["actions"], columns["rewards"]), past[:, :-1])
+    actions, rewards = nested.take((columns["actions"], columns.get("raw_rewards", columns["rewards"])), past[:, :-1])
     return Recent(nested.take(columns["observations"], past), actions, rewards, t)
 
 

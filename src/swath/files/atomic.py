@@ -11,7 +11,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write; it becomes `path` once the block ends and the data is on disk."""
     temporary = path.with_name(f".{path.name}.partial")
     try:
+        temporary.touch()
+        mode = temporary.stat().st_mode  # as the umask has it; some writers would leave a file private
         yield temporary
+        temporary.chmod(mode)
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)

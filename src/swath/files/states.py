@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        key = name if name not in arrays else f"{name}#{len(arrays)}"
+        key = name if name not in arrays and name != "__metadata__" else f"{name}#{len(arrays)}"
         arrays[key] = np.require(value, requirements="C")
         return {"array": key}
     if isinstance(value, np.ndarray) and value.ndim == 1:
@@ -84,6 +84,8 @@ def load_state(path: Path) -> Any:
                 if _checksum(header["state"], arrays) != header["crc32"]:
                     raise ValueError("its checksum is wrong")
                 return decode(json.loads(header["state"]))
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
     except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise DamagedFileError(f"{path} is damaged or is not a Swath file: {error}") from None
     raise InputError(f"{path} has format version {version}; this Swath reads up to {FORMAT_VERSION}, so upgrade it")

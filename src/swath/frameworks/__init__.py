@@ -39,6 +39,18 @@ class Framework(Protocol):
     def scan(self, step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -> Array:
         """Every state of `state = step(state, input)` along the first axis of `inputs`, stacked."""
 
+    def shared_count(self, count: Array) -> Array:
+        """A count of this learner's as the mean of all learners' counts."""
+
+    def zeros(self, shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
+        """On `device`, in this framework's counterpart of a NumPy dtype."""
+
+    def gather(self, array: Array, rows: Array) -> Array:
+        """`array[rows]` for NumPy `rows`."""
+
+    def assign(self, array: Array, rows: Array, values: Array) -> Array:
+        """`array` with `values` at NumPy `rows`. It may be changed in place, or used up."""
+
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, made fast for calls that need no gradient."""
 
@@ -51,6 +63,7 @@ class Framework(Protocol):
     def to_numpy(self, value: Nested) -> Nested: ...
 
 
+_HOMES = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "ndonnx": "onnx"}
 _by_type: dict[type, Framework] = {}
 
 
@@ -67,7 +80,7 @@ def framework_of(array: Array) -> Framework:
         return _by_type[type(array)]
     except KeyError:
         homes = {kind.__module__.partition(".")[0] for kind in type(array).__mro__}
-        name = "torch" if "torch" in homes else "jax" if homes & {"jax", "jaxlib"} else "numpy"
+        name = next((name for home, name in _HOMES.items() if home in homes), "numpy")
         return _by_type.setdefault(type(array), load_framework(name))
 
 

@@ -38,6 +38,34 @@ def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -
     return jax.lax.scan(lambda carried, each: (step(carried, each),) * 2, state, inputs)[1]
 
 
+def shared_count(count: Array) -> Array:
+    return count  # a sharded array is whole already
+
+
+def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
+    return jnp.zeros(shape, jax.dtypes.canonicalize_dtype(dtype), device=device)
+
+
+def gather(array: Array, rows: Array) -> Array:
+    return _gather(array, rows[_rounded_up(len(rows))])[: len(rows)]
+
+
+def assign(array: Array, rows: Array, values: Array) -> Array:
+    entries = _rounded_up(len(rows))
+    return _assign(
+        array, rows[entries], values[entries] if isinstance(values, np.ndarray) else _gather(values, entries)
+    )
+
+
+def _rounded_up(count: int) -> Array:
+    """Indices that repeat the last entry up to a power of two, so that few shapes are compiled."""
+    return np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)
+
+
+_gather = jax.jit(lambda array, rows: array[rows])
+_assign = jax.jit(lambda array, rows, values: array.at[rows].set(values.astype(array.dtype)), donate_argnums=0)
+
+
 def find_device(name: str) -> Any:
     try:
         return jax.devices(None if name == "auto" else name)[0]

@@ -61,5 +61,5 @@ def masked(x: Array, mask: Array) -> Array:
 def masked_mean(x: Array, mask: Array) -> Array:
     """The mean of `x` where `mask`, of the same shape, is true; zero if it is true nowhere."""
     xp = namespace(x)
-    count = xp.sum(as_float(mask))
+    count = framework_of(x).shared_count(xp.sum(as_float(mask)))
     return xp.sum(xp.where(mask, x, 0.0)) / xp.where(count > 0, count, 1.0)

@@ -49,6 +49,23 @@ def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -
     return np.stack([state := step(state, each) for each in nested.unbatch(inputs)])
 
 
+def shared_count(count: Array) -> Array:
+    return count
+
+
+def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
+    return np.zeros(shape, dtype)
+
+
+def gather(array: Array, rows: Array) -> Array:
+    return array.take(rows, axis=0)
+
+
+def assign(array: Array, rows: Array, values: Array) -> Array:
+    array[rows] = values
+    return array
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 

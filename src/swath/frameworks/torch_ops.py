@@ -1,6 +1,8 @@
 """PyTorch's side of the seam."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import array_api_compat.torch
@@ -38,6 +40,35 @@ def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: tuple[Arr
     # unbind has one backward node, where indexing would fill a whole tensor of zeros for each step.
     steps = zip(*[each.unbind() for each in inputs], strict=True)
     return torch.stack([state := step(state, each) for each in steps])
+
+
+_average: ContextVar[Callable[[Array], Array] | None] = ContextVar("average", default=None)
+
+
+@contextmanager
+def averaging(mean_over_learners: Callable[[Array], Array]) -> Iterator[None]:
+    """Within this, masked means are shares of the mean over all learners' steps."""
+    token = _average.set(mean_over_learners)
+    try:
+        yield
+    finally:
+        _average.reset(token)
+
+
+def shared_count(count: Array) -> Array:
+    return count if (average := _average.get()) is None else average(count)
+
+
+def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
+    return torch.zeros(shape, dtype=to_device(np.zeros(0, dtype), "cpu").dtype, device=device)
+
+
+def gather(array: Array, rows: Array) -> Array:
+    return array.index_select(0, to_device(rows, array.device))
+
+
+def assign(array: Array, rows: Array, values: Array) -> Array:
+    return array.index_copy_(0, to_device(rows, array.device), to_device(values, array.device).to(array.dtype))
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

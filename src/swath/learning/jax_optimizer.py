@@ -45,7 +45,8 @@ class JaxOptimizer:
             self._steps, static_argnums=0, donate_argnums=1, compiler_options=_cpu_options() if on_cpu else {}
         )
         self._functions: dict[Callable[..., Nested], Callable[..., Nested]] = {}
-        self._metrics: dict[str, tuple[int, ...]] = {}
+        self._metrics: dict[Any, dict[str, tuple[int, ...]]] = {}
+        """The shapes in a row of metrics, by the shapes of the minibatch that it was compiled for."""
 
     def put(self, value: Nested) -> Nested:
         # On the CPU a compiled call takes a small NumPy array ten times faster than device_put does.
@@ -69,7 +70,7 @@ class JaxOptimizer:
                 break
         table, metrics, start = np.concatenate(tables), {}, 1
         table = table[table[:, 0] != 0]
-        for name, shape in self._metrics.items():
+        for name, shape in self._metrics[_outline(minibatches, 1)].items():
             size = int(np.prod(shape)) if shape else 1
             metrics[name], start = table[:, start : start + size].reshape(-1, *shape), start + size
         return metrics
@@ -141,12 +142,17 @@ class JaxOptimizer:
         if objective.targets:
             tau = jnp.where(adam.count % objective.target_every == 0, objective.target_tau, 0.0)
             targets = (1 - tau) * targets + tau * weights[: len(targets)]
-        new, stop = State(weights, targets, adam.mu, adam.nu, adam.count), metrics.pop("stop", False)
+        new, stop = State(weights, targets, adam.mu, adam.nu, adam.count), metrics.get("stop", 0) > 0
         if stop is not False:
             new = jax.tree.map(partial(jnp.where, stop), state, new)
-        self._metrics = {name: each.shape for name, each in metrics.items()}
+        self._metrics[_outline(minibatch, 0)] = {name: each.shape for name, each in metrics.items()}
         parts = jnp.where(stop, -1.0, 1.0), *metrics.values()
         return new, jnp.concatenate([jnp.ravel(part).astype(jnp.float32) for part in parts])
+
+
+def _outline(minibatches: Nested, axis: int) -> tuple[Any, ...]:
+    arrays, structure = jax.tree.flatten(minibatches)
+    return structure, *(x.shape[axis:] for x in arrays)
 
 
 @cache

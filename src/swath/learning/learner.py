@@ -1,5 +1,6 @@
 """`Learner`: trains a model on a loss, under JAX or PyTorch."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,8 +25,10 @@ from swath.policies.layers import Weights
 from swath.policies.model import BoundModel, Model
 from swath.policies.network_policy import NetworkPolicy
 
+log = logging.getLogger("swath")
+
 Loss = Callable[[BoundModel, Windows, dict[str, Array]], tuple[Array, dict[str, Array]]]
-"""`(model, windows, settings)` to a loss and metrics. A true metric `stop` ends the update before that step."""
+"""`(model, windows, settings)` to a loss and metrics. A metric `stop` above 0 ends the update before that step."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,20 @@ class Learner:
         weights: Weights | None = None,
         start_from: Weights | None = None,
         extra_losses: Sequence[Any] = (),
+        time_limit: int | None = None,
         **objective: Any,
     ) -> None:
         placement = replace(placement, framework=model.encoder.framework or placement.framework)
         self.model, self.placement = model, placement
         self.connectors = LearnerPipeline(model.learner_connectors)
         self.extra_losses = make_extra_losses(extra_losses)
+        self.time_limit = time_limit
+        for extra in self.extra_losses:
+            if extra.window > (time_limit or extra.window):
+                raise InputError(
+                    f"the extra loss {extra.name} has a window of {extra.window}, "
+                    f"longer than any episode: they end after {time_limit} steps"
+                )
         self.rng = streams.generator(seed, "minibatches")
         rng = streams.generator(seed, "weights")
         trained, self._statistics = model.initial_weights(rng)
@@ -91,7 +102,10 @@ class Learner:
             trained |= more
         self.policy = NetworkPolicy(model, self._for_policy(trained), placement.framework, placement.acting_device)
         if start_from is not None:
-            self.policy.set_weights(start_from)
+            try:
+                self.policy.set_weights(start_from)
+            except InputError as error:
+                raise InputError(f"init_from does not fit this env, network and connectors: {error}") from None
             start = self.policy.get_weights()
             trained, self._statistics = (
                 {k: start.get(k, v) for k, v in d.items()} for d in (trained, self._statistics)
@@ -115,8 +129,14 @@ class Learner:
 
     # Learning from one batch
 
+    def connected(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """A batch after the learner's connectors. A model that looks back still sees the rewards that acted."""
+        if self.model.pipeline.lookback and self.connectors.connectors:
+            batch = batch.with_columns(raw_rewards=batch.columns["rewards"])
+        return self.connectors(batch)
+
     def load(self, batch: EpisodeBatch) -> Loaded:
-        batch = self.connectors(batch)
+        batch = self.connected(batch)
         columns = self.model.prepare(batch)
         capacity = next_power_of_two(max(batch.num_rows, self.model.lookback + 1))
         return Loaded(batch, columns, self.optimizer.put(padded(columns, capacity)), capacity)
@@ -178,13 +198,14 @@ class Learner:
         )
         stacks = padded(stacks, next_power_of_two(count))
         history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
+        stopped = history.pop("stop", [0])[-1] > 0
         metrics = {name: float(x.sum()) / len(x) if x.ndim == 1 else x for name, x in history.items()}
         vector = self.optimizer.vector()
         if not math.isfinite(metrics["loss"]) or not (math.isfinite(vector @ vector) or np.isfinite(vector).all()):
             shown = ", ".join(f"{name} {value:.3g}" for name, value in metrics.items() if isinstance(value, float))
             raise LearningError(f"an update was not finite ({shown}); lower the learning rate, or scale the data")
         self.policy.adopt(self._for_policy(self._layout.unpack(vector)))
-        return metrics | {"gradient_steps": len(history["loss"])}
+        return metrics | {"gradient_steps": len(history["loss"]) - int(stopped)}
 
     def observe(self, columns: dict[str, Nested], chunks: rows.Chunks) -> None:
         """Count a batch's prepared columns in the statistics."""
@@ -235,7 +256,11 @@ class Learner:
         elif (ended := self._without_windows.get(extra.name)) is not None:
             ended.update(chunks.env[chunks.done].tolist())
             if ended.issuperset(chunks.env.tolist()):
-                raise InputError(f"the extra loss {extra.name} has a window of {extra.window}, longer than any episode")
+                message = f"the extra loss {extra.name} has a window of {extra.window}, longer than any episode"
+                if self.time_limit is None:
+                    raise InputError(message)
+                log.warning("%s so far; it is left out until episodes are that long", message)
+                del self._without_windows[extra.name]
 
 
 def _at_rows(model: Model, function: Any, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:

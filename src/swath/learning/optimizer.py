@@ -19,7 +19,7 @@ TARGET = "target/"
 @dataclass(frozen=True)
 class Objective:
     loss: Callable[[Weights, Nested, Nested, dict[str, Array]], tuple[Array, dict[str, Array]]]
-    """`(weights, data, minibatch, settings)` to a loss and metrics. A true metric `stop` ends the update."""
+    """`(weights, data, minibatch, settings)` to a loss and metrics. A metric `stop` above 0 ends the update."""
     max_grad_norm: float | None = None
     adam_epsilon: float = 1e-8
     targets: tuple[str, ...] = ()

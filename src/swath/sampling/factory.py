@@ -61,6 +61,11 @@ class WorkerFactory:
     def total_envs(self) -> int:
         return self.workers * self.envs_per_worker
 
+    @property
+    def time_limit(self) -> int | None:
+        """The longest that an episode can be, if that is known."""
+        return min(filter(None, (self.env.time_limit, self.max_episode_length)), default=None)
+
     def __call__(self, index: int, policies: Mapping[str, Any], generation: int = 0) -> Worker:
         """Worker number `index`, started. One that replaces another takes the next `generation`."""
         worker = self.worker_class(self, index, policies, generation)

@@ -54,7 +54,7 @@ class Worker:
         self._hooks = by_stage(factory.hooks)
         self._before_acting = [partial(hook, self) for hook in self._hooks["before_acting"]]
         self._after_step = self._hooks["after_step"]
-        self._clock = self._noise_epoch = 0
+        self._noise_epoch = 0
         self._has_other_task = False
 
     @property
@@ -147,7 +147,7 @@ class Worker:
             actions[name] = self.actors[name].act(slots, self._before_acting)
         self.steps += len(envs.playing)
         if self.variation.interval:
-            truncate = self._set_clock(self._clock + self.factory.total_envs) and self.variation.truncates
+            truncate = self.variation.tick(self.factory.total_envs)
         self._record(envs.step(actions, truncate))
 
     def pack(self) -> Batches:
@@ -205,19 +205,13 @@ class Worker:
                 self.actors[name].version = version
         if order.env_update is not None:
             self.update_env(order.env_update)
-        self._set_clock(order.steps)
+        self.variation.set_clock(order.steps)
         before = self.steps
         if not order.episodes:
             return self.collect(order.fragments) if order.fragments else {}, self.steps - before
         share, rest = divmod(order.episodes, self.factory.total_envs)
         batches = self.collect_episodes(share + (np.array(self.envs.indices) < rest))
         return batches, self.steps - before if self.envs.can_idle else sum(b.num_steps for b in batches.values())
-
-    def _set_clock(self, steps: int) -> bool:
-        """Returns whether a new resampling interval has begun."""
-        self._clock, before = steps, self.variation.period
-        self.variation.period = steps // (self.variation.interval or steps + 1)
-        return self.variation.period != before
 
     def _record(self, events: list[Event]) -> None:
         for event in events:

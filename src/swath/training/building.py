@@ -39,7 +39,6 @@ def backend_options(config: Config) -> dict[str, Any]:
 
 def setups(config: Config, factory: WorkerFactory, fresh: bool) -> dict[str, tuple[Any, Setup]]:
     """The algorithm of each policy to train, and what it builds on. `fresh` is false when resuming."""
-    limits = [limit for limit in (factory.env.time_limit, factory.max_episode_length) if limit]
     cluster = backend_options(config) or None
     setup = Setup(
         factory.spaces()[DEFAULT],
@@ -48,7 +47,7 @@ def setups(config: Config, factory: WorkerFactory, fresh: bool) -> dict[str, tup
         Placement(config.framework, config.device, config.learners, config.sampling.device, cluster),
         config.seed,
         read_policy(config.init_from)["weights"] if config.init_from and fresh else None,
-        min(limits, default=None),
+        factory.time_limit,
         factory.workers,
         factory.total_envs,
     )

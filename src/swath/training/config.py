@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from swath.algorithms.protocol import Algorithm
 from swath.algorithms.registry import find_algorithm, name_of
 from swath.algorithms.settings import Count, NonNegative, Number, Positive, Settings, Whole
+from swath.connectors.registry import describe_connector
 from swath.envs.parameters.plan import Plan
 from swath.files.references import describe
 
@@ -177,3 +178,15 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [to_plain(part) for part in value]
     return describe(value.to_config() if isinstance(value, Plan) else value)
+
+
+def identity(config: Config) -> dict[str, Any]:
+    """The settings that give a checkpoint its meaning, and so cannot change when a run is resumed."""
+    plain = to_plain(config)
+    network = {f"network.{key}": value for key, value in plain["network"].items() if key != "log_std"}
+    connectors = [describe_connector(each) for each in config.connectors]
+    return {
+        "env.id": plain["env"]["id"],
+        "algorithm.name": plain["algorithm"]["name"],
+        "connectors": connectors,
+    } | network

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -31,13 +32,18 @@ def resolve_config(
     layers = [_layer(source), *(Document(_nest(key, value)) for key, value in (overrides or {}).items())]
     given = _merged(layers)
     if (given.get("env") or {}).get("id") is None:
-        _check(given | {"env": ""}, layers)  # a misspelt key is the likelier cause
+        _check(given | {"env": (given.get("env") or {}) | {"id": ""}}, layers)  # a misspelt key is the likelier cause
         raise layers[0].error((), "no env is given; set env in the config, or pass --env")
     try:
         algorithm = find_algorithm((given.get("algorithm") or {}).get("name", "ppo"))
     except InputError as error:
         raise _error(layers, ("algorithm", "name"), str(error)) from None
     name, preset = _preset(name_of(algorithm), given, layers)
+    if (
+        given.get("stop") and "stop" in preset
+    ):  # the user's own conditions replace the preset's, which still paces schedules
+        own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")
+        preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"]["steps"]}
     data = _merged([Document(algorithm.defaults), Document(preset), *layers, Document({"preset": name})])
     data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)
     if needed := _framework_of(data.get("network", {}).get("module"), layers):
@@ -171,7 +177,7 @@ def _check(data: dict[str, Any], layers: Sequence[Document]) -> Config:
         keys = (*keys, context["key"])
     dotted = ".".join(map(str, keys))
     if error["type"] == "unknown_key":
-        message = f"unknown key {dotted}; {context['hint']}"
+        message = f"unknown key {dotted}; {_elsewhere(keys[-1], data) or context['hint']}"
     elif error["type"] == "literal_error":
         known = re.findall("'([^']*)'", context["expected"])
         message = f"unknown {dotted} {value}; {suggest(value, known)}"
@@ -183,6 +189,16 @@ def _check(data: dict[str, Any], layers: Sequence[Document]) -> Config:
         wanted = _PLAIN_WORDS.get(error["type"]) or error["msg"].removeprefix("Input should be ").split(",")[0]
         message = f"{dotted} should be {wanted}, not {value!r}"
     raise _error(layers, keys, message)
+
+
+def _elsewhere(key: Any, data: dict[str, Any]) -> str | None:
+    """A hint for a key that is spelt right but stands in the wrong section."""
+    sections = {name: field.annotation for name, field in Config.model_fields.items()}
+    with suppress(InputError, AttributeError):
+        sections["algorithm"] = find_algorithm(data.get("algorithm", {}).get("name", "ppo"))
+    homes = [f"{name}.{key}" for name, kind in sections.items() if key in getattr(kind, "model_fields", ())]
+    homes += [key] if key in sections else []
+    return f"did you mean {' or '.join(homes)}?" if homes else None
 
 
 _PLAIN_WORDS = {

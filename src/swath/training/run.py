@@ -12,10 +12,11 @@ from swath.algorithms.protocol import Algorithm, Trainer
 from swath.algorithms.settings import Schedule, scheduled
 from swath.envs.group import DEFAULT
 from swath.episodes.batch import EpisodeBatch
-from swath.errors import InputError, SwathError, suggest
+from swath.errors import InputError, suggest
+from swath.learning.threads import thread_count
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import DRIVER_STAGES, by_stage
-from swath.training.config import Config
+from swath.training.config import Config, identity
 from swath.training.folder import RunFolder
 
 RECENT_EPISODES = 100
@@ -90,8 +91,8 @@ class Run:
         self.env_steps = self.episodes = self.iterations = 0
         self.stop_reason: str | None = None
         self.interrupted = False
-        self.sampling_failed = False
-        """Whether the run ended while sampling, when all that it has learnt is still whole."""
+        self.mid_update = False
+        """Whether the learner's state may be torn. After an error at any other time it is worth saving."""
         self.lessons: tuple[int, ...] | None = None
         """With a curriculum: the present lesson of each track."""
         self.metrics: dict[str, Any] = {}
@@ -106,7 +107,9 @@ class Run:
         self._started = time.perf_counter()
         self._stopped: float | None = None
         stages = by_stage(self.hooks)
-        self._stages = {stage: [_taking_any_arguments(each) for each in stages[stage]] for stage in DRIVER_STAGES}
+        self._stages = {
+            stage: [_taking_any_arguments(each, stage) for each in stages[stage]] for stage in DRIVER_STAGES
+        }
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, env_steps={self.env_steps}, return_mean={self.return_mean})"
@@ -177,6 +180,7 @@ class Run:
             began = time.perf_counter()
             batches = next(experience)
             self.time_spent["sampling"] += time.perf_counter() - began
+            self.mid_update = True
             self._take_in(batches)
 
             began = time.perf_counter()
@@ -187,7 +191,7 @@ class Run:
                 metrics |= results if len(self.roles) == 1 else {f"{name}/{k}": v for k, v in results.items()}
             self.time_spent["learning"] += time.perf_counter() - began
 
-            self.iterations += 1
+            self.iterations, self.mid_update = self.iterations + 1, False
             self.log(metrics)
             if self.interrupted:
                 self.stop("interrupted")
@@ -199,6 +203,8 @@ class Run:
             "counters": (self.env_steps, self.episodes, self.iterations),
             "seconds": self.seconds,
             "logged": self.logged,
+            "identity": identity(self.config),
+            "arithmetic": self._arithmetic,
             "roles": {name: role.get_state() for name, role in self.roles.items()},
             "sampler": self.sampler.get_state(exact=with_workers and not self._asynchronous),
             "hooks": {name: hook.get_state() for name, hook in self._stateful_hooks().items()},
@@ -210,12 +216,24 @@ class Run:
         for name, role in self.roles.items():
             role.set_state(state["roles"][name])
         self.inexact_resume = self.sampler.set_state(state["sampler"])
+        for name, value in self._arithmetic.items():
+            if value != state["arithmetic"][name]:
+                self.inexact_resume = self.inexact_resume or f"{name} was {state['arithmetic'][name]}, and is {value}"
         hooks = self._stateful_hooks()
         for name, saved in state["hooks"].items():
             if name in hooks:
                 hooks[name].set_state(saved)
             else:
                 self.inexact_resume = self.inexact_resume or f"the hook {name} was not passed again"
+
+    @property
+    def _arithmetic(self) -> dict[str, Any]:
+        """What decides the last bits of the learner's results."""
+        config = self.config
+        if not any(role.algorithm.uses_framework for role in self.roles.values()):
+            return {}
+        placement = {"framework": config.framework, "device": config.device, "learners": config.learners}
+        return placement | {"the thread count": thread_count(config.framework)}
 
     @property
     def _asynchronous(self) -> bool:
@@ -230,11 +248,7 @@ class Run:
                 for n, role in self.roles.items()
             }
             self.sampler.publish(_by_worker(updates, self.config.sampling.workers))
-            try:
-                batches = next(stream) if stream else self.sampler.sample(episodes=self.config.sampling.episodes)
-            except SwathError:
-                self.sampling_failed = True
-                raise
+            batches = next(stream) if stream else self.sampler.sample(episodes=self.config.sampling.episodes)
             yield {name: batch for name, batch in batches.items() if name in self.roles}
 
     def _take_in(self, batches: dict[str, EpisodeBatch]) -> None:
@@ -265,7 +279,7 @@ def _by_worker(updates: dict[str, Any], workers: int) -> Any:
     return [{name: x[index] if isinstance(x, list) else x for name, x in updates.items()} for index in range(workers)]
 
 
-def _taking_any_arguments(hook: Callable[..., Any]) -> Callable[..., Any]:
+def _taking_any_arguments(hook: Callable[..., Any], stage: str) -> Callable[..., Any]:
     """A hook may leave out the parameters that it has no use for."""
     parameters = inspect.signature(hook).parameters.values()
     if any(each.kind is each.VAR_POSITIONAL for each in parameters):
@@ -274,4 +288,7 @@ def _taking_any_arguments(hook: Callable[..., Any]) -> Callable[..., Any]:
         each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
         for each in parameters
     )
+    if count > (offered := 1 if stage in ("on_run_start", "on_run_end") else 2):
+        name = getattr(hook, "__qualname__", type(hook).__name__)
+        raise InputError(f"the hook {name} takes {count} arguments, but {stage} gives {offered}")
     return hook if count > 1 else lambda *arguments: hook(*arguments[:count])

@@ -1,6 +1,7 @@
 """`train` and `resume`: put a run together, start it, and clean up however it ends."""
 
 import logging
+import math
 import os
 import shlex
 import signal
@@ -15,9 +16,10 @@ from swath.connectors.registry import describe_connector
 from swath.errors import InputError
 from swath.files import references
 from swath.files.documents import read_document
+from swath.learning.threads import use_threads
 from swath.sampling.sampler import Sampler
 from swath.training import building
-from swath.training.config import Config, to_plain
+from swath.training.config import Config, identity, to_plain
 from swath.training.folder import RunFolder
 from swath.training.hooks.checkpoints import SaveCheckpoints
 from swath.training.hooks.evaluating import Evaluate
@@ -64,16 +66,19 @@ def resume(out: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), pr
 
 def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resuming: bool, progress: bool) -> Run:
     """Nothing is written until every part has been built, so bad input leaves no trace."""
+    if not isinstance(hooks, list | tuple):
+        raise InputError(f"hooks is a list, such as hooks=[my_hook], not {hooks!r}")
     hooks = [*(references.build(each, "hook", {}) for each in config.hooks), *hooks]
     factory = building.worker_factory(config, hooks)
+    factory.parameters.check_timing(config.horizon, factory.total_envs, factory.time_limit)
     files = files or RunFolder.fresh(f"{factory.env.name}-{to_plain(config.algorithm)['name']}")
     with ExitStack() as cleanup:
         cleanup.callback(files.release)
         state = None
         if resuming:
             files.claim()
-            _require_same_experiment(config, files)
-            state = files.load_checkpoint()
+            if (state := files.load_checkpoint()) is not None:
+                _prepare_to_resume(config, files, state)
         else:
             files.require_unused()
 
@@ -132,13 +137,12 @@ def _plain(config: Config) -> dict[str, Any]:
     return plain | {"connectors": [describe_connector(each) for each in config.connectors]}
 
 
-def _require_same_experiment(config: Config, files: RunFolder) -> None:
-    """Settings may change on resuming, but not those that give the saved state its meaning."""
-    old, new = read_document(files.config).data, _plain(config)
-    for section, key in (("env", "id"), ("algorithm", "name"), ("network", "hidden"), ("network", "memory")):
-        before, after = old[section][key], new[section][key]
-        if before != after and references.PYTHON_ONLY not in f"{before}{after}":
-            raise InputError(f"cannot resume {files.path} with {section}.{key} {after}: the run has {before}")
+def _prepare_to_resume(config: Config, files: RunFolder, state: dict[str, Any]) -> None:
+    for key, after in identity(config).items():
+        if (before := state["identity"].get(key, after)) != after and references.PYTHON_ONLY not in f"{before}{after}":
+            raise InputError(f"cannot resume {files.path} with {key} {after}: the run has {before}")
+    if state["arithmetic"].get("framework") == config.framework:
+        use_threads(config.framework, state["arithmetic"]["the thread count"])
 
 
 def _announce(run: Run) -> None:
@@ -152,7 +156,9 @@ def _announce(run: Run) -> None:
         config.framework,
         f", from step {run.env_steps:,}" if run.env_steps else "",
     )
-    if run.inexact_resume:
+    if run.env_steps >= (config.stop.steps or math.inf):
+        log.warning("the run has had its %s steps; give a larger total to go further", f"{config.stop.steps:,}")
+    elif run.inexact_resume:
         log.warning("this run will differ from one that never stopped: %s", run.inexact_resume)
     rate = config.algorithm.schedulable().get("learning_rate")
     if isinstance(rate, Schedule) and config.stop.steps and rate.at(config.stop.steps - 1, config.horizon) == 0:

@@ -41,7 +41,7 @@ class SaveCheckpoints:
             self._save(run)
 
     def on_run_end(self, run: Run) -> None:
-        if run.sampling_failed and run.env_steps > self._steps:
+        if not run.mid_update and run.env_steps > self._steps:
             self._save(run, with_workers=False)
 
     def get_state(self) -> Any:

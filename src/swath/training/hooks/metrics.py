@@ -31,9 +31,10 @@ class WriteMetrics:
         )
         self._last = run.env_steps, run.seconds
         with run.files.metrics.open("a+b") as file:
-            file.truncate(min(self._size, file.tell()))
             file.seek(0)
-            if lines := file.read().splitlines():
+            kept = file.read(self._size)
+            self._size = file.truncate(kept.rfind(b"\n") + 1)  # after a power cut the file may end mid-line
+            if lines := kept[: self._size].splitlines():
                 run.metrics = json.loads(lines[-1])
 
     def after_update(self, run: Run) -> None:
