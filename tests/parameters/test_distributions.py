@@ -5,7 +5,7 @@ import pytest
 
 from swath.envs.parameters import distributions
 from swath.envs.parameters.distributions import register_distribution
-from swath.envs.parameters.draws import Draws, first_lesson_draws
+from swath.envs.parameters.draws import Draws, lesson_draws
 from swath.envs.parameters.reading import parse_plan
 from swath.errors import InputError
 from swath.files.documents import Document
@@ -16,7 +16,7 @@ def plan_of(value):
 
 
 def draw(value, count=20_000):
-    return np.array(first_lesson_draws(plan_of(value), count, seed=0)["x"])
+    return np.array(lesson_draws(plan_of(value), count, seed=0)["x"])
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,7 @@ def test_multirange_weights_intervals_by_width():
 
 def test_choice_follows_its_weights_and_keeps_types():
     plan = plan_of({"choice": [1, "02", True, 2.5], "weights": [1, 3, 4, 0]})
-    values = list(map(repr, first_lesson_draws(plan, 8000, 0)["x"]))
+    values = list(map(repr, lesson_draws(plan, 8000, 0)["x"]))
     counts = [values.count(each) for each in ("1", "'02'", "True", "2.5")]
     assert counts == pytest.approx([1000, 3000, 4000, 0], rel=0.1)
 
@@ -74,7 +74,7 @@ def test_choice_follows_its_weights_and_keeps_types():
     ("value", "support"),
     [
         (3, [(3, 3)]),
-        ("euler", []),
+        ("euler", [("euler", "euler")]),
         ({"log_uniform": [1, 2]}, [(1, 2)]),
         ({"gaussian": [5, 1], "min_value": 4}, [(4, 8)]),
         ({"multirangeuniform": [[1, 2], [4, 5]]}, [(1, 2), (4, 5)]),
@@ -95,7 +95,7 @@ class Dice:
 
 def test_a_registered_distribution_gets_its_arguments_by_name():
     register_distribution("fair_dice", Dice)
-    values = first_lesson_draws(plan_of({"sampler-type": "fair-dice", "bonus": 10, "sides": 2}), 50, 0)["x"]
+    values = lesson_draws(plan_of({"sampler-type": "fair-dice", "bonus": 10, "sides": 2}), 50, 0)["x"]
     assert set(map(repr, values)) == {"11", "12"}
     with pytest.raises(InputError, match="did you mean bonus"):
         plan_of({"fair_dice": {"sides": 2, "bonsu": 1}})

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from swath.envs.parameters.draws import Draws, first_lesson_draws
+from swath.envs.parameters.draws import Draws, lesson_draws
 from swath.envs.parameters.reading import parse_plan
 from swath.errors import InputError
 from swath.files.documents import Document
@@ -40,7 +40,7 @@ def test_other_parameters_and_their_lessons_change_no_draws():
 
 @pytest.mark.parametrize("value", [UNIT, UNIT | {"seed": 3}])
 def test_parameters_are_not_correlated(value):
-    draws = first_lesson_draws(plan_of(a=value, b=value), 2000, 0)
+    draws = lesson_draws(plan_of(a=value, b=value), 2000, 0)
     assert abs(np.corrcoef(draws["a"], draws["b"])[0, 1]) < 0.07
 
 
@@ -52,7 +52,7 @@ def test_seeds_envs_and_generations_share_no_values():
 
 def test_a_samplers_own_seed_replaces_the_runs():
     plan = plan_of(a=UNIT | {"seed": 7}, b=UNIT | {"seed": -1})
-    first, second = (first_lesson_draws(plan, 3, seed) for seed in (0, 1))
+    first, second = (lesson_draws(plan, 3, seed) for seed in (0, 1))
     assert first["a"] == second["a"]
     assert first["b"] != second["b"]
 
@@ -72,7 +72,7 @@ def test_every_worker_computes_the_same_draw_for_a_period():
     expected = [steady.for_period(period)["a"] for period in range(300)]
     assert [restarted.for_period(period)["a"] for period in (299, 3, 3)] == [expected[k] for k in (299, 3, 3)]
     assert len(set(expected)) == 300
-    assert first_lesson_draws(plan, 300, 0) == {"a": expected}
+    assert lesson_draws(plan, 300, 0) == {"a": expected}
 
 
 def test_draws_continue_from_a_saved_state():
@@ -92,9 +92,9 @@ def test_a_fresh_worker_draws_the_same_and_imports_no_heavy_library():
     script = """
 import pickle, sys
 from swath.envs.parameters import draws, simulators
-print(draws.first_lesson_draws(pickle.load(sys.stdin.buffer), 2, 0))
+print(draws.lesson_draws(pickle.load(sys.stdin.buffer), 2, 0))
 assert not {"pydantic", "ruamel.yaml", "mujoco"} & set(sys.modules)
 """
     plan = plan_of(a=LESSONS)
     output = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(plan))
-    assert output.decode().strip() == str(first_lesson_draws(plan, 2, 0))
+    assert output.decode().strip() == str(lesson_draws(plan, 2, 0))

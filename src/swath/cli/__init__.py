@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from swath.cli import evaluating, training
+from swath.cli import evaluating, parameters, training
 from swath.cli.reporting import reporting_errors
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "resume": training.resume,
     "eval": evaluating.evaluate,
+    "params": parameters.params,
 }
 for name, command in COMMANDS.items():
     app.command(name)(reporting_errors(command))

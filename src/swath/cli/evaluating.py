@@ -1,25 +1,88 @@
 """`swath eval`."""
 
-from typing import Annotated
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from swath.cli.reporting import print_json, quiet_stdout
 from swath.cli.training import RunFolderArgument
+from swath.errors import InputError
+
+if TYPE_CHECKING:
+    from swath.training.grids import GridEvaluation
+
+HEAT_MAP = "heat_map.png"
 
 
 def evaluate(
     folder: RunFolderArgument,
-    episodes: Annotated[int | None, Option(metavar="N", help="How many to play; 20 by default.")] = None,
+    episodes: Annotated[
+        int | None, Option(metavar="N", help="By default the run's own number, for each cell; 200 for a sampler alone.")
+    ] = None,
+    grid: Annotated[list[str] | None, Option(metavar="NAME=V1,V2", help="A parameter's values; repeatable.")] = None,
+    sampler: Annotated[Path | None, Option(metavar="FILE", help="Distributions to draw parameters from.")] = None,
     seed: Annotated[int | None, Option(metavar="S", min=0, help="By default, the run's.")] = None,
     json: Annotated[bool, Option("--json", help="Print one JSON value.")] = False,
 ) -> None:
-    """Play a run's policy greedily, and report its returns."""
-    with quiet_stdout():
-        from swath.training.evaluation import evaluate
+    """Play a run's policy greedily, and report its returns. A grid or a sampler adds a table and a heat map."""
+    from swath.reports.tables import grid_table
+    from swath.training.evaluation import evaluate
+    from swath.training.grids import evaluate_grid
 
-        evaluation = evaluate(folder, episodes, seed=seed)
+    with quiet_stdout():
+        if grid or sampler:
+            result = evaluate_grid(folder, parse_grid(grid or []), episodes, parameters=sampler, seed=seed)
+            picture = _draw(result, folder.expanduser() / HEAT_MAP)
+            data = result.to_json() | {"heat_map": picture}
+            lines = [grid_table(result), f"Evaluation: {result.overall}", f"Heat map: {picture or 'not written'}"]
+        else:
+            evaluation = evaluate(folder, episodes, seed=seed)
+            data, lines = evaluation.to_json(), [f"Evaluation: {evaluation}"]
     if json:
-        print_json(evaluation.to_json())
+        print_json(data)
     else:
-        print(f"Evaluation: {evaluation}")
+        print(*lines, sep="\n")
+
+
+def parse_grid(texts: Sequence[str]) -> dict[str, list[Any]]:
+    """Each `name=v1,v2` as a name and its values."""
+    grid: dict[str, list[Any]] = {}
+    for text in texts:
+        name, _, rest = (part.strip() for part in text.partition("="))
+        values = [each.strip() for each in rest.split(",")]
+        if not name or not all(values):
+            raise InputError(f"expected --grid name=value,value, such as length=0.1,1,3, not {text!r}")
+        if name in grid:
+            raise InputError(f"--grid {name} is given twice; list its values together")
+        grid[name] = [_value(each) for each in values]
+    return grid
+
+
+def _value(text: str) -> Any:
+    """A number, a boolean or quoted text, as in a file. Anything else is the text as it was typed."""
+    from swath.files.documents import parse_value
+
+    if text.lower().lstrip("+-") in ("nan", "inf", "infinity"):
+        return float(text)  # to be refused as such, and not taken for text
+    try:
+        value = parse_value(text)
+    except InputError:
+        return text
+    if isinstance(value, str) and text[0] == text[-1] in "'\"":
+        return value
+    return value if isinstance(value, int | float) and len(text.split()) == 1 else text
+
+
+def _draw(result: "GridEvaluation", path: Path) -> str | None:
+    """A folder that cannot be written must not cost the results."""
+    from swath.reports.heat_maps import save_heat_map
+
+    try:
+        save_heat_map(result, path)
+    except OSError as error:
+        logging.getLogger("swath").warning("cannot write %s: %s", path, error.strerror)
+        return None
+    return str(path)

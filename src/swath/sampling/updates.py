@@ -7,6 +7,7 @@ from typing import Any
 
 from swath.envs.parameters.plan import Plan, merge_plans
 from swath.envs.recipes import EnvRecipe
+from swath.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -14,11 +15,11 @@ class EnvUpdate:
     """A change to a worker's envs. Fields left as None stay as they are."""
 
     parameters: Any = None
-    """Values or distributions by name. They are laid over the factory's, and stay."""
+    """Values or distributions by name. They are laid over the factory's, are drawn at each reset, and stay."""
     task: Any = None
     """Passed to each env's `set_task`."""
     env: Any = None
-    """Another env altogether."""
+    """Another env altogether. The factory's parameters and earlier updates do not apply to it."""
     lessons: tuple[int, ...] | None = None
     """The lesson of each track of the factory's curriculum."""
     reset: bool = True
@@ -26,10 +27,13 @@ class EnvUpdate:
 
     @staticmethod
     def of(update: Any) -> "EnvUpdate":
-        """A mapping means parameters; an id or a function means another env."""
+        """A mapping or a `Path` means parameters; an id or a function means another env."""
         if not isinstance(update, EnvUpdate):
-            update = EnvUpdate(parameters=update) if isinstance(update, Mapping | Plan) else EnvUpdate(env=update)
+            is_parameters = isinstance(update, Mapping | Plan | os.PathLike)
+            update = EnvUpdate(parameters=update) if is_parameters else EnvUpdate(env=update)
         parameters = None if update.parameters is None else as_plan(update.parameters)
+        if parameters and parameters.has_curriculum:
+            raise InputError("only training can follow a curriculum; give values or distributions here")
         resolved: EnvUpdate = replace(
             update, parameters=parameters, env=None if update.env is None else EnvRecipe.of(update.env)
         )

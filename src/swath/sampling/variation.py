@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from swath.envs.group import EnvGroup
 from swath.envs.parameters.draws import Draws
 from swath.envs.parameters.plan import Plan, merge_plans
-from swath.envs.parameters.simulators import bind
+from swath.envs.parameters.simulators import bind, check, task_setter
 from swath.errors import InputError
 from swath.nested import Array
 from swath.sampling.updates import EnvUpdate
@@ -15,31 +17,47 @@ class Variation:
     """Sets each env's parameters just before its reset, and remembers them for the episode's record."""
 
     def __init__(self, envs: EnvGroup, plan: Plan, seed: int, generation: int) -> None:
-        self._envs, self._seed, self._generation = envs, seed, generation
+        self._envs = envs
         self._draws = Draws(plan, seed, envs.indices, generation)
         self._overrides = Draws(Plan(), seed, envs.indices, generation)
         self.interval = plan.interval
-        self.truncates = bool(plan.interval) and not plan.wait_for_reset
+        self.truncates = bool(plan and plan.interval) and not plan.wait_for_reset
         self.period = 0
         """With an interval: how many have passed."""
+        self._clock = 0
+        self._began_in = np.zeros(envs.count, np.int64)
+        """The period of each env's latest reset."""
         self.values: list[dict[str, Any]] = [{} for _ in range(envs.count)]
         self._task: Any = None
-        self._needs_task: set[int] = set()
-        self._bind()
+        self._task_setters: dict[int, Any] = {}
+        """Of the envs that have yet to be given the task."""
+        self._bind(Plan())
+
+    def set_clock(self, steps: int) -> None:
+        """`steps` have been taken in all workers together. Between orders, each worker can only reckon."""
+        self._clock = steps
+        if self.interval:
+            self.period = steps // self.interval
+
+    def tick(self, steps: int) -> bool:
+        """Count the step that the envs are about to take. Returns whether it must end their episodes."""
+        self.set_clock(self._clock + steps)
+        return self.truncates and bool((self._began_in[self._envs.playing] != self.period).any())
 
     def update(self, update: EnvUpdate) -> None:
         if update.parameters:
             merged = merge_plans(self._overrides.plan, update.parameters)
-            self._bind(merged.names)
+            self._bind(merged)
             counts = self._overrides.get_state()["counts"]
-            self._overrides = Draws(merged, self._seed, self._envs.indices, self._generation)
+            self._overrides = Draws(merged, self._draws.seed, self._envs.indices, self._draws.generation)
             self._overrides.set_state(self._overrides.get_state() | {"counts": counts})
         if update.task is not None:
-            if not all(env.has_wrapper_attr("set_task") for env in self._simulators("tasks")):
+            setters = [task_setter(env) for env in self._simulators("tasks")]
+            if None in setters:
                 raise InputError(f"{self._envs.name} has no method set_task, so it cannot take a task")
-            self._task, self._needs_task = update.task, set(range(self._envs.count))
+            self._task, self._task_setters = update.task, dict(enumerate(setters))
             self._envs.before_reset = self._before_reset
-        if update.lessons is not None:
+        if update.lessons is not None and self._draws.plan:  # another env has no lessons
             self._draws.set_lessons(update.lessons)
 
     def records(self, envs: Array) -> list[tuple[dict[str, Any], tuple[int, ...]]]:
@@ -52,20 +70,27 @@ class Variation:
         return self._setters[env](values) if values else None
 
     def get_state(self) -> dict[str, Any]:
-        overrides = self._overrides.plan.to_config(), self._overrides.get_state()
-        return {"draws": self._draws.get_state(), "values": self.values, "overrides": overrides}
+        return {
+            "draws": self._draws.get_state(),
+            "overrides": (self._overrides.plan.to_config(), self._overrides.get_state()),
+            "values": list(self.values),
+            "began_in": self._began_in.copy(),
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._draws.set_state(state["draws"])
         self.values, (plan, draws) = list(state["values"]), state["overrides"]
+        self._began_in[:] = state["began_in"]
         if plan:
             self.update(EnvUpdate.of(plan))
             self._overrides.set_state(draws)
 
-    def _bind(self, overridden: tuple[str, ...] = ()) -> None:
-        names = list(dict.fromkeys((*self._draws.plan.names, *overridden)))
+    def _bind(self, overrides: Plan) -> None:
+        names = list(dict.fromkeys((*self._draws.plan.names, *overrides.names)))
         if names:
-            self._setters = [bind(env, names) for env in self._simulators("environment parameters")]
+            simulators = self._simulators("environment parameters")
+            check(simulators[0], overrides or self._draws.plan)
+            self._setters = [bind(env, names) for env in simulators]
             self._envs.before_reset = self._before_reset
         self._names = names
 
@@ -77,8 +102,8 @@ class Variation:
         return self._envs.envs
 
     def _before_reset(self, env: int) -> dict[str, Any] | None:
-        if env in self._needs_task:
-            self._needs_task.remove(env)
-            self._envs.envs[env].get_wrapper_attr("set_task")(self._task)
+        if env in self._task_setters:
+            self._task_setters.pop(env)(self._task)
+        self._began_in[env] = self.period
         values = self._draws.for_period(self.period) if self.interval else self._draws.for_env(env)
         return self.apply(env, values | self._overrides.for_env(env) if self._overrides.plan else values)

@@ -103,8 +103,11 @@ class Gaussian:
     @property
     def support(self) -> Support:
         """An open side ends three deviations out, so that the range can be drawn."""
+        return self.within(3)
+
+    def within(self, deviations: float) -> Support:
         low, high = self._bounds
-        peak, reach = min(max(self.mean, low), high), 3 * self.st_dev
+        peak, reach = min(max(self.mean, low), high), deviations * self.st_dev
         return [(peak - reach if math.isinf(low) else low, peak + reach if math.isinf(high) else high)]
 
     def draw(self, rng: np.random.Generator, count: int) -> Any:
@@ -170,9 +173,13 @@ class Choice:
             raise InputError(f"weights must be 0 or more, and not all 0: {list(self.weights)}")
 
     @property
-    def support(self) -> Support:
+    def possible(self) -> list[Value]:
         weights = self.weights or [1] * len(self.values)
-        return _points([value for value, weight in zip(self.values, weights, strict=True) if weight])
+        return [value for value, weight in zip(self.values, weights, strict=True) if weight]
+
+    @property
+    def support(self) -> Support:
+        return _points(self.possible)
 
     def draw(self, rng: np.random.Generator, count: int) -> list[Value]:
         odds = None if self.weights is None else np.array(self.weights, dtype=float) / sum(self.weights)
@@ -244,6 +251,29 @@ def draw_values(distribution: Distribution, rng: np.random.Generator, count: int
     for value in values:
         _check_value(f"what {name} returns", value)
     return values
+
+
+def ranges_of(distribution: Distribution) -> list[tuple[Any, Any]]:
+    """The (low, high) ranges of its values, a text being a range of one. Without a `support`, draws tell."""
+    if isinstance(distribution, Constant):
+        return [(distribution.value, distribution.value)]
+    if isinstance(distribution, Choice):
+        return [(value, value) for value in distribution.possible]
+    if support := getattr(distribution, "support", None):
+        return [(low, high) for low, high in support]
+    values = list(dict.fromkeys(draw_values(distribution, np.random.default_rng(0), 1000)))
+    if len(values) <= 20 or not all(map(is_number, values)):
+        return [(value, value) for value in values]
+    return [(min(values), max(values))]
+
+
+def extremes_of(distribution: Distribution) -> list[Value]:
+    """The farthest values that a long run may meet. A range's own ends are as good as never drawn."""
+    ranges = distribution.within(6) if isinstance(distribution, Gaussian) else ranges_of(distribution)
+    extremes: list[Value] = []
+    for low, high in ranges:
+        extremes += [low] if low == high else [math.nextafter(low, high), math.nextafter(high, low)]
+    return extremes
 
 
 def spelling(name: object) -> str:

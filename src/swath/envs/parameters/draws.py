@@ -90,9 +90,10 @@ class Draws:
         return list(zip(*columns, strict=True)) or [()] * BLOCK
 
 
-def first_lesson_draws(plan: Plan, count: int, seed: int) -> dict[str, list[Value]]:
-    """The first `count` values of each parameter that a run's first env would get in the first lessons."""
+def lesson_draws(plan: Plan, count: int, seed: int, lessons: Sequence[int] = ()) -> dict[str, list[Value]]:
+    """The first `count` values of each parameter that a run's first env would get in `lessons`, or the first."""
     draws = Draws(plan, seed, [0])
+    draws.set_lessons(lessons or draws.lessons)
     rows = [draws.for_period(index) if plan.interval else draws.for_env(0) for index in range(count)]
     return {name: [row[name] for row in rows] for name in plan.names}
 

@@ -25,12 +25,15 @@ class Route:
 
     `names` is None if it takes any name, and `apply` is None if the values go in `reset`'s options. It also
     takes the `unlisted` names, without offering them. `refused` tells why a likely name would do nothing.
+    `rules` say which values make sense, and `defaults` give those that no attribute shows.
     """
 
     names: tuple[str, ...] | None
     apply: Callable[[dict[str, Value]], object] | None
     refused: Mapping[str, str] = field(default_factory=dict)
     unlisted: tuple[str, ...] = ()
+    rules: Mapping[str, "_Rule"] = field(default_factory=dict)
+    defaults: Values = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,10 @@ class _Rule:
             raise InputError(f"the environment parameter {name} must be {self.words}, but is {value!r}")
 
 
-_NUMBER = _Rule("a number", lambda value: not isinstance(value, str) and math.isfinite(value))
-_POSITIVE = _Rule("above 0", lambda value: _NUMBER.holds(value) and value > 0)
-_NEGATIVE = _Rule("below 0", lambda value: _NUMBER.holds(value) and value < 0)
-_NOT_NEGATIVE = _Rule("0 or more", lambda value: _NUMBER.holds(value) and value >= 0)
+NUMBER = _Rule("a number", lambda value: not isinstance(value, str) and math.isfinite(value))
+_POSITIVE = _Rule("above 0", lambda value: NUMBER.holds(value) and value > 0)
+_NEGATIVE = _Rule("below 0", lambda value: NUMBER.holds(value) and value < 0)
+_NOT_NEGATIVE = _Rule("0 or more", lambda value: NUMBER.holds(value) and value >= 0)
 
 
 def _one_of(*choices: Value) -> _Rule:
@@ -95,7 +98,7 @@ def _lunar_lander(env: Any, values: Values) -> None:
 _FIXED = "Gymnasium has it as a fixed number in the dynamics"
 _CART_POLE = _Classic(
     dict.fromkeys(["masscart", "length", "tau", "x_threshold", "theta_threshold_radians"], _POSITIVE)
-    | {"masspole": _NOT_NEGATIVE, "gravity": _NUMBER, "force_mag": _NUMBER}
+    | {"masspole": _NOT_NEGATIVE, "gravity": NUMBER, "force_mag": NUMBER}
     | {"kinematics_integrator": _one_of("euler", "semi-implicit", "semi-implicit euler")},
     ("low", "high"),
     _cart_pole,
@@ -105,14 +108,14 @@ _CART_POLE = _Classic(
     },
 )
 _CAR = {"max_speed": _POSITIVE} | dict.fromkeys(
-    ["min_position", "max_position", "goal_position", "goal_velocity"], _NUMBER
+    ["min_position", "max_position", "goal_position", "goal_velocity"], NUMBER
 )
 # By class name, so that no env's module is imported, and subclasses are found through their parents.
 _CLASSICS = {
     "CartPoleEnv": _CART_POLE,
     "CartPoleVectorEnv": _CART_POLE,
     "PendulumEnv": _Classic(
-        {"g": _NUMBER, "max_torque": _NOT_NEGATIVE} | dict.fromkeys(["m", "l", "dt", "max_speed"], _POSITIVE),
+        {"g": NUMBER, "max_torque": _NOT_NEGATIVE} | dict.fromkeys(["m", "l", "dt", "max_speed"], _POSITIVE),
         ("x_init", "y_init"),
         _pendulum,
         {"gravity": "it calls that g", "mass": "it calls that m", "length": "it calls that l"},
@@ -126,15 +129,15 @@ _CLASSICS = {
         _acrobot,
         {"LINK_LENGTH_2": "it only changes the picture; set LINK_COM_POS_2", "gravity": _FIXED},
     ),
-    "MountainCarEnv": _Classic({"force": _NUMBER, "gravity": _NUMBER} | _CAR, ("low", "high")),
+    "MountainCarEnv": _Classic({"force": NUMBER, "gravity": NUMBER} | _CAR, ("low", "high")),
     "Continuous_MountainCarEnv": _Classic(
-        {"power": _NUMBER} | _CAR,
+        {"power": NUMBER} | _CAR,
         ("low", "high"),
         refused={"gravity": _FIXED, "force": "it calls that power"},
     ),
     "LunarLander": _Classic(
         {"gravity": _NEGATIVE, "enable_wind": _one_of(True, False)}
-        | dict.fromkeys(["wind_power", "turbulence_power"], _NUMBER),
+        | dict.fromkeys(["wind_power", "turbulence_power"], NUMBER),
         derive=_lunar_lander,
         refused=dict.fromkeys(["MAIN_ENGINE_POWER", "SIDE_ENGINE_POWER"], _FIXED),
     ),
@@ -148,10 +151,13 @@ def physics_of(env: Any) -> list[Route]:
     if "MujocoEnv" in parents:
         if env not in _MODELS:
             _MODELS[env] = _Mujoco(env.model, env.data, is_flat=parents[0] in ("ReacherEnv", "SwimmerEnv"))
-        return [Route(tuple(_MODELS[env].rules), _MODELS[env].apply, _MODELS[env].refused)]
+        model = _MODELS[env]
+        defaults = dict.fromkeys(model.rules, 1.0) | {"gravity": float(-model.gravity[2])}
+        return [Route(tuple(model.rules), model.apply, model.refused, rules=model.rules, defaults=defaults)]
     for parent in parents:
         if classic := _CLASSICS.get(parent):
-            attributes = Route(tuple(classic.attributes), partial(classic.apply, env), classic.refused)
+            rules = classic.attributes
+            attributes = Route(tuple(rules), partial(classic.apply, env), classic.refused, rules=rules)
             return [attributes, Route(classic.options, None)]
     return []
 
@@ -177,8 +183,8 @@ class _Mujoco:
         collides = model.geom_contype[:, None] & model.geom_conaffinity
         can_touch = collides[model.geom_bodyid[:, None] != model.geom_bodyid].any()
         has_friction = model.npair or (can_touch and model.geom_condim.max() > 1)
-        self.offer("gravity", _NUMBER, not is_flat, "it moves in a level plane")
-        self.offer("gravity_scale", _NUMBER, self.gravity.any() and not is_flat, "gravity does not move it")
+        self.offer("gravity", NUMBER, not is_flat, "it moves in a level plane")
+        self.offer("gravity_scale", NUMBER, self.gravity.any() and not is_flat, "gravity does not move it")
         self.offer("mass_scale", _POSITIVE, True, "")
         self.offer("friction_scale", _NOT_NEGATIVE, has_friction, "none of its contacts has friction")
         self.offer("damping_scale", _NOT_NEGATIVE, model.dof_damping.any(), "its joints have no damping")

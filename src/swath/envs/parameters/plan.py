@@ -1,12 +1,14 @@
 """What a run is to do with its environment parameters: which vary, how, when, and in which lessons."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swath.envs.parameters.distributions import Distribution, Support, spelling
+from swath.envs.parameters.distributions import Constant, Distribution, Value, ranges_of, spelling
+from swath.errors import InputError
 
 INFO = "info:"
 
@@ -19,11 +21,12 @@ class Variation:
     arguments: Mapping[str, Any] = field(hash=False)
     distribution: Distribution = field(compare=False, repr=False)
     seed: int | None = None
+    origin: str = field(default="", compare=False, repr=False)
+    """How a message about it begins: the file, the line and the keys."""
 
-    @property
-    def support(self) -> Support:
-        """The (low, high) ranges of its numbers; none if the distribution does not say."""
-        return list(getattr(self.distribution, "support", []))
+    @staticmethod
+    def constant(value: Value) -> "Variation":
+        return Variation("constant", {"value": value}, Constant(value))
 
     def __str__(self) -> str:
         if self.kind == "constant":
@@ -83,6 +86,11 @@ class Track:
     lessons: tuple[Lesson, ...]
     is_curriculum: bool = False
 
+    @staticmethod
+    def single(name: str, variation: Variation) -> "Track":
+        """A parameter without a curriculum."""
+        return Track(name, (name,), (Lesson("", (variation,)),))
+
     @property
     def is_group(self) -> bool:
         """Whether `name` is a label of its own, and not the name of the only parameter."""
@@ -140,16 +148,32 @@ class Plan:
         criteria = (lesson.criteria for track in self.tracks for lesson in track.lessons if lesson.criteria)
         return tuple(dict.fromkeys(key for each in criteria for key in each.needed_keys))
 
-    def support(self, name: str) -> Support:
-        """The (low, high) ranges that a parameter takes in any lesson; none if the plan lacks it."""
-        ranges = (
-            each
-            for track in self.tracks
-            if name in track.names
-            for lesson in track.lessons
-            for each in lesson.variations[track.names.index(name)].support
-        )
-        return sorted(set(ranges))
+    def variations(self, reached: tuple[int, ...] | None = None) -> Iterator[tuple[str, Variation]]:
+        """Each parameter's name and variation in every lesson, or up to the one that each track has `reached`."""
+        for index, track in enumerate(self.tracks):
+            for lesson in track.lessons[: reached[index] + 1 if reached else None]:
+                yield from zip(track.names, lesson.variations, strict=True)
+
+    def support(self, name: str, reached: tuple[int, ...] | None = None) -> list[tuple[Any, Any]]:
+        """The (low, high) ranges that a parameter takes in those lessons; none if the plan lacks it."""
+        own = (variation.distribution for each, variation in self.variations(reached) if each == name)
+        ranges = {each for distribution in own for each in ranges_of(distribution)}
+        return sorted(ranges, key=lambda each: (isinstance(each[0], str), each))
+
+    def check_timing(self, horizon: int | None, envs: int, time_limit: int | None) -> None:
+        """Refuse lessons that a run could never leave, and warn of an interval that lets no episode run its course."""
+        for track in self.tracks:
+            if not horizon and any(each.criteria and each.criteria.measure == "progress" for each in track.lessons):
+                raise InputError(
+                    f"curriculum {track.name} measures progress, but the run has no length; set stop.steps or horizon"
+                )
+        longest = math.ceil(self.interval / envs) if self.interval and not self.wait_for_reset else math.inf
+        if longest < (time_limit or 10):
+            warnings.warn(
+                f"a resampling interval of {self.interval} steps, counted over {envs} envs, ends every episode "
+                f"within {longest} steps; lengthen it, or set wait_for_reset: true",
+                stacklevel=2,
+            )
 
     def to_config(self) -> dict[str, Any]:
         """Plain data that `parse_plan` reads as an equal plan."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from swath.envs.parameters.distributions import spelling
 from swath.envs.parameters.entries import Entry
 from swath.envs.parameters.lessons import is_table, parse_lessons, parse_table
-from swath.envs.parameters.plan import Lesson, Plan, Track, merge_plans
+from swath.envs.parameters.plan import Plan, Track, merge_plans
 from swath.envs.parameters.variations import parse_variation
 from swath.errors import InputError
 from swath.files.documents import Document, read_document
@@ -102,7 +102,7 @@ def _track(name: str, entry: Entry) -> Track:
         return parse_lessons(name, entry.fields(["curriculum"])["curriculum"])
     if is_table(entry):
         return parse_table(name, entry)
-    return Track(name, (name,), (Lesson("", (parse_variation(entry),)),))
+    return Track.single(name, parse_variation(entry))
 
 
 def _refuse_near_miss(key: str, entry: Entry, settings: tuple[str, ...]) -> None:

@@ -16,8 +16,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from swath.envs.parameters.distributions import Value
-from swath.envs.parameters.physics import Route, physics_of
+from swath.envs.parameters.distributions import Gaussian, Value, extremes_of
+from swath.envs.parameters.physics import NUMBER, Route, physics_of
+from swath.envs.parameters.plan import Plan
 from swath.errors import InputError, suggest
 
 Setter = Callable[[Mapping[str, Value]], dict[str, Value] | None]
@@ -53,6 +54,38 @@ def bind(env: Any, names: Iterable[str]) -> Setter:
         return options
 
     return set_values
+
+
+def check(env: Any, plan: Plan) -> None:
+    """Refuse a name that the env lacks, and values that make no sense in it, in whichever lesson they lie."""
+    routes = list(_routes(env))
+    for name, variation in plan.variations():
+        try:
+            route = _route_for(name, routes, env)
+        except InputError as error:
+            raise InputError(f"{variation.origin}{error}") from None
+        if (rule := route.rules.get(name)) is None:
+            continue
+        for value in extremes_of(variation.distribution):
+            if not rule.holds(value):
+                shown = f"{value:.6g}" if isinstance(value, float) else repr(value)
+                fault = f"is {shown}" if variation.kind == "constant" else f"{variation} can draw {shown}"
+                cure = "; bound it with min_value or max_value" * isinstance(variation.distribution, Gaussian)
+                raise InputError(f"{variation.origin}{name} must be {rule.words}, but {fault}{cure}")
+
+
+def default_of(env: Any, name: str) -> Value | None:
+    """The value that a parameter has in an env that was just made, if it can be seen."""
+    if name in (defaults := _route_for(name, list(_routes(env)), env).defaults):
+        return defaults[name]
+    held = (getattr(layer, name, None) for layer in reversed(list(_layers(env))) if _owns(layer, name))
+    plain = (each.item() if isinstance(each, np.generic) else each for each in held)
+    return next((each for each in plain if isinstance(each, Value)), None)
+
+
+def task_setter(env: Any) -> Callable[[Any], object] | None:
+    """The outermost `set_task` method of an env and its wrappers."""
+    return next((layer.set_task for layer in _layers(env) if _owns(layer, "set_task")), None)
 
 
 def parameter_names(env: Any) -> list[str]:
@@ -132,7 +165,8 @@ def _attributes(layer: Any) -> Route:
             names.append(name)
         elif held is None:
             unset.append(name)
-    return Route(tuple(names), partial(_set_attributes, layer), unlisted=tuple(unset))
+    rules = {name: NUMBER for name in names if isinstance(inspect.getattr_static(layer, name, None), float)}
+    return Route(tuple(names), partial(_set_attributes, layer), unlisted=tuple(unset), rules=rules)
 
 
 def _set_attributes(layer: Any, values: Mapping[str, Value]) -> None:

@@ -9,6 +9,7 @@
 import inspect
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ import numpy as np
 from swath.envs.parameters.distributions import (
     BUILT_IN,
     DISTRIBUTIONS,
-    Constant,
     OneAtATime,
     check_distribution,
     draw_values,
@@ -39,11 +39,15 @@ _TAKES_A_LIST = ("choice", "multirange_uniform")
 
 def parse_variation(entry: Entry) -> Variation:
     """The distribution that an entry describes."""
+    return replace(_parse(entry), origin=str(entry.error("")))
+
+
+def _parse(entry: Entry) -> Variation:
     if not isinstance(entry.data, Mapping):
         value = entry.plain()
         if not isinstance(value, int | float | str) or value == "":
             raise entry.wrong("a value, or a distribution such as {uniform: [1, 2]} or {choice: [1, 2]}")
-        return Variation("constant", {"value": value}, Constant(value))
+        return Variation.constant(value)
     given = entry.fields(["sampler_type", "sampler_parameters"], others=True)
     if "sampler_type" not in given:
         return _short_form(entry, given)

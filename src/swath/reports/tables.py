@@ -1,0 +1,19 @@
+"""A grid evaluation as a table for a terminal."""
+
+from statistics import pstdev
+
+from swath.reports.words import printable, range_text, ranges_text, return_text
+from swath.training.grids import GridEvaluation
+
+
+def grid_table(grid: GridEvaluation) -> str:
+    """One row for each cell, and under them what each parameter was in training."""
+    rows = [[*(printable(axis.name) for axis in grid.axes), "return", "deviation", "episodes", "trained"]]
+    for cell in grid.cells:
+        ticks = [range_text(*axis.ticks[tick]) for axis, tick in zip(grid.axes, cell.ticks, strict=True)]
+        returns = [return_text(cell.return_mean), return_text(pstdev(cell.returns)), str(len(cell.returns))]
+        rows.append([*ticks, *returns, "yes" if cell.trained else ""])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]
+    trained = "; ".join(f"{printable(axis.name)} {ranges_text(axis.trained)}" for axis in grid.axes)
+    return "\n".join([*lines, f"Trained on: {trained}"])

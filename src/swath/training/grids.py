@@ -1,0 +1,189 @@
+"""Evaluating a run across values of its environment parameters, such as those that training never saw."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from swath.envs.parameters.distributions import Value, is_number
+from swath.envs.parameters.plan import Plan, Track, Variation, merge_plans
+from swath.envs.parameters.simulators import check, default_of
+from swath.errors import InputError
+from swath.sampling.updates import EnvUpdate
+from swath.training.evaluation import Evaluation, SavedRun, evaluate_policies, evaluation_factory
+
+MAX_CELLS = 10_000
+BINS = 4
+DRAWN_EPISODES = 200
+
+Range = tuple[Any, Any]
+"""Low and high. A single value, of any type, is both."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A parameter's `ticks` in an evaluation, and the ranges that it had in training: none if they are unknown."""
+
+    name: str
+    ticks: Sequence[Range]
+    trained: Sequence[Range]
+
+    def was_trained(self, tick: int) -> bool:
+        return any(all(_holds(each, end) for end in self.ticks[tick]) for each in self.trained)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The returns at one tick of each axis."""
+
+    ticks: tuple[int, ...]
+    parameters: dict[str, Any]
+    """Values, or `[low, high]` for a range of drawn ones."""
+    returns: list[float]
+    trained: bool
+    """Whether all of its parameters lie in the trained range."""
+
+    @property
+    def return_mean(self) -> float:
+        return fmean(self.returns)
+
+
+@dataclass(frozen=True)
+class GridEvaluation:
+    """Returns by parameter values. If `is_binned`, the values were drawn, and cells that got none are left out."""
+
+    axes: list[Axis]
+    cells: list[Cell]
+    overall: Evaluation
+    is_binned: bool = False
+
+    def __repr__(self) -> str:
+        return f"GridEvaluation({len(self.cells)} cells, {self.overall})"
+
+    @property
+    def return_mean(self) -> float:
+        return self.overall.return_mean
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("parameters", "return_mean", "returns", "trained")
+        return self.overall.to_json() | {
+            "parameters": [episode.parameters for episode in self.overall.episodes],
+            "bins" if self.is_binned else "grid": [{key: getattr(cell, key) for key in names} for cell in self.cells],
+            "trained_ranges": {axis.name: [list(each) for each in axis.trained] for axis in self.axes},
+        }
+
+
+def evaluate_grid(
+    run: str | os.PathLike[str],
+    grid: Mapping[str, Iterable[Value]] | None = None,
+    episodes: int | None = None,
+    *,
+    parameters: Any = None,
+    seed: int | None = None,
+    **parts: Any,
+) -> GridEvaluation:
+    """Play a run's policy greedily for `episodes` at each combination of the grid's values, all on the same seeds.
+
+    `parameters` (values, distributions or a file) replace those of the same name in training, and the grid
+    wins over both. Without a grid, `episodes` are played in all, and sorted into ranges of what they drew.
+    """
+    columns = {name: _variations(name, values) for name, values in (grid or {}).items()}
+    if (size := math.prod(map(len, columns.values()))) > MAX_CELLS:
+        raise InputError(f"this grid has {size:,} cells, and the limit is {MAX_CELLS:,}; draw values from a sampler")
+    drawn: Plan = EnvUpdate.of(EnvUpdate(parameters)).parameters or Plan()
+    if not columns and not drawn:
+        raise InputError("there is nothing to vary; give a grid, or distributions of parameters")
+    saved = _on_separate_envs(SavedRun.open(run, **parts))
+    every = Plan((*drawn.tracks, *(Track.single(name, each) for name in columns for each in columns[name])))
+    trained = _trained_ranges(saved, every)
+
+    def play(plan: Plan, default: int) -> Evaluation:
+        count = default if episodes is None else episodes
+        return evaluate_policies(saved.policies, saved.config, count, lessons=saved.lessons, parameters=plan, seed=seed)
+
+    if not columns:
+        return _binned(play(drawn, DRAWN_EPISODES), drawn, trained)
+    axes = [Axis(name, [(each.arguments["value"],) * 2 for each in columns[name]], trained[name]) for name in columns]
+    results = {}
+    for ticks in itertools.product(*(range(len(axis.ticks)) for axis in axes)):
+        tracks = (Track.single(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
+        results[ticks] = play(merge_plans(drawn, Plan(tuple(tracks))), saved.config.evaluation.episodes or 20)
+    played = [episode for each in results.values() for episode in each.episodes]
+    cells = [_cell(axes, ticks, each.returns) for ticks, each in results.items()]
+    return GridEvaluation(axes, cells, Evaluation(played, saved.config.logging.info_keys))
+
+
+def _variations(name: str, given: Iterable[Value]) -> list[Variation]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
+    values = [each.item() if isinstance(each, np.generic) else each for each in listed]
+    if not values:
+        raise InputError(f"the grid needs a list of values for {name}, not {given!r}")
+    for index, value in enumerate(values):
+        if not (isinstance(value, bool | str) or is_number(value)):
+            raise InputError(f"a value of {name} must be a finite number, true, false or text, not {value!r}")
+        if value in values[:index]:
+            raise InputError(f"the grid has {name}={value} twice")
+    return [Variation.constant(value) for value in values]
+
+
+def _on_separate_envs(saved: SavedRun) -> SavedRun:
+    """An env's own vector class takes no parameters, but a policy that it trained can play the single env."""
+    env = saved.config.env
+    if not env.vector or env.wrappers or not isinstance(evaluation_factory(saved.config, 1).env.source, EnvSpec):
+        return saved
+    return replace(saved, config=saved.config.model_copy(update={"env": env.model_copy(update={"vector": False})}))
+
+
+def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:
+    """Those of the lessons that the run reached, or else the env's default. Refuses what the env cannot take."""
+    factory = evaluation_factory(saved.config, 1)
+    envs = factory.make_envs(0)
+    try:
+        if not envs.envs:
+            raise InputError(f"{envs.name} resets its envs by itself, so it cannot take environment parameters")
+        check(envs.envs[0], plan)
+        defaults = {name: default_of(envs.envs[0], name) for name in plan.names}
+    finally:
+        envs.close()
+    fixed = {name: [] if value is None else [(value, value)] for name, value in defaults.items()}
+    return {name: factory.parameters.support(name, saved.lessons) or fixed[name] for name in plan.names}
+
+
+def _binned(evaluation: Evaluation, plan: Plan, trained: Mapping[str, list[Range]]) -> GridEvaluation:
+    values = {name: [episode.parameters[name] for episode in evaluation.episodes] for name in plan.names}
+    axes = [Axis(name, _bins(plan.support(name), values[name]), trained[name]) for name in plan.names]
+    returns: dict[tuple[int, ...], list[float]] = {}
+    for episode in evaluation.episodes:
+        holding = ([_holds(tick, episode.parameters[axis.name]) for tick in axis.ticks] for axis in axes)
+        returns.setdefault(tuple(each.index(True) for each in holding), []).append(episode.return_)
+    return GridEvaluation(axes, [_cell(axes, ticks, returns[ticks]) for ticks in sorted(returns)], evaluation, True)
+
+
+def _bins(ranges: list[Range], values: list[Any]) -> list[Range]:
+    """Ranges that hold all of `values`. They follow the distribution's own, so that none spans a gap."""
+    if not all(any(_holds(each, value) for each in ranges) for value in values):  # a tail, or a user's distribution
+        ranges = (
+            [(min(values), max(values))] if all(map(is_number, values)) else [(v, v) for v in dict.fromkeys(values)]
+        )
+    bins: list[Range] = []
+    for low, high in ranges:
+        edges = [low, high] if low == high else np.linspace(low, high, math.ceil(BINS / len(ranges)) + 1).tolist()
+        bins += itertools.pairwise(edges)
+    return bins
+
+
+def _cell(axes: list[Axis], ticks: tuple[int, ...], returns: list[float]) -> Cell:
+    ranges = {axis.name: axis.ticks[tick] for axis, tick in zip(axes, ticks, strict=True)}
+    parameters = {name: low if low == high else [low, high] for name, (low, high) in ranges.items()}
+    return Cell(ticks, parameters, returns, all(map(Axis.was_trained, axes, ticks)))
+
+
+def _holds(span: Range, value: Any) -> bool:
+    low, high = span
+    return bool(value == low if isinstance(value, str) or isinstance(low, str) else low <= value <= high)
