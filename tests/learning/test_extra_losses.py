@@ -1,0 +1,111 @@
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+from learning.rigs import Rig, env_of, log_probs, train
+from toy_envs import CountingEnv
+
+import swath
+
+
+def mean_value(model, windows):
+    return model.xp.mean(model(windows).values)
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_gradients_reach_the_policy_and_the_losss_own_parameters(framework):
+    @swath.extra_loss(window=3, weight=10.0, parameters={"level": 0.0})
+    def prefer_two(model, windows):
+        twos = model.xp.ones_like(windows.actions) * 2
+        return (model.weights["level"] - 3) ** 2 - model.xp.mean(model(windows).log_prob(twos))
+
+    rig = Rig(env_of(), framework, extra_losses=[prefer_two], learning_rate=0.05, epochs=40, fragment_length=12)
+    losses = [rig.update()["loss/prefer_two"] for _ in range(4)]
+    assert losses[-1] < 0.05 < losses[0]
+    assert rig.learner.get_weights()["level"] == pytest.approx(3, abs=0.1)
+    assert "level" not in rig.policy.get_weights()
+    assert np.mean(rig.sample().steps().actions == 2) > 0.9
+
+
+def test_the_weight_scales_the_loss_and_its_gradient_but_not_the_logged_value():
+    def step(*losses):
+        rig = Rig(env_of(), extra_losses=losses, epochs=1, max_grad_norm=None)
+        return rig.update(), rig.gradient()
+
+    plain, once, thrice = step(), step(mean_value), step(swath.ExtraLoss(mean_value, weight=3.0))
+    assert thrice[0]["loss/mean_value"] == pytest.approx(once[0]["loss/mean_value"])
+    assert thrice[0]["loss"] == pytest.approx(plain[0]["loss"] + 3 * once[0]["loss/mean_value"], abs=1e-5)
+    np.testing.assert_allclose(thrice[1] - plain[1], 3 * (once[1] - plain[1]), atol=1e-5)
+    assert np.abs(once[1] - plain[1]).max() > 0.5
+
+
+@pytest.mark.parametrize("fragment_length", [1, 3, 12])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_loss_sees_the_same_windows_whatever_the_fragment_length(tmp_path, fragment_length, stride):
+    seen = set()
+
+    @swath.extra_loss(window=4, stride=stride)
+    def spy(model, windows):
+        assert (windows.next_observations[..., 2] == windows.observations[..., 2] + 1).all()
+        seen.update(tuple(map(tuple, each)) for each in windows.observations[..., 1:].tolist())
+        return mean_value(model, windows)
+
+    env, sampling = partial(CountingEnv, lengths=(7, 5)), {"envs_per_worker": 1, "fragment_length": fragment_length}
+    train(tmp_path, env, algorithm={"extra_losses": [spy]}, sampling=sampling, stop={"steps": 12})
+    starts = [(episode, t) for episode, length in enumerate((7, 5)) for t in range(0, length - 3, stride)]
+    assert seen == {tuple((episode, t + i) for i in range(4)) for episode, t in starts}
+
+
+@pytest.mark.parametrize("memory", ["none", "lstm"])
+def test_the_model_sees_its_history_and_memory_in_windows_that_reach_into_lookback(memory):
+    @swath.extra_loss(window=4)
+    def mismatch(model, windows):
+        return model.xp.max(model.xp.abs(log_probs(model, windows) - windows["log_probs"]))
+
+    options = {"extra_losses": [mismatch], "learning_rate": 0, "epochs": 1}
+    rig = Rig(env_of(length=12), "torch", ["history"], {"memory": memory}, **options)
+    assert max(rig.update()["loss/mismatch"] for _ in range(4)) < 1e-5
+
+
+def test_metrics_keep_their_names_when_only_some_batches_have_windows():
+    @swath.extra_loss(window=4)
+    def seven(model, windows):
+        return 7 + 0 * mean_value(model, windows)
+
+    rig = Rig(env_of(length=4), "jax", extra_losses=[seven], fragment_length=2, epochs=1, envs=1)
+    history = [rig.update() for _ in range(5)]
+    assert [each.get("loss/seven") for each in history] == [None, 7, None, 7, None]
+    assert all(0 < each["entropy"] <= np.log(3) and each["value_loss"] > 0 for each in history)
+
+
+def test_losses_named_in_a_config_are_logged_and_resumed(tmp_path):
+    name = f"{__name__}:mean_value"
+    losses = [name, {name: {"window": 2, "parameters": {"unused": [1.0, 2.0]}}}]
+    train(tmp_path, "CartPole-v1", algorithm={"extra_losses": losses})
+    assert swath.resume(tmp_path, steps=48).trainer.learner.get_weights()["unused"].tolist() == [1, 2]
+    lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert [{"loss/mean_value", "loss/mean_value_2"} <= line.keys() for line in lines] == [True] * 3
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", CountingEnv], ids=["by its time limit", "by its episodes"])
+def test_a_window_longer_than_any_episode_is_an_error(tmp_path, env):
+    with pytest.raises(swath.InputError, match="mean_value has a window of 501, longer than any episode"):
+        train(tmp_path, env, algorithm={"extra_losses": [swath.ExtraLoss(mean_value, window=501)]})
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda model, windows: model(windows).values, "must return one scalar"),
+        (lambda model, windows: np.float32(1), "computed with model.xp"),
+        (lambda model, windows: windows["reward"], "did you mean rewards"),
+        ({mean_value: {"windw": 2}}, "did you mean window"),
+        ({mean_value: {"window": 0}}, "whole window"),
+        ({mean_value: {"parameters": {"actor/0/bias": 0.0}}}, "two weights are named actor/0/bias"),
+        (7, "an extra loss is a function"),
+    ],
+)
+def test_a_bad_loss_is_refused(loss, message):
+    with pytest.raises(swath.InputError, match=message):
+        Rig(env_of(), extra_losses=[loss]).update()

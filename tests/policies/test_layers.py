@@ -1,0 +1,52 @@
+"""The built-in layers, in NumPy, against PyTorch's own."""
+
+import numpy as np
+import pytest
+import torch
+
+import swath
+from swath.policies.layers import CNN, Memory, orthogonal
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (7, 3)])
+def test_orthogonal_weights_have_every_singular_value_at_the_gain(rng, shape):
+    np.testing.assert_allclose(np.linalg.svd(orthogonal(rng, *shape, 2.0))[1], 2.0, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("activation", "expected"), [("relu", 7), ("tanh", 3 * np.tanh(2) + 5 * np.tanh(-1) + 1)])
+def test_an_mlp_has_its_activation_between_layers_only(activation, expected):
+    values = {"0/weight": [[1, -1]], "0/bias": [0, 1], "1/weight": [[3], [5]], "1/bias": [1]}
+    weights = {f"head/{name}": np.array(value, np.float32) for name, value in values.items()}
+    assert swath.MLP("head", [1, 2, 1], activation)(weights, np.array([[2.0]])).item() == pytest.approx(expected)
+
+
+def test_an_mlp_refuses_an_unknown_activation():
+    with pytest.raises(swath.InputError, match="relu"):
+        swath.MLP("head", [1, 2, 1], "rellu")
+
+
+@pytest.mark.parametrize(("kind", "order"), [("lstm", [1, 0, 3, 2]), ("gru", [1, 0, 2])])
+def test_memory_matches_pytorchs_cells_and_restarts_where_told(rng, kind, order):
+    memory, reference = Memory(kind, 3, 4), (torch.nn.LSTM if kind == "lstm" else torch.nn.GRU)(3, 4, batch_first=True)
+    weights = memory.initial_weights(rng)
+
+    def gates(name):
+        return torch.tensor(np.concatenate([np.split(weights[f"memory/{name}"], len(order), -1)[i].T for i in order]))
+
+    own = {"weight_ih_l0": gates("input"), "weight_hh_l0": gates("recurrent"), "bias_ih_l0": gates("bias")}
+    reference.load_state_dict(own | {"bias_hh_l0": torch.zeros(4 * len(order))})
+    x, carry = rng.normal(size=(2, 7, 3)).astype(np.float32), np.tile(np.arange(7) != 4, (2, 1))
+    expected = torch.cat([reference(torch.tensor(part))[0] for part in (x[:, :4], x[:, 4:])], 1).detach()
+    states = memory.unroll(weights, x, np.zeros((2, 7, memory.state_size), np.float32), carry)
+    np.testing.assert_allclose(states[..., :4], expected, atol=1e-6)
+
+
+def test_a_cnn_reads_channels_first_and_last_alike(rng):
+    last, first = CNN("cnn", (7, 7, 2)), CNN("cnn", (2, 7, 7))
+    weights, images = last.initial_weights(rng), rng.random((3, 7, 7, 2), np.float32)
+    np.testing.assert_allclose(first(weights, images.transpose(0, 3, 1, 2)), last(weights, images), atol=1e-6)

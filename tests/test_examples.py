@@ -1,0 +1,54 @@
+import ast
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import swath
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    def run(name, steps=1):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, str(steps)])
+        return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+    return run
+
+
+def test_the_window_loss_is_trained_in_ten_lines(example):
+    assert example("window_loss.py")["run"].metrics["loss/steadiness"] > 0
+    assert sum(map(bool, (EXAMPLES / "window_loss.py").read_text().splitlines())) <= 10
+
+
+def test_the_forward_model_learns(example):
+    run = example("forward_model.py", 1024)["run"]
+    errors = [
+        json.loads(line)["loss/forward_error"] for line in (run.folder / "metrics.jsonl").read_text().splitlines()
+    ]
+    assert errors[-1] < errors[0] / 2
+
+
+def test_the_custom_connector_trains_and_plays(example):
+    names = example("custom_connector.py")
+    assert names["run"].policy.lookback == 1
+    assert names["length"] > 5
+
+
+def test_the_torch_module_trains_and_loads(example):
+    names = example("torch_module.py")
+    assert names["run"].config.framework == "torch"
+    assert "network/embed.weight" in names["run"].policy.get_weights()
+
+
+@pytest.mark.parametrize("name", ["window_loss.py", "forward_model.py", "custom_connector.py", "torch_module.py"])
+def test_examples_use_only_public_names(name):
+    nodes = list(ast.walk(ast.parse((EXAMPLES / name).read_text())))
+    used = {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "swath"}
+    assert {"train"} <= used <= set(swath.__all__)
+    assert not [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("swath")]
