@@ -5,3 +5,58 @@ CartPole-v1:
   connectors: []
   sampling: {envs_per_worker: 8, fragment_length: 32}
   stop: {steps: 100_000}
+
+Acrobot-v1:
+  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gae_lambda: 0.94, epochs: 4, minibatch_size: 256}
+  sampling: {envs_per_worker: 16, fragment_length: 256}
+  stop: {steps: 1_000_000}
+
+Pendulum-v1:
+  algorithm: {learning_rate: {start: 2.0e-3, end: 0}, gamma: 0.95, gae_lambda: 0.9, epochs: 10, minibatch_size: 256}
+  sampling: {envs_per_worker: 16, fragment_length: 128}
+  stop: {steps: 200_000}
+
+LunarLander-v3:
+  algorithm:
+    learning_rate: {start: 1.0e-3, end: 0}
+    gamma: 0.999
+    gae_lambda: 0.98
+    epochs: 4
+    minibatch_size: 256
+    entropy_weight: 0.01
+  sampling: {envs_per_worker: 16, fragment_length: 256}
+  stop: {steps: 1_000_000}
+
+Hopper-v5:
+  algorithm: {learning_rate: {start: 6.0e-4, end: 0}, gamma: 0.995, epochs: 10, minibatch_size: 256}
+  network: {log_std: -0.5}
+  sampling: {envs_per_worker: 16, fragment_length: 256}
+  stop: {steps: 1_000_000}
+
+# Add `network.memory: lstm` or `connectors: [normalize, history]`; without either, the task cannot be learnt.
+swath/CartPoleHiddenVelocity-v1:
+  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gamma: 0.98, gae_lambda: 0.8, epochs: 10, minibatch_size: 256}
+  sampling: {envs_per_worker: 16, fragment_length: 32}
+  stop: {steps: 200_000}
+
+popgym-RepeatPreviousEasy-v0:
+  algorithm: {learning_rate: {start: 3.0e-3, end: 0}, gamma: 0.5, gae_lambda: 0.5, epochs: 4, minibatch_size: 256}
+  network: {memory: lstm}
+  connectors: []
+  sampling: {envs_per_worker: 16, fragment_length: 64}
+  stop: {steps: 200_000}
+
+# The usual settings for Atari. Only their speed has been measured.
+ALE/*:
+  env: {kwargs: {frameskip: 1}, wrappers: [AtariPreprocessing]}
+  algorithm:
+    learning_rate: {start: 2.5e-4, end: 0}
+    clip_range: {start: 0.1, end: 0}
+    epochs: 4
+    minibatch_size: 256
+    entropy_weight: 0.01
+    normalize_rewards: false
+  network: {hidden: []}
+  connectors: [history, clip_rewards]
+  sampling: {envs_per_worker: 8, fragment_length: 128}
+  stop: {steps: 10_000_000}

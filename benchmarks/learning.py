@@ -1,0 +1,192 @@
+"""What the shipped presets learn: greedy evaluation over 100 episodes, and the median over seeds.
+
+    python benchmarks/learning.py                                  every row
+    python benchmarks/learning.py --rows 'ppo_*' --jobs 2          some rows, two runs at a time
+    python benchmarks/learning.py --rows ppo_hopper --seeds 100 --set algorithm.gamma=0.99
+
+Tune with seeds from 100 up, so that the reported ones stay unseen. Each run has a process and a core of its own,
+and is appended to runs/learning.jsonl as it ends. The status is 1 if a row misses its target.
+"""
+
+import argparse
+import json
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from selection import add_rows_option, chosen_rows
+
+RESULTS = Path(__file__).parents[1] / "runs" / "learning.jsonl"
+EPISODES = 100
+HIDDEN = "swath/CartPoleHiddenVelocity-v1"
+LSTM = {"network": {"memory": "lstm"}}
+
+
+def greedy_return(run):
+    return run.evaluation.return_mean
+
+
+def share_lost_to_random_play(run, games=1000):
+    """The policy takes each seat in half of the games."""
+    import swath
+
+    player, env, lost = swath.load_policy(run.folder).player(), run.sampler.factory.env.make(), 0
+    for game in range(games):
+        env.reset(seed=game)
+        player.reset()
+        seat, opponent = env.possible_agents[game % 2], env.possible_agents[1 - game % 2]
+        env.action_space(opponent).seed(game)
+        for agent in env.agent_iter():
+            observation, reward, terminated, truncated, _ = env.last()
+            if terminated or truncated:
+                lost += agent == seat and reward < 0
+                env.step(None)
+            elif agent == seat:
+                env.step(player.act(observation))
+            else:
+                env.step(env.action_space(agent).sample(observation["action_mask"]))
+    return lost / games
+
+
+@dataclass(frozen=True)
+class Row:
+    algorithm: str
+    env: str
+    steps: int
+    target: float
+    config: dict = field(default_factory=dict)
+    """Laid over the preset."""
+    under: bool = False
+    """Whether the score must stay under the target."""
+    seeds: int = 5
+    """Three where a run takes over five minutes."""
+    score: object = greedy_return
+
+    def reached(self, score):
+        return score < self.target if self.under else score >= self.target
+
+
+ROWS = {
+    "ppo_cartpole": Row("ppo", "CartPole-v1", 100_000, 495),
+    "ppo_acrobot": Row("ppo", "Acrobot-v1", 1_000_000, -85),
+    "ppo_pendulum": Row("ppo", "Pendulum-v1", 200_000, -200),
+    "ppo_lunarlander": Row("ppo", "LunarLander-v3", 1_000_000, 220),
+    "ppo_hopper": Row("ppo", "Hopper-v5", 1_000_000, 2000),
+    "ppo_hidden_lstm": Row("ppo", HIDDEN, 200_000, 475, LSTM),
+    "ppo_hidden_history": Row("ppo", HIDDEN, 200_000, 475, {"connectors": ["normalize", "history"]}),
+    "ppo_hidden_plain": Row("ppo", HIDDEN, 200_000, 100, under=True),
+    "ppo_repeat_previous": Row("ppo", "popgym-RepeatPreviousEasy-v0", 200_000, 0.9),
+    "impala_cartpole": Row("impala", "CartPole-v1", 1_000_000, 475),
+    "dqn_cartpole": Row("dqn", "CartPole-v1", 50_000, 475),
+    "dqn_acrobot": Row("dqn", "Acrobot-v1", 100_000, -90),
+    "dqn_mountaincar": Row("dqn", "MountainCar-v0", 120_000, -120),
+    "dqn_hidden_lstm": Row("dqn", HIDDEN, 300_000, 300, LSTM),
+    "apex_cartpole": Row("apex", "CartPole-v1", 500_000, 475),
+    "sac_pendulum": Row("sac", "Pendulum-v1", 20_000, -180),
+    "shared_simple_spread": Row("ppo", "mpe2.simple_spread_v4:parallel_env", 500_000, -21),
+    "self_play_tictactoe": Row(
+        "ppo", "pettingzoo.classic.tictactoe_v3:env", 1_000_000, 0.03, under=True, score=share_lost_to_random_play
+    ),
+}
+
+
+def train(name, seed, assignments):
+    """One run, in this process."""
+    import swath
+    from swath.training.resolving import parse_assignments, resolve_config
+
+    row = ROWS[name]
+    config = {
+        "env": row.env,
+        "seed": seed,
+        "algorithm": row.algorithm,
+        "stop": {"steps": row.steps},
+        "evaluation": {"episodes": EPISODES},
+        "logging": {"tensorboard": False},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        run = swath.train(resolve_config(config | row.config, parse_assignments(assignments)), out=folder)
+        lines = [json.loads(line) for line in (run.folder / "metrics.jsonl").read_text().splitlines()]
+        score = row.score(run)
+    return {
+        "score": score,
+        "preset": run.config.preset,
+        "steps": run.env_steps,
+        "cpu_seconds": round(time.process_time(), 1),
+        "training_returns": [lines[(len(lines) - 1) * tenth // 10]["episode_return_mean"] for tenth in range(1, 11)],
+    }
+
+
+def train_on_a_core(name, seed, assignments, cores):
+    """A result, or None if the run failed. It has then said why on standard error."""
+    core, began = cores.get(), time.perf_counter()
+    try:
+        os.sched_setaffinity(0, {core})  # of this thread alone, whose child inherits it
+        command = [sys.executable, __file__, "--one", json.dumps([name, seed, assignments])]
+        process = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    finally:
+        cores.put(core)
+    if process.returncode:
+        return None
+    result = {"row": name, "seed": seed, "set": assignments, "seconds": round(time.perf_counter() - began, 1)}
+    result |= json.loads(process.stdout.splitlines()[-1])
+    RESULTS.parent.mkdir(exist_ok=True)
+    with RESULTS.open("a") as file:
+        file.write(json.dumps(result) + "\n")
+    return result
+
+
+def report(name, runs):
+    """Print a row's seeds as they end, and return whether it reached its target."""
+    row, results = ROWS[name], []
+    for seed, run in runs.items():
+        results.append(result := run.result())
+        outcome = f"{result['score']:9.4g}  {result['seconds']:5.0f} s" if result else "   failed"
+        print(f"{name:<22} seed {seed:<4}{outcome}", flush=True)
+    if None in results:
+        return False
+    score, seconds = (median(result[key] for result in results) for key in ("score", "seconds"))
+    verdict = f"{'under' if row.under else 'at least'} {row.target:g}: {'reached' if row.reached(score) else 'MISSED'}"
+    print(f"{name:<22} median   {score:9.4g}  {seconds:5.0f} s  {verdict}\n", flush=True)
+    return row.reached(score)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_rows_option(parser, ROWS)
+    parser.add_argument("--seeds", nargs="+", type=int, help="by default 0 to 4, or 0 to 2 for slow rows")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="laid over the presets")
+    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        print(json.dumps(train(*options.one)))
+        return True
+
+    cores = queue.SimpleQueue()
+    for core in sorted(os.sched_getaffinity(0), reverse=True)[: max(options.jobs, 1)]:
+        cores.put(core)
+    pool = ThreadPoolExecutor(cores.qsize())
+    try:
+        runs = {
+            name: {
+                seed: pool.submit(train_on_a_core, name, seed, options.set, cores)
+                for seed in options.seeds or range(ROWS[name].seeds)
+            }
+            for name in chosen_rows(options)
+        }
+        verdicts = [report(name, seeds) for name, seeds in runs.items()]
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
