@@ -197,7 +197,6 @@ def test_memory_is_flat_over_many_episodes_of_one_step(episodes):
         return tracemalloc.get_traced_memory()[0]
 
     with sampler_of(partial(CountingEnv, (1,)), envs_per_worker=8, fragment_length=256, lookback=2) as sampler:
-        sampler.sample()
         tracemalloc.start()
         try:
             early, late = held_after(1), held_after(episodes // 2048)
