@@ -1,0 +1,144 @@
+"""Write docs/config.md from the config's types and the docstrings under their fields."""
+
+import ast
+import inspect
+import json
+import types
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from swath.algorithms.protocol import Algorithm
+from swath.algorithms.registry import BUILT_IN, find_algorithm
+from swath.algorithms.settings import Schedule, Settings
+from swath.training.config import Config, to_plain
+
+PAGE = Path(__file__).parents[1] / "docs" / "config.md"
+INTRODUCTION = """\
+<!-- Generated: edit the docstrings in the source, then run .venv/bin/python scripts/config_reference.py -->
+# Config
+
+A config is a YAML file, a dict or a `swath.Config`. Only `env` is required, and an unknown key at any depth is an
+error. "Steps" are env steps, summed over all envs. Like a script, a config names code to run (`module:name`), so
+read one before you train with it.
+
+```yaml
+env: Pendulum-v1
+algorithm:
+  learning_rate: {start: 1e-3, end: 1e-4}
+network: {hidden: [128, 128]}
+stop: {steps: 2e5}
+```
+
+## Layers
+
+Each layer overrides those below it. Mappings merge key by key, and a list replaces a list.
+
+1. Flags: `--env`, `--algo`, `--steps` and `--seed`, then `--set dotted.key=value`, whose value is YAML.
+2. The file, dict or `Config`. A typed object counts only for the fields that it was given.
+3. The algorithm's preset for the env. A run says which it took. A `stop` of your own replaces the preset's.
+4. The defaults on this page.
+
+The result is `run.config`, and `config.yaml` in the [run folder](runs.md).
+
+```python
+import swath
+
+config = swath.Config(env="CartPole-v1", algorithm=swath.PPO(epochs=4), stop={"steps": 50_000})
+```
+"""
+NOUNS = {int: "integer", float: "number", bool: "boolean", str: "text", dict: "mapping", Any: ""}
+SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
+
+
+def render() -> str:
+    parts = [INTRODUCTION, *sections(Config, "")]
+    for name in BUILT_IN:
+        algorithm = find_algorithm(name)
+        parts += [f"## `algorithm: {name}`\n", summary(algorithm) or summary(inspect.getmodule(algorithm))]
+        if algorithm.defaults:
+            listed = ", ".join(f"`{key}: {as_yaml(value)}`" for key, value in algorithm.defaults.items())
+            parts.append(f"Its defaults for the other sections: {listed}.\n")
+        parts += [table(algorithm, "algorithm."), *subsections(algorithm, "algorithm.", "###")]
+    parts += ["## Schedules\n", summary(Schedule), "[Hooks](hooks.md) can change any setting that takes one.\n"]
+    return "\n".join(filter(None, [*parts, table(Schedule, "")]))
+
+
+def sections(model: type[Settings], prefix: str, level: str = "##") -> Iterator[str]:
+    yield f"{level} `{prefix[:-1]}`\n" if prefix else "## Top level\n"
+    yield summary(model)
+    yield table(model, prefix)
+    yield from subsections(model, prefix, level)
+
+
+def subsections(model: type[Settings], prefix: str, level: str) -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        if section := section_of(field):
+            yield from sections(section, f"{prefix}{name}.", level)
+
+
+def section_of(field: FieldInfo) -> type[Settings] | None:
+    """The type of a field whose keys get a table of their own."""
+    kinds = (field.annotation, *get_args(field.annotation))
+    models = (kind for kind in kinds if get_origin(kind) is None and inspect.isclass(kind))
+    return next((kind for kind in models if issubclass(kind, Settings) and kind not in (Algorithm, Schedule)), None)
+
+
+def table(model: type[Settings], prefix: str) -> str:
+    meanings, rows = field_docstrings(model), ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+    for name, field in model.model_fields.items():
+        kind, default = in_words(field.annotation, field.metadata), "required"
+        if not field.is_required():
+            value = field.get_default(call_default_factory=True)
+            default = "" if section_of(field) and value is not None else f"`{as_yaml(value)}`"
+        if section_of(field):
+            kind = f"[mapping](#{prefix.replace('.', '')}{name})"
+        cells = (f"`{name}`", kind, default, meanings.get(name, ""))
+        rows.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
+    return "\n".join(rows) + "\n"
+
+
+def in_words(kind: Any, metadata: Sequence[Any] = ()) -> str:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return in_words(arguments[0], [rule for each in arguments[1:] for rule in getattr(each, "metadata", [each])])
+    if origin in (Union, types.UnionType):
+        return " or ".join(in_words(each) for each in arguments)
+    if origin is Literal:
+        return ", ".join(f"`{each}`" for each in arguments)
+    if origin in (tuple, list):
+        return f"list of {item}" if (item := in_words(arguments[0])) else "list"
+    special = {Schedule: "[schedule](#schedules)", Algorithm: "name or mapping", types.NoneType: "`null`"}
+    bounds = {sign: getattr(rule, key) for rule in metadata for key, sign in SIGNS.items() if hasattr(rule, key)}
+    if "≥" in bounds and bounds.get(">", -1) >= bounds["≥"]:
+        del bounds["≥"]
+    limits = ", ".join(f"{sign} {value:g}" for sign, value in bounds.items())
+    return f"{(NOUNS | special).get(origin or kind, 'mapping')} {limits}".strip()
+
+
+def as_yaml(value: Any) -> str:
+    return json.dumps(to_plain(value)).replace('"', "")
+
+
+def summary(thing: Any) -> str:
+    """The first paragraph of its own docstring, not an inherited one."""
+    text = vars(thing).get("__doc__")
+    return inspect.cleandoc(text).split("\n\n")[0] + "\n" if text else ""
+
+
+def field_docstrings(model: type) -> dict[str, str]:
+    found = {}
+    for owner in reversed([each for each in model.__mro__ if issubclass(each, Settings)]):
+        (definition,) = ast.parse(inspect.getsource(owner)).body
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[name] = " ".join(text.split())
+    return found
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

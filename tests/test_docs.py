@@ -1,0 +1,54 @@
+"""The README and the docs: their Python runs, their links lead somewhere, and the config reference is current."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    """Padded with empty lines, so that a traceback gives the page's own line numbers."""
+    text = page.read_text(encoding="utf-8")
+    blocks = [each for each in FENCED.finditer(text) if each[1] == "python" and not each[2].startswith("# not run")]
+    return ["\n" * text.count("\n", 0, block.start(2)) + block[2] for block in blocks]
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or target.suffix != ".md" or anchor in anchors(target))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    namespace = {"__name__": "__main__"}
+    for source in examples(page):
+        exec(compile(source, str(page), "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    links = re.findall(r"\]\(([^)\s:]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_config_reference_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/config_reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "run scripts/config_reference.py"
