@@ -1,10 +1,39 @@
+import atexit
 import os
+import shutil
+import site
+import tempfile
+from pathlib import Path
 
 # Tests run side by side, on tiny arrays, where a second thread per library only gets in the way.
 for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+
+def keep_ray_on_loopback():
+    """However a test or its children start Ray, it joins no real cluster and contacts no outside address.
+
+    A head asks the clouds' metadata addresses where it runs unless its home has an autoscaler's file,
+    so the tests get a home of their own. What is installed or cached in the real one stays in reach.
+    """
+    for name, folder in {"PYENV_ROOT": ".pyenv", "XDG_CACHE_HOME": ".cache", "XDG_CONFIG_HOME": ".config"}.items():
+        os.environ.setdefault(name, str(Path.home() / folder))
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    home = tempfile.mkdtemp(prefix="home")
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    os.environ.pop("RAY_ADDRESS", None)
+    os.environ.update(
+        HOME=home,
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9/",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    )
+
+
+keep_ray_on_loopback()
 
 from hypothesis import settings  # noqa: E402
 
