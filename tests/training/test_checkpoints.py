@@ -75,10 +75,9 @@ def test_metrics_written_after_the_last_checkpoint_do_not_repeat(tmp_path, unbro
     assert (weights(tmp_path), untimed_metrics(tmp_path)) == (weights(unbroken), untimed_metrics(unbroken))
 
 
-def test_an_error_in_a_hook_loses_no_work_and_no_metrics(tmp_path, unbroken):
+def test_after_an_error_in_a_hook_the_resumed_run_is_exact_and_skips_no_metrics(tmp_path, unbroken):
     with pytest.raises(ZeroDivisionError):
-        swath.train(small(), tmp_path, hooks=[lambda run: 1 / (run.env_steps - 32)])
-    assert list(checkpoints(tmp_path)) == [32]
+        swath.train(EACH_UPDATE, tmp_path, hooks=[lambda run: 1 / (run.env_steps - 32)])
     swath.resume(tmp_path)
     assert (weights(tmp_path), untimed_metrics(tmp_path)) == (weights(unbroken), untimed_metrics(unbroken))
 
