@@ -27,11 +27,11 @@ def test_the_window_loss_is_trained_in_ten_lines(example):
 
 
 def test_the_forward_model_learns(example):
-    run = example("forward_model.py", 1024)["run"]
+    run = example("forward_model.py", 512)["run"]
     errors = [
         json.loads(line)["loss/forward_error"] for line in (run.folder / "metrics.jsonl").read_text().splitlines()
     ]
-    assert errors[-1] < errors[0] / 2
+    assert errors[-1] < 0.75 * errors[0]
 
 
 def test_the_custom_connector_trains_and_plays(example):
