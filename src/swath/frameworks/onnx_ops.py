@@ -1,0 +1,34 @@
+"""ndonnx's side of the seam. Its arrays record a graph, so only what acting needs is here."""
+
+import ndonnx
+from spox.opset.ai.onnx import v21 as operators
+
+from swath.frameworks import numpy_ops
+from swath.nested import Array
+
+xp = ndonnx
+split = numpy_ops.split
+stop_gradient = numpy_ops.stop_gradient
+
+
+def matmul(x: Array, weight: Array) -> Array:
+    # ndonnx's own product branches on empty inputs, which hides the result's width.
+    return xp.asarray(operators.matmul(x.unwrap_spox(), weight.unwrap_spox()))
+
+
+def dense(x: Array, weight: Array, bias: Array) -> Array:
+    return matmul(x, weight) + bias
+
+
+def relu(x: Array) -> Array:
+    return xp.asarray(operators.relu(x.unwrap_spox()))
+
+
+def sigmoid(x: Array) -> Array:
+    return xp.asarray(operators.sigmoid(x.unwrap_spox()))
+
+
+def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
+    arguments = xp.permute_dims(x, (0, 3, 1, 2)), xp.permute_dims(kernel, (3, 2, 0, 1)), bias
+    images = operators.conv(*(each.unwrap_spox() for each in arguments), strides=(stride, stride))
+    return xp.permute_dims(xp.asarray(images), (0, 2, 3, 1))

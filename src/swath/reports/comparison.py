@@ -1,0 +1,242 @@
+"""`compare`: runs grouped by config, and what can be said about the groups."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from swath.errors import InputError
+from swath.nested import Array
+from swath.reports.records import Record, read_records
+from swath.reports.statistics import Estimate, Strata, estimate_improvement, estimate_iqm, interquartile_mean, iqm_band
+from swath.reports.words import printable
+
+TRAINING, EVALUATION = "episode_return_mean", "evaluation_return_mean"
+AXES = ("env_steps", "seconds")
+ENOUGH_SEEDS = 5
+CURVE_POINTS = 100
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Over the stretch that all of a group's runs cover. A single run has no band."""
+
+    x: list[float]
+    y: list[float]
+    low: list[float] | None = None
+    high: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Lessons:
+    curve: Curve
+    """The mean lesson against steps, with a band from the slowest run to the fastest."""
+    reached: list[dict[str, Any]]
+    """For each `lesson` after the first: how many `runs` reached it, and their median `env_steps`."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs whose configs differ only in the seed."""
+
+    name: str
+    env: str
+    settings: dict[str, Any]
+    """Its values of those that differ between groups."""
+    runs: list[dict[str, Any]]
+    """The `folder`, `seed`, `env_steps` and `score` of each."""
+    iqm: Estimate
+    curves: dict[str, Curve]
+    """The interquartile mean of training returns against `env_steps` and against `seconds`."""
+    lessons: dict[str, Lessons]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Groups against each other, on one env or over all."""
+
+    env: str | None
+    metric: str
+    iqm: dict[str, Estimate]
+    improvement: dict[str, dict[str, Estimate]]
+    """`[a][b]` is the probability that a run of `a` scores higher than a run of `b`."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    groups: list[Group]
+    envs: list[Ranking]
+    overall: Ranking | None
+    """With several envs: the names that ran on all, with each env's scores scaled from its worst run to its best."""
+    differing_settings: list[str]
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(group.name for group in self.groups))
+
+    def to_json(self) -> dict[str, Any]:
+        # A setting may be infinite, which JSON has no number for.
+        return json.loads(json.dumps(asdict(self)), parse_constant=str)  # type: ignore[no-any-return]
+
+
+def compare(*folders: str | os.PathLike[str]) -> Comparison:
+    """Compare the runs in or under these folders.
+
+    A run's score is its final evaluation if all runs on its env have one, and else its last mean training return.
+    """
+    records = read_records(folders)
+    empty = [each for each in records if not each.series(TRAINING).size]
+    warnings = [f"{each.folder} is left out, because none of its episodes has ended" for each in empty]
+    by_config: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        if record not in empty:
+            by_config.setdefault((record.env, _key(record.settings)), []).append(record)
+    if not by_config:
+        raise InputError("there is nothing to compare: no run has finished an episode")
+    firsts = [runs[0] for runs in by_config.values()]
+    keys = dict.fromkeys(key for each in firsts for key in each.settings)
+    differing = [key for key in keys if len({_value(each, key) for each in firsts}) > 1]
+    naming = _naming_keys(firsts, differing)
+    members = sorted(by_config.values(), key=lambda runs: (runs[0].env, _order(runs[0], naming)))
+    metrics = {runs[0].env: EVALUATION for runs in members}
+    metrics |= {each.env: TRAINING for runs in members for each in runs if EVALUATION not in each.lines[-1]}
+
+    groups = [_group(runs, _name(runs[0], naming), differing, metrics[runs[0].env]) for runs in members]
+    for group, runs in zip(groups, members, strict=True):
+        warnings += _cautions(f"{group.name} on {group.env}", runs)
+    if few := [group for group in groups if len(group.runs) < ENOUGH_SEEDS]:
+        which = f"{few[0].name} on {few[0].env} has" if len(few) == 1 else f"{len(few)} groups have as few as"
+        warnings.append(
+            f"too few seeds: {which} {min(len(group.runs) for group in few)}. With fewer than {ENOUGH_SEEDS}, "
+            "intervals come out too narrow, and a difference may well be luck"
+        )
+    scores = {env: {g.name: [run["score"] for run in g.runs] for g in groups if g.env == env} for env in metrics}
+    envs = [_ranking(env, metrics[env], {name: [x] for name, x in own.items()}) for env, own in scores.items()]
+    overall = _overall(scores, warnings) if len(envs) > 1 else None
+    return Comparison(groups, envs, overall, differing, warnings)
+
+
+def setting_text(value: Any) -> str:
+    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _key(value: Any) -> str:
+    """Equal for equal data, whatever the order of its keys, and whether 1 is written as 1.0."""
+    return json.dumps(json.loads(json.dumps(value), parse_float=_whole_if_possible), sort_keys=True)
+
+
+def _whole_if_possible(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _value(record: Record, key: str) -> str | None:
+    return _key(record.settings[key]) if key in record.settings else None
+
+
+def _naming_keys(groups: Sequence[Record], differing: Sequence[str]) -> list[str]:
+    """A few settings that tell apart the groups on each env.
+
+    Presets make many others differ, so those are preferred whose values recur from env to env.
+    """
+    chosen = [key for key in differing if key == "algorithm.name"]
+
+    def kinds(keys: Sequence[str], by_env: bool = True) -> int:
+        return len({(by_env and each.env, *(_value(each, key) for key in keys)) for each in groups})
+
+    while kinds(chosen) < len(groups):
+        chosen.append(max(differing, key=lambda key: (kinds([*chosen, key]), -kinds([*chosen, key], by_env=False))))
+    return [key for key in differing if key in chosen]
+
+
+def _name(record: Record, keys: Sequence[str]) -> str:
+    ends = [key.rpartition(".")[2] for key in keys]
+    parts = [setting_text(record.settings.get("algorithm.name", "ppo"))]
+    for key, end in zip(keys, ends, strict=True):
+        if key != "algorithm.name" and key in record.settings:
+            value = record.settings[key]
+            # Text that reads as another value, such as "1", keeps its quotes.
+            plain = isinstance(value, str) and value[:1].isalpha() and value not in ("true", "false", "null")
+            text = setting_text(value if plain else json.dumps(value, ensure_ascii=False))
+            parts.append(f"{printable(end if ends.count(end) == 1 and key.count('.') < 2 else key)}={text}")
+    return " ".join(parts)
+
+
+def _order(record: Record, keys: Sequence[str]) -> list[tuple[Any, ...]]:
+    values = (record.settings.get(key) for key in keys)
+    return [(0, each) if isinstance(each, int | float) else (1, str(each)) for each in values]
+
+
+def _group(runs: Sequence[Record], name: str, differing: Sequence[str], metric: str) -> Group:
+    scores = [float(run.series(metric)[1, -1]) for run in runs]
+    tracks = dict.fromkeys(key for run in runs for line in run.lines for key in line if key.startswith("lesson/"))
+    return Group(
+        name,
+        runs[0].env,
+        {key: runs[0].settings[key] for key in differing if key in runs[0].settings},
+        [
+            {"folder": str(run.folder), "seed": run.seed, "env_steps": run.steps, "score": score}
+            for run, score in zip(runs, scores, strict=True)
+        ],
+        estimate_iqm([scores]),
+        {axis: _curve([run.series(TRAINING, axis) for run in runs]) for axis in AXES},
+        {track.removeprefix("lesson/"): _lessons([run.series(track) for run in runs]) for track in tracks},
+    )
+
+
+def _shared_points(series: Sequence[Array]) -> Array:
+    first, last = max(x[0] for x, _ in series), min(x[-1] for x, _ in series)
+    points = np.unique(np.concatenate([x[(x >= first) & (x <= last)] for x, _ in series]))
+    return points if len(points) <= CURVE_POINTS else np.linspace(first, last, CURVE_POINTS)
+
+
+def _curve(series: Sequence[Array]) -> Curve:
+    points = _shared_points(series)
+    values = np.array([np.interp(points, x, y) for x, y in series])
+    band = iqm_band(values).tolist() if len(series) > 1 and len(points) else []
+    return Curve(points.tolist(), interquartile_mean(values).tolist(), *band)
+
+
+def _lessons(series: Sequence[Array]) -> Lessons:
+    series = [each for each in series if each.size]
+    points = _shared_points(series)
+    values = np.array([y[np.searchsorted(x, points, "right") - 1] for x, y in series])
+    reached = []
+    for lesson in range(1, int(max(y.max() for _, y in series)) + 1):
+        steps = [x[y >= lesson][0] for x, y in series if y.max() >= lesson]
+        reached.append({"lesson": lesson, "runs": len(steps), "env_steps": float(np.median(steps))})
+    return Lessons(Curve(*(each.tolist() for each in (points, values.mean(0), values.min(0), values.max(0)))), reached)
+
+
+def _cautions(name: str, runs: Sequence[Record]) -> Iterator[str]:
+    for run in runs:
+        if run.unfinished:
+            yield f"{run.folder} has only {run.steps:,} of its {run.settings['stop.steps']:,.0f} steps"
+    if len({str(run.seed) for run in runs}) < len(runs):
+        yield f"{name} repeats a seed, so its runs are not independent"
+
+
+def _ranking(env: str | None, metric: str, scores: dict[str, Strata]) -> Ranking:
+    improvement: dict[str, dict[str, Estimate]] = {name: {} for name in scores}
+    for one, other in itertools.combinations(scores, 2):
+        improvement[one][other] = ahead = estimate_improvement(scores[one], scores[other])
+        improvement[other][one] = Estimate(1 - ahead.value, *(1 - x for x in (ahead.high, ahead.low) if x is not None))
+    return Ranking(env, metric, {name: estimate_iqm(strata) for name, strata in scores.items()}, improvement)
+
+
+def _overall(scores: dict[str, dict[str, list[float]]], warnings: list[str]) -> Ranking | None:
+    names = dict.fromkeys(name for own in scores.values() for name in own)
+    everywhere: dict[str, Any] = {name: [] for name in names if all(name in own for own in scores.values())}
+    if missing := [name for name in names if name not in everywhere]:
+        warnings.append(f"left out of the scores over all envs, for not having run on each: {'; '.join(missing)}")
+    if len(everywhere) < 2:
+        return None
+    for own in scores.values():
+        pooled = np.concatenate([own[name] for name in everywhere])
+        for name, strata in everywhere.items():
+            strata.append((np.array(own[name]) - pooled.min()) / (np.ptp(pooled) or 1))
+    return _ranking(None, "normalised_score", everywhere)

@@ -1,0 +1,81 @@
+"""Run folders read as plain data: no code that a config names is imported."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from swath.errors import DamagedFileError, InputError
+from swath.files.documents import read_document
+from swath.nested import Array
+from swath.training.config import short_forms
+from swath.training.folder import RunFolder
+from swath.training.sweeping import flat_settings
+
+
+@dataclass(frozen=True)
+class Record:
+    folder: Path
+    env: str
+    seed: Any
+    settings: dict[str, Any]
+    """The rest of the config, by dotted key."""
+    lines: list[dict[str, float]]
+    """The metrics, less those that are not finite numbers."""
+
+    def series(self, metric: str, against: str = "env_steps") -> Array:
+        """`(2, points)`: where the metric was logged, and its values."""
+        return np.array([(line[against], line[metric]) for line in self.lines if metric in line]).reshape(-1, 2).T
+
+    @property
+    def steps(self) -> int:
+        return int(self.lines[-1]["env_steps"]) if self.lines else 0
+
+    @property
+    def unfinished(self) -> bool:
+        """Known only for a run that nothing but its number of steps could stop."""
+        stops = {key: value for key, value in self.settings.items() if key.startswith("stop.") and value is not None}
+        return list(stops) == ["stop.steps"] and self.steps < stops["stop.steps"]
+
+
+def read_records(folders: Sequence[str | os.PathLike[str]]) -> list[Record]:
+    """The runs in or under these folders, each once."""
+    found: dict[Path, RunFolder] = {}
+    for folder in (Path(each).expanduser() for each in folders):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder")
+        # One level by name, since a recursive pattern does not follow the links that people collect runs with.
+        files = sorted({*folder.rglob("metrics.jsonl"), *folder.glob("*/metrics.jsonl")})
+        runs = [run for file in files if (run := RunFolder(file.parent)).config.is_file()]
+        if not runs:
+            raise InputError(f"there is no run in or under {folder}: a run has config.yaml and metrics.jsonl")
+        found |= {run.path.resolve(): run for run in runs}
+    return [_record(run) for run in found.values()]
+
+
+def _record(run: RunFolder) -> Record:
+    config = read_document(run.config).data
+    if not isinstance(config, dict) or "env" not in config:
+        raise InputError(f"{run.config} is not a run's config: it has no env")
+    settings = flat_settings({key: short_forms(key, value) for key, value in config.items()})
+    return Record(run.path, str(settings.pop("env.id", "")), settings.pop("seed", None), settings, _lines(run.metrics))
+
+
+def _lines(path: Path) -> list[dict[str, float]]:
+    """The last line may be torn, by a kill or because the run is still writing it."""
+    texts, lines = path.read_bytes().rstrip().splitlines(), []
+    for number, text in enumerate(texts, 1):
+        try:
+            line = {name: x for name, x in json.loads(text).items() if isinstance(x, int | float) and math.isfinite(x)}
+        except (ValueError, AttributeError):
+            line = {}
+        if "env_steps" in line and "seconds" in line:
+            lines.append(line)
+        elif text.strip() and number < len(texts):
+            raise DamagedFileError(f"{path}:{number}: this is not a line of metrics, with env_steps and seconds")
+    return lines

@@ -1,0 +1,248 @@
+"""`sweep`: every seed of every variant of a config, in parallel, and only those not yet finished."""
+
+import hashlib
+import itertools
+import json
+import logging
+import os
+import re
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from swath.connectors.registry import describe_connector
+from swath.envs.recipes import EnvRecipe
+from swath.errors import InputError, SwathError, suggest
+from swath.files import references
+from swath.files.documents import read_document
+from swath.sampling.factory import whole_number
+from swath.training.config import Config, to_plain
+from swath.training.folder import RunFolder
+from swath.training.jobs import Job, ProcessJob, RayJob, run_jobs
+from swath.training.resolving import ConfigSource, resolve_config
+from swath.training.starting import start
+
+log = logging.getLogger("swath")
+BACKENDS = ("process", "ray")
+FINISHED = ".finished"
+LOG_FILE = "train.log"
+
+
+@dataclass
+class Trial:
+    """One run of a sweep."""
+
+    variant: dict[str, Any]
+    """Its values of the varied keys."""
+    config: Config
+    folder: Path
+    status: Literal["waiting", "skipped", "finished", "failed"] = "waiting"
+    """`skipped` means that it was finished already."""
+    error: str | None = None
+
+
+def sweep(
+    config: ConfigSource,
+    out: str | os.PathLike[str],
+    seeds: int,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    backend: str = "process",
+) -> list[Trial]:
+    """Train `seeds` seeds, counting up from the config's, of each combination of `{dotted.key: values}`.
+
+    Nothing trains until every variant has been built once. A run that fails does not stop the others: see
+    each trial's `status`. Ctrl-C and SIGTERM let the runs save checkpoints, and then raise `KeyboardInterrupt`.
+    """
+    if backend not in BACKENDS:
+        raise InputError(f"unknown backend {backend}; {suggest(backend, BACKENDS)}")
+    root = RunFolder(Path(out).expanduser().absolute())
+    trials = _plan(config, root.path, whole_number(seeds, "seeds", 1), vary or {}, overrides or {})
+    jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
+    root.require_unused()
+    _require_unchanged(trials, root.path)
+    for trial in trials:
+        if (trial.folder / FINISHED).exists():
+            trial.status = "skipped"
+    if waiting := [trial for trial in trials if trial.status == "waiting"]:
+        with ExitStack() as cleanup:
+            if threading.current_thread() is threading.main_thread():
+                before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+                cleanup.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+            if not root.path.exists():
+                cleanup.callback(_remove_if_unused, root.path)
+            root.claim()
+            cleanup.callback(root.release)
+            launch, at_once, threads = _launcher(trials, backend, jobs, root.path, cleanup)
+            _check(waiting, launch, root.path)
+            log.info("%d of %d runs to train, %d at a time", len(waiting), len(trials), min(at_once, len(waiting)))
+            _train_all(waiting, launch, at_once, threads, root.path)
+    return trials
+
+
+def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's plain data by dotted key. Lists stay whole, and empty mappings say nothing."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= flat_settings(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _plan(
+    source: ConfigSource, out: Path, seeds: int, vary: Mapping[str, Sequence[Any]], overrides: Mapping[str, Any]
+) -> list[Trial]:
+    for key, values in vary.items():
+        if key == "seed":
+            raise InputError("seed cannot be varied; give the number of seeds, and the first one as the config's seed")
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise InputError(f"{key} needs a list of values to vary over, not {values!r}")
+    variants = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
+    configs = [resolve_config(source, {**overrides, **variant}) for variant in variants]
+    settings = [_settings(each) for each in configs]
+    for index, each in enumerate(settings):
+        if (first := settings.index(each)) != index:
+            raise InputError(f"{_text(variants[first])} and {_text(variants[index])} give the same config")
+    return [  # seed by seed, so that a sweep which is cut short has some of every variant
+        Trial(variant, config.model_copy(update={"seed": config.seed + n}), out / name / f"seed-{config.seed + n}")
+        for n in range(seeds)
+        for variant, config, name in zip(variants, configs, _folder_names(variants), strict=True)
+    ]
+
+
+def _text(variant: Mapping[str, Any]) -> str:
+    plain = sorted(to_plain(dict(variant)).items())
+    return ",".join(f"{key}={x if isinstance(x, str) else json.dumps(x, separators=(',', ':'))}" for key, x in plain)
+
+
+def _folder_names(variants: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Names that are safe in any shell and file system. One that had to change gets a hash of what it was."""
+    texts, names = [_text(each) for each in variants], []
+    for variant, text in zip(variants, texts, strict=True):
+        name = re.sub(r"[^A-Za-z0-9=,.+_-]+", "_", text)[:100].strip("._")
+        if name != text or sum(each.lower() == text.lower() for each in texts) > 1:
+            name += "-" + hashlib.sha256(ascii(sorted(to_plain(dict(variant)).items())).encode()).hexdigest()[:8]
+        names.append(name)
+    return names
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """As in a run's config.yaml."""
+    return flat_settings(to_plain(config) | {"connectors": [describe_connector(each) for each in config.connectors]})
+
+
+def _require_unchanged(trials: Sequence[Trial], out: Path) -> None:
+    planned = {trial.folder.parent: _settings(trial.config) for trial in trials}
+    strangers = []
+    for file in sorted(out.rglob("config.yaml")):
+        if (new := planned.get(file.parent.parent)) is None:
+            strangers.append(file.parent)
+            continue
+        old = flat_settings(read_document(file).data)
+        if keys := [key for key in old | new if key != "seed" and old.get(key) != new.get(key)]:
+            changes = "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys[:3])
+            raise InputError(f"{file.parent} has another config: {changes}. Choose another folder, or remove the run")
+    if strangers:
+        log.warning("%s also holds runs that are no part of this sweep, such as %s", out, strangers[0])
+
+
+def _launcher(
+    trials: Sequence[Trial], backend: str, jobs: int | None, out: Path, cleanup: ExitStack
+) -> tuple[Callable[[Job], Any], int, int]:
+    """How to start a job, how many to run at once, and how many threads each gets."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    each = max(1 if t.config.sampling.backend == "local" else t.config.sampling.workers for t in trials)
+    at_once = min(jobs or max(cores // each, 1), len(trials))
+    if backend == "process":
+        return ProcessJob, at_once, max(cores // at_once, 1)
+    from swath.sampling.backends.cluster import connect
+
+    ray = trials[0].config.sampling.ray
+    connection = connect(ray.address, ray.runtime_env)
+    cleanup.callback(connection.close)
+    options: dict[str, Any] = {"runtime_env": connection.runtime_env, "num_cpus": 0}
+    if not connection.private:  # then Ray decides how many fit
+        needs, at_once = dict(ray.resources), jobs or len(trials)
+        options |= {"num_cpus": needs.pop("CPU", 1), "num_gpus": needs.pop("GPU", 0), "resources": needs}
+    return partial(RayJob, options=options, shared=out / ".lock"), at_once, max(int(options["num_cpus"]), 1)
+
+
+def _check(trials: Sequence[Trial], launch: Callable[[Job], Any], out: Path) -> None:
+    """In a job, which has the devices of a run, and frees them again."""
+    variants = {trial.folder.parent: (_text(trial.variant), trial.config, _spec(trial)) for trial in trials}
+    job = Job(partial(_try_out, list(variants.values())), out / "check.log")
+    log.info("checking %d variant%s", len(variants), "s" * (len(variants) != 1))
+    with run_jobs([job], 1, launch) as results:
+        error = next(results)[1]
+    if error is None or isinstance(error, InputError):
+        job.log.unlink(missing_ok=True)
+    if error is not None:
+        raise error if isinstance(error, InputError) else SwathError(f"{error}; see {job.log}")
+
+
+def _train_all(trials: Sequence[Trial], launch: Callable[[Job], Any], at_once: int, threads: int, out: Path) -> None:
+    for trial in trials:
+        trial.folder.mkdir(parents=True, exist_ok=True)
+    jobs = [Job(partial(_train, t.config, _spec(t), t.folder), t.folder / LOG_FILE, threads) for t in trials]
+    try:
+        with run_jobs(jobs, at_once, launch) as results:
+            for count, (index, error) in enumerate(results, 1):
+                trial = trials[index]
+                trial.status, trial.error = ("finished", None) if error is None else ("failed", str(error))
+                log.info("[%d/%d] %s %s", count, len(trials), trial.folder.relative_to(out), trial.status)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("run the same sweep again to go on") from None
+
+
+def _remove_if_unused(out: Path) -> None:
+    if [each.name for each in out.glob("*")] == [".lock"]:
+        (out / ".lock").unlink()
+        out.rmdir()
+
+
+def _spec(trial: Trial) -> Any:
+    """A job's registry lacks the envs that a script registered."""
+    return EnvRecipe.of(trial.config.env.id).source
+
+
+# What jobs run
+
+
+def _try_out(variants: Sequence[tuple[str, Config, Any]]) -> None:
+    """Start each run and stop it before its first step. The user's hooks are made, and never called."""
+    for text, config, spec in variants:
+        try:
+            _register(spec)
+            for each in config.hooks:
+                references.build(each, "hook", {})
+            with tempfile.TemporaryDirectory() as folder:
+                start(config.model_copy(update={"hooks": ()}), RunFolder(folder), [_StopAtOnce()], False, False)
+        except SwathError as error:
+            raise type(error)(f"with {text}: {error}" if text else str(error)) from error
+
+
+class _StopAtOnce:
+    def on_run_start(self, run: Any) -> None:
+        run.stop()
+
+
+def _train(config: Config, spec: Any, folder: Path) -> None:
+    _register(spec)
+    files = RunFolder(folder)
+    start(config, files, (), files.config.exists(), False)
+    (folder / FINISHED).touch()
+
+
+def _register(spec: Any) -> None:
+    if isinstance(spec, EnvSpec):
+        gymnasium.registry.setdefault(spec.id, spec)
