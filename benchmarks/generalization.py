@@ -67,8 +67,8 @@ def experiment(seeds, steps, episodes, picture):
     return ratio >= 2
 
 
-def cost(rounds=15, steps=16_384):
-    """The least CPU time of many alternating rounds. The draws are so narrow that episodes stay as long."""
+def cost(rounds=60, steps=8192):
+    """The median CPU time of alternating rounds. The draws are so narrow that episodes stay as long."""
     narrow = {"length": {"uniform": [0.499, 0.501]}, "force_mag": {"uniform": [9.99, 10.01]}}
     plain, varied = (swath.WorkerFactory("CartPole-v1", envs_per_worker=64, parameters=each) for each in ({}, narrow))
     with swath.Sampler(plain, swath.RandomPolicy()) as first, swath.Sampler(varied, swath.RandomPolicy()) as second:
@@ -78,7 +78,7 @@ def cost(rounds=15, steps=16_384):
                 began = time.process_time()
                 sampler.sample(steps)
                 times.append(time.process_time() - began)
-    without, drawing = (steps / min(times) for times in seconds.values())
+    without, drawing = (steps / median(times) for times in seconds.values())
     print(f"{without:,.0f} steps/s without parameters, {drawing:,.0f} with two: {1 - drawing / without:.1%} fewer")
     return drawing > 0.9 * without
 

@@ -106,4 +106,4 @@ class Variation:
             self._task_setters.pop(env)(self._task)
         self._began_in[env] = self.period
         values = self._draws.for_period(self.period) if self.interval else self._draws.for_env(env)
-        return self.apply(env, values | self._overrides.for_env(env) if self._overrides.plan else values)
+        return self.apply(env, values | self._overrides.for_env(env) if self._overrides.plan.tracks else values)

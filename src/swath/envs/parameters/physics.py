@@ -49,7 +49,7 @@ class _Rule:
 
 
 NUMBER = _Rule("a number", lambda value: not isinstance(value, str) and math.isfinite(value))
-_POSITIVE = _Rule("above 0", lambda value: NUMBER.holds(value) and value > 0)
+_POSITIVE = _Rule("above 0", lambda value: not isinstance(value, str) and 0 < value < math.inf)
 _NEGATIVE = _Rule("below 0", lambda value: NUMBER.holds(value) and value < 0)
 _NOT_NEGATIVE = _Rule("0 or more", lambda value: NUMBER.holds(value) and value >= 0)
 

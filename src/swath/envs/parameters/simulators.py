@@ -46,7 +46,7 @@ def bind(env: Any, names: Iterable[str]) -> Setter:
             raise InputError(f"{min(values.keys() - bound)} is not among the bound parameters {names}")
         options = None
         for route, own in taken.items():
-            share = {name: values[name] for name in own if name in values}
+            share = dict(values) if len(taken) == 1 else {name: values[name] for name in own if name in values}
             if route.apply is None:
                 options = (options or {}) | share or None
             elif share:
@@ -142,7 +142,10 @@ def _layers(env: Any) -> Iterator[Any]:
 
 def _owns(layer: Any, name: str) -> bool:
     """Unlike `hasattr`, this is not fooled by a wrapper that forwards to the env inside it."""
-    return inspect.getattr_static(layer, name, None) is not None
+    try:  # `inspect.getattr_static` would build the layer's `__dict__`, which slows every later step
+        return object.__getattribute__(layer, name) is not None
+    except AttributeError:
+        return False
 
 
 def _declared(layer: Any, attribute: str) -> tuple[str, ...] | None:
