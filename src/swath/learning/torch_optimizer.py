@@ -25,12 +25,8 @@ class TorchOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
-        weights, data, minibatches, history = (
-            self._named | self.put(fixed),
-            self.put(data),
-            self.put(minibatches),
-            [],
-        )
+        weights, history = self._named | self.put(fixed), []
+        data, minibatches = self.put(data), self.put(minibatches)
         for index in range(count):
             loss, metrics = self._objective.loss(weights, data, nested.take(minibatches, index), settings)
             parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
@@ -40,7 +36,7 @@ class TorchOptimizer:
                 if (limit := self._objective.max_grad_norm) is not None:
                     metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
                     gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
-                if metrics.pop("stop", False):
+                if metrics.get("stop", 0) > 0:
                     break
                 self._apply(gradient, settings["learning_rate"])
         with torch.no_grad():
@@ -73,6 +69,13 @@ class TorchOptimizer:
 
     def _apply(self, gradient: Array, learning_rate: float) -> None:
         state, objective = self._state, self._objective
+        self._adam(gradient, learning_rate)
+        self._steps += 1
+        if objective.targets and self._steps % objective.target_every == 0:
+            state["targets"].lerp_(state["weights"][: len(state["targets"])], objective.target_tau)
+
+    def _adam(self, gradient: Array, learning_rate: float) -> None:
+        state = self._state
         adam(
             params=[state["weights"]],
             grads=[gradient],
@@ -86,13 +89,14 @@ class TorchOptimizer:
             beta2=0.999,
             lr=learning_rate,
             weight_decay=0.0,
-            eps=objective.adam_epsilon,
+            eps=self._objective.adam_epsilon,
             maximize=False,
         )
-        self._steps += 1
-        if objective.targets and self._steps % objective.target_every == 0:
-            state["targets"].lerp_(state["weights"][: len(state["targets"])], objective.target_tau)
 
 
-def make(objective: Objective, layout: Layout, device: str, learners: int, **cluster: Any) -> TorchOptimizer:
-    return TorchOptimizer(objective, layout, device)
+def make(objective: Objective, layout: Layout, device: str, learners: int, cluster: Any = None) -> TorchOptimizer:
+    if learners == 1:
+        return TorchOptimizer(objective, layout, device)
+    from swath.learning.torch_learners import Learners
+
+    return Learners(objective, layout, device, learners, cluster)

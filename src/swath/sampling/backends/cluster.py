@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from swath.errors import InputError, require
+from swath.errors import InputError, WorkerError, require
 
 SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -31,8 +31,6 @@ class _Session:
     address: str | None
     private: bool = False
     users: int = 0
-    variables: dict[str, str] = field(default_factory=dict)
-    """Those that actors need from this process."""
     undo: ExitStack = field(default_factory=ExitStack)
 
 
@@ -47,20 +45,25 @@ class Connection:
         self.private = session.private
         """Whether Swath started the cluster, on this machine."""
         self._session: _Session | None = session
-        variables = session.variables | runtime_env.get("env_vars", {})
-        self.runtime_env: dict[str, Any] = {"env_vars": variables}
+        here = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(map(str, sys.path))} if self.private else {}
+        self.runtime_env: dict[str, Any] = {"env_vars": here | runtime_env.get("env_vars", {})}
         """To pass to each actor, which inherits the rest from the job."""
         session.users += 1
 
+    @property
+    def ray(self) -> Any:
+        """The module. Most of its functions would start a new cluster, unasked, if this one had been shut down."""
+        if self._session is None or not (ray := sys.modules["ray"]).is_initialized():
+            raise WorkerError("Ray has been shut down")
+        return ray
+
     def close(self) -> None:
         """Closing again does nothing."""
-        global _session
         with _lock:
             session, self._session = self._session, None
             if session is not None:
                 session.users -= 1
                 if not session.users:
-                    _session = None
                     session.undo.close()
 
 
@@ -70,9 +73,11 @@ def connect(address: str | None = None, runtime_env: Mapping[str, Any] | None = 
     ray, runtime_env = require("ray", "ray"), dict(runtime_env or {})
     address = address or os.environ.get("RAY_ADDRESS") or None
     with _lock:
-        if _session is None and not ray.is_initialized():
+        if not ray.is_initialized():
+            if _session is not None:  # the user may have shut Ray down under it
+                _session.undo.close()
             _session = _open(ray, address, runtime_env)
-        elif _session is None:
+        elif _session is None or not _session.users:
             if late := runtime_env.keys() - {"env_vars"}:
                 raise InputError(f"Ray is already initialised, so give {', '.join(sorted(late))} to your ray.init")
             _session = _Session(address)
@@ -90,7 +95,6 @@ def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Sessio
             # The head looks in its home some time after it has started, so the folder lasts as long as it does.
             folder = Path(tempfile.mkdtemp(prefix="swath", dir="/tmp" if os.name == "posix" else None))
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
-            session.variables = {"HOME": str(Path.home())}
             starting.enter_context(on_loopback(folder))
             # With no CPUs, Ray starts no idle processes ahead of time. Swath's actors here ask for none.
             options |= {"address": "local", "include_dashboard": False, "num_cpus": 0, "_temp_dir": str(folder)}
@@ -125,6 +129,7 @@ def on_loopback(home: Path) -> Iterator[None]:
     (home / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     variables = SILENT | dict.fromkeys(("HOME", "USERPROFILE"), str(home)) | _token()
     variables["PYTHONUSERBASE"] = site.getuserbase()  # or packages installed with --user would be lost
+    variables["RAY_worker_niceness"] = "0"  # by default anything else on the machine would starve the workers
     before, clustered = {name: os.environ.get(name) for name in variables}, constants.ENABLE_RAY_CLUSTER
     os.environ.update(variables)
     vars(constants)["ENABLE_RAY_CLUSTER"] = False  # Ray read its variable when it was imported

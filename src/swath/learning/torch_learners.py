@@ -1,0 +1,203 @@
+"""Several learners under PyTorch: each finds the gradient of its share of a minibatch.
+
+The driver is rank 0. It alone runs Adam, and it broadcasts the weights, so the ranks cannot drift apart.
+"""
+
+import socket
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from datetime import timedelta
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.distributed as distributed
+
+from swath import nested
+from swath.errors import InputError, WorkerError
+from swath.frameworks import torch_ops
+from swath.learning.optimizer import Layout, Objective
+from swath.learning.torch_optimizer import TorchOptimizer
+from swath.nested import Array, Nested
+from swath.policies.layers import Weights
+from swath.sampling.backends import Failure, make_backend
+from swath.sampling.backends.cluster import connect
+
+PATIENCE = timedelta(minutes=5)
+"""How long ranks wait for one that is alive but silent. A dead one is noticed at once."""
+LOST = "lost contact with another learner"
+
+
+class Rank(TorchOptimizer):
+    """One of `size` learners, in a gloo group of their own. PyTorch's default group is left to the user."""
+
+    envs = SimpleNamespace(calling=None, calls=0)
+    """Tells `Host` that no env call is under way, however long an update takes."""
+
+    def __init__(self, objective: Objective, layout: Layout, device: str, size: int, rank: int) -> None:
+        super().__init__(objective, layout, device)
+        if self.device.type == "cuda":
+            self.device = torch.device("cuda", rank % torch.cuda.device_count())
+        self._size, self._rank = size, rank
+        self._group: Any = None
+
+    def join(self, meeting: str | tuple[str, int]) -> None:
+        """Meet the others through a file on one machine, or at the driver's host and port on a cluster."""
+        if isinstance(meeting, str):
+            self._connect(distributed.FileStore(meeting, self._size), "127.0.0.1")
+        else:
+            self._connect(distributed.TCPStore(*meeting, timeout=PATIENCE), _node_address())
+
+    def take_part(self, shared: Any, minibatches: Nested, count: int, settings: dict[str, float]) -> None:
+        try:
+            with torch_ops.averaging(self._mean):
+                self.run(*shared.get(), minibatches, count, settings)
+        except BaseException:
+            self._group = None  # this closes its connections, so the others do not wait for it
+            raise
+
+    def _connect(self, store: Any, host: str) -> None:
+        gloo: Any = distributed.ProcessGroupGloo
+        options = gloo._Options()  # without a device, gloo listens on whatever the machine's name resolves to
+        options._devices, options._timeout = [gloo.create_device(hostname=host)], PATIENCE
+        try:
+            self._group = gloo(store, self._rank, self._size, options)
+        except RuntimeError as error:
+            raise WorkerError(f"{LOST}: {error}") from None
+
+    def _collective(self, name: str, *arguments: Any) -> None:
+        try:
+            getattr(self._group, name)(*arguments).wait()
+        except RuntimeError as error:
+            raise WorkerError(f"{LOST}: {error}") from None
+
+    def _mean(self, x: Array) -> Array:
+        self._collective("allreduce", total := x.detach().clone())
+        return total / self._size
+
+    def _agree(self, gradient: Array, metrics: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        """All in one sum: a per-window metric is zeros outside this rank's windows."""
+        parts = {}
+        for name, each in metrics.items():
+            if each.ndim == 0:
+                parts[name] = each.detach() / self._size
+            else:
+                parts[name] = gradient.new_zeros((self._size * len(each), *each.shape[1:]))
+                parts[name].chunk(self._size)[self._rank].copy_(each.detach())
+        joined = torch.cat([gradient / self._size, *(part.ravel().to(gradient.dtype) for part in parts.values())])
+        self._collective("allreduce", joined)
+        gradient, *sums = joined.split([len(gradient), *(part.numel() for part in parts.values())])
+        # Clones, or the history of metrics would keep every step's gradient.
+        return gradient, {name: x.reshape(parts[name].shape).clone() for name, x in zip(parts, sums, strict=True)}
+
+    def _adam(self, gradient: Array, learning_rate: float) -> None:
+        if self._rank == 0:
+            super()._adam(gradient, learning_rate)
+        self._collective("broadcast", self._state["weights"], 0)
+
+
+class Learners(Rank):
+    """Rank 0, which starts the others as processes, or as actors if it is given the options of a `cluster`."""
+
+    def __init__(
+        self, objective: Objective, layout: Layout, device: str, size: int, cluster: Mapping[str, Any] | None
+    ) -> None:
+        super().__init__(objective, layout, device, size, 0)
+        self._others, undo = range(1, size), ExitStack()
+        self._finalizer = weakref.finalize(self, undo.close)
+        try:
+            self._start(partial(_make_rank, objective, layout, device, size), cluster, undo)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(
+        self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
+    ) -> dict[str, Array]:
+        for each in nested.leaves(minibatches):
+            if each.shape[1] % self._size:
+                raise InputError(f"a batch of {each.shape[1]} cannot be shared equally by {self._size} learners")
+        self._require_others()
+        shared, stacks = self.backend.share(_on_host((fixed, data))), _on_host(minibatches)
+        shares = [nested.map_leaves(partial(_share, rank, self._size), stacks) for rank in range(self._size)]
+        for rank in self._others:
+            self.backend.send(rank, "take_part", shared, shares[rank], count, settings)
+        with torch_ops.averaging(self._mean):
+            metrics: dict[str, Array] = self._together(partial(super().run, fixed, data, shares[0], count, settings))
+        return metrics
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._require_others()
+        for rank in self._others:
+            self.backend.send(rank, "set_state", dict(state) | {"mean": (), "variance": ()})
+        self._together(partial(super().set_state, state))
+
+    def close(self) -> None:
+        self._group = None
+        self._finalizer()
+
+    def _start(self, factory: Callable[..., Rank], cluster: Mapping[str, Any] | None, undo: ExitStack) -> None:
+        one_machine, options = True, {}
+        if cluster is not None:
+            options = {name: cluster.get(name) for name in ("address", "runtime_env")}
+            one_machine = undo.enter_context(closing(connect(**options))).private
+            options["resources"] = {"GPU": int(self.device.type == "cuda" and not one_machine)}
+        self.backend = undo.enter_context(closing(make_backend("ray" if options else "process", 60, **options)))
+        for rank in self._others:
+            self.backend.start(rank, factory, self.backend.share(None), 0)
+        self._together(lambda: None)
+        meeting: str | tuple[str, int]
+        if one_machine:
+            host, meeting = "127.0.0.1", f"{undo.enter_context(tempfile.TemporaryDirectory())}/learners"
+            store: Any = distributed.FileStore(meeting, self._size)
+        else:
+            # Left to itself, the store would listen on every address.
+            listener = socket.create_server((host := _node_address(), 0))
+            meeting = host, listener.getsockname()[1]
+            store = distributed.TCPStore(*meeting, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach())
+        for rank in self._others:
+            self.backend.send(rank, "join", meeting)
+        self._together(partial(self._connect, store, host))
+
+    def _together(self, own_part: Callable[[], Any]) -> Any:
+        """Do this rank's part of a call, and wait for the others'. If any fails, all are stopped."""
+        result, failures = None, []
+        try:
+            try:
+                result = own_part()
+            except WorkerError as error:
+                self._group, failures = None, [(0, Failure(WorkerError, str(error)))]
+            replies = [self.backend.wait([rank]) for rank in self._others]
+            if failures := [each for each in replies if isinstance(each[1], Failure)] + failures:
+                rank, first = min(failures, key=lambda each: LOST in each[1].message)
+                raise first.kind(f"learner {rank} failed: {first.message}")
+        except BaseException:
+            self.close()
+            raise
+        return result
+
+    def _require_others(self) -> None:
+        if not self._finalizer.alive:
+            raise WorkerError("the other learners have been stopped")
+
+
+def _make_rank(objective: Objective, layout: Layout, device: str, size: int, rank: int, *_: Any) -> Rank:
+    return Rank(objective, layout, device, size, rank)
+
+
+def _share(rank: int, size: int, stack: Array) -> Array:
+    width = stack.shape[1] // size
+    return stack[:, rank * width : (rank + 1) * width]
+
+
+def _on_host(value: Nested) -> Nested:
+    return nested.map_leaves(lambda x: x.cpu().numpy() if isinstance(x, torch.Tensor) else x, value)
+
+
+def _node_address() -> str:
+    import ray
+
+    return str(ray.util.get_node_ip_address())

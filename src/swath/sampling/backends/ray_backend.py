@@ -1,0 +1,234 @@
+"""Workers as Ray actors, on a running cluster or a private one."""
+
+import os
+import pickle
+import sys
+import time
+from collections import deque
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from swath.errors import InputError, SwathError, WorkerError
+from swath.nested import Array
+from swath.sampling.backends import Failure
+from swath.sampling.backends.channel import LARGE
+from swath.sampling.backends.cluster import connect
+from swath.sampling.backends.host import ENVIRONMENT, START_SECONDS, Host, pickled, silent
+
+GRACE_SECONDS = 3.0
+_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+"""The resources for which Ray has an option of their own."""
+
+
+@dataclass
+class _Actor:
+    handle: Any
+    group: Any
+    """The placement group that holds its resources. Unlike an actor, one can tell whether it has been placed."""
+    calls: deque[Any] = field(default_factory=deque)
+    answered: bool = False
+    """Whether the first of `calls` is known to have a result."""
+    started: bool = False
+    pulse: Any = None
+    since: float = field(default_factory=time.monotonic)
+    """When the latest call or pulse was sent."""
+
+
+class Backend:
+    """`resources` are each worker's, one CPU by default. A private cluster does not count CPUs."""
+
+    def __init__(
+        self,
+        timeout: float,
+        address: str | None = None,
+        resources: Mapping[str, float] | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(resources := resources or {}, Mapping) or not all(
+            isinstance(amount, Real) and amount >= 0 for amount in resources.values()
+        ):
+            raise InputError(f"resources must map names to amounts, such as {{'CPU': 1}}, not {resources!r}")
+        self._connection = connect(address, runtime_env)
+        wanted = {"CPU": 1, **resources} | ({"CPU": 0} if self._connection.private else {})
+        self._resources = {name: amount for name, amount in wanted.items() if amount}
+        self._timeout, self._pulse_seconds = timeout, min(max(timeout / 20, 0.2), 10)
+        self._class = self._connection.ray.remote(concurrency_groups={"watch": 1})(Keeper)
+        self.actors: dict[int, _Actor] = {}
+        self._mentioned: list[Any] = []
+        self._replacing = False
+
+    def start(self, index: int, factory: Any, policies: Any, generation: int) -> None:
+        ray, group = self._connection.ray, None
+        variables = ENVIRONMENT | self._connection.runtime_env["env_vars"]
+        options = {option: self._resources[name] for name, option in _OPTIONS.items() if name in self._resources}
+        options["resources"] = {name: amount for name, amount in self._resources.items() if name not in _OPTIONS}
+        try:
+            if self._resources:
+                group = ray.util.placement_group([self._resources])
+                options["scheduling_strategy"] = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
+            keeper = self._class.options(**{"num_cpus": 0} | options, runtime_env={"env_vars": variables})
+            self.actors[index] = _Actor(keeper.remote(self._timeout, [str(each) for each in sys.path]), group)
+        except (TypeError, ValueError) as error:
+            if group is not None:
+                ray.util.remove_placement_group(group)
+            raise InputError(f"Ray refuses a worker's resources or runtime_env: {error}") from error
+        self.send(index, "start", factory, index, policies, generation)
+
+    def send(self, index: int, method: str, *arguments: Any) -> None:
+        _, actor = self._connection.ray, self.actors[index]  # the first raises if Ray has been shut down
+        try:
+            body = pickled(arguments)
+            actor.calls.append(actor.handle.call.remote(method, body, *self._mentioned))
+        finally:
+            self._mentioned.clear()
+        actor.pulse, actor.since = None, time.monotonic()
+
+    def share(self, value: Any) -> Any:
+        return _Stored(self._connection.ray.put(pickled(value)), self._mentioned)
+
+    def wait(self, indices: Collection[int]) -> tuple[int, Any]:
+        ray, actors = self._connection.ray, {index: self.actors[index] for index in indices}
+        while True:
+            for index, actor in actors.items():
+                if actor.answered:
+                    return index, self._reply(actor)
+            calls = {actor.calls[0]: actor for actor in actors.values()}
+            ready = ray.wait(list(calls), timeout=0.2, fetch_local=False)[0]
+            if ready and len(calls) > 1:  # Ray picks any one, so take note of all, or some could starve
+                ready += ray.wait(list(calls), num_returns=len(calls), timeout=0, fetch_local=False)[0]
+            for call in ready:
+                calls[call].answered = True
+            for index, actor in actors.items():
+                if not actor.answered and (failure := self._check(actor)):
+                    return index, failure
+
+    def stop(self, index: int) -> None:
+        ray, actor, self._replacing = self._connection.ray, self.actors.pop(index), True
+        ray.kill(actor.handle)
+        if actor.group is not None:
+            ray.util.remove_placement_group(actor.group)
+
+    def close(self) -> None:
+        """Workers get a moment to close their envs."""
+        try:
+            with suppress(Exception):  # the cluster may have gone already
+                ray = self._connection.ray
+                try:
+                    if closing := [actor.handle.close.remote() for actor in self.actors.values() if actor.started]:
+                        ray.wait(closing, num_returns=len(closing), timeout=GRACE_SECONDS)
+                finally:
+                    for index in list(self.actors):
+                        self.stop(index)
+        finally:
+            self._connection.close()
+
+    def _reply(self, actor: _Actor) -> Any:
+        actor.answered, actor.started = False, True
+        if isinstance(reply := self._get(actor.calls.popleft()), Failure):
+            return reply
+        return pickle.loads(reply[0], buffers=reply[1])
+
+    def _get(self, call: Any) -> Any:
+        ray = self._connection.ray
+        try:
+            return ray.get(call, timeout=max(self._timeout, START_SECONDS))
+        except ray.exceptions.RuntimeEnvSetupError as error:
+            return Failure(InputError, f"Ray could not set up the runtime_env: {error}")
+        except ray.exceptions.RayError as error:  # a dead actor, a lost node, a lost object, no memory left, ...
+            return Failure(WorkerError, f"it died or was lost ({type(error).__name__}): {error}")
+
+    def _check(self, actor: _Actor) -> Failure | None:
+        """Ask after a worker whose call is taking long. Quick calls cost nothing here."""
+        if (quiet := time.monotonic() - actor.since) < self._pulse_seconds:
+            return None
+        if actor.pulse is None:
+            actor.pulse, actor.since = actor.handle.pulse.remote(), time.monotonic()
+        elif (ray := self._connection.ray).wait([actor.pulse], timeout=0)[0]:
+            pulse, actor.pulse, actor.since = actor.pulse, actor.handle.pulse.remote(), time.monotonic()
+            return self._get(pulse)  # type: ignore[no-any-return]
+        elif actor.started:
+            return silent(quiet) if quiet > self._timeout + GRACE_SECONDS else None
+        elif actor.group is not None and ray.util.placement_group_table(actor.group)["state"] != "CREATED":
+            patience = GRACE_SECONDS + (0 if self._connection.private else self._timeout)  # a real cluster may grow
+            return self._unplaced(quiet) if quiet > patience else None
+        elif quiet > self._timeout + 5 * START_SECONDS:  # Ray may be installing a runtime_env
+            return silent(quiet)
+        return None
+
+    def _unplaced(self, seconds: float) -> Failure:
+        ray = self._connection.ray
+        total, free = ray.cluster_resources(), ray.available_resources()
+        wanted = ", ".join(f"{amount:g} {name}" for name, amount in self._resources.items())
+        found = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in self._resources)
+        cure = "" if self._connection.private else ", or raise the timeout to wait for more nodes"
+        kind: type[SwathError] = WorkerError if self._replacing else InputError
+        return Failure(
+            kind,
+            f"the Ray cluster could not place it within {seconds:.0f} s: it needs {wanted} on one node, "
+            f"and all nodes together have {found} free; ask for fewer workers or resources{cure}",
+        )
+
+
+@dataclass
+class _Stored:
+    """A value in the object store.
+
+    Ray never frees an object whose reference it finds in a pickle that is not its own. So this is pickled as
+    a number, and its reference is noted in `mentioned`, to travel as an argument of the call.
+    """
+
+    reference: Any
+    mentioned: list[Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.mentioned.append(self.reference)
+        return _Received, (len(self.mentioned) - 1,)
+
+
+class _Received:
+    values: tuple[bytes, ...] = ()
+    """Those that came with this process's present call."""
+
+    def __init__(self, number: int) -> None:
+        self._data = self.values[number]
+
+    def get(self) -> Any:
+        return cloudpickle.loads(self._data)
+
+
+class Keeper:
+    """The actor. `pulse` has a thread of its own, so it answers while an env hangs."""
+
+    def __init__(self, timeout: float, paths: list[str]) -> None:
+        sys.path += [path for path in paths if path not in sys.path]
+        os.dup2(2, 1)  # what an env prints must not spoil the driver's own output
+        self._host = Host(timeout)
+
+    def call(self, method: str, arguments: bytes, *shared: bytes) -> tuple[bytes, list[Array]] | Failure:
+        """The reply's pickle, and its large arrays, which the driver reads where Ray has put them."""
+        _Received.values, large = shared, []
+
+        def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+            if not (small := buffer.raw().nbytes < LARGE):
+                large.append(np.frombuffer(buffer.raw(), np.uint8))
+            return small
+
+        reply = self._host.call(method, arguments)
+        try:
+            return cloudpickle.dumps(reply, protocol=5, buffer_callback=keep_in_band), large
+        except (TypeError, AttributeError, pickle.PicklingError) as error:
+            return Failure(InputError, f"an info cannot be sent between processes ({error}); set keep_infos to false")
+
+    def pulse(self) -> Failure | None:
+        return self._host.hang()
+
+    pulse.__ray_concurrency_group__ = "watch"  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        self._host.close()
