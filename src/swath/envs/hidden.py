@@ -17,7 +17,7 @@ class CartPoleHiddenVelocity(CartPoleEnv):
         return np.where(_SHOWN, observation, 0), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = super().step(action)
+        observation, reward, terminated, truncated, info = super().step(action)  # type: ignore[no-untyped-call]
         return np.where(_SHOWN, observation, 0), reward, terminated, truncated, info
 
 

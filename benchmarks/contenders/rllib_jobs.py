@@ -1,0 +1,24 @@
+"""RLlib, on a private cluster. The driver's environment variables keep it on loopback."""
+
+import ray
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+
+def ppo(meter, env, envs, fragment, minibatch, epochs, workers):
+    network = DefaultModelConfig(fcnet_hiddens=[64, 64], fcnet_activation="tanh", vf_share_layers=False)
+    config = (
+        PPOConfig()
+        .environment(env)
+        .env_runners(num_env_runners=workers, num_envs_per_env_runner=envs // workers, rollout_fragment_length=fragment)
+        .training(
+            train_batch_size_per_learner=envs * fragment, minibatch_size=minibatch, num_epochs=epochs, use_kl_loss=False
+        )
+        .rl_module(model_config=network)
+    )
+    ray.init(address="local", num_cpus=workers + 1, include_dashboard=False, log_to_driver=False)
+    try:
+        algorithm = config.build_algo()
+        meter.repeat(lambda: int(algorithm.train()["env_runners"]["num_env_steps_sampled"]))
+    finally:
+        ray.shutdown()

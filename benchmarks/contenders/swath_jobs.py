@@ -1,0 +1,170 @@
+"""Swath: training through `swath.train`, sampling through `Sampler` with the default 64×64 network."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from functools import partial
+
+import numpy as np
+
+import swath
+from contenders.envs import Constant
+from contenders.meter import private_mib
+from swath.envs.group import DEFAULT
+from swath.policies.model import Model
+from swath.policies.network_policy import NetworkPolicy
+
+
+def sample(meter, env, envs, fragment, workers=1, backend="local", connectors=(), **options):
+    factory = swath.WorkerFactory(env, workers, envs // workers, fragment, **options)
+    with swath.Sampler(factory, _policy(factory, connectors), backend) as sampler:
+        meter.repeat(lambda: sampler.sample().num_steps)
+
+
+def ppo(meter, minibatch, epochs, lstm=None, **common):
+    algorithm = {"name": "ppo", "epochs": epochs, "minibatch_size": minibatch, "normalize_rewards": False}
+    if lstm is None:
+        _train(meter, algorithm, {}, **common)
+    else:
+        algorithm["sequence_length"] = common["fragment"]
+        _train(meter, algorithm, {"memory": "lstm", "memory_size": lstm}, **common)
+
+
+def off_policy(meter, algorithm, batch, updates, buffer, starts, hidden=None, **common):
+    algorithm = algorithm | {"batch_size": batch, "buffer_size": buffer, "learning_starts": starts}
+    algorithm["updates_per_step"] = updates / (common["envs"] * common["fragment"])
+    _train(meter, algorithm, {"hidden": hidden, "activation": "relu"} if hidden else {}, starts=starts, **common)
+
+
+dqn = partial(off_policy, algorithm={"name": "dqn", "double": False, "exploration": 0.05})  # as the peers' is
+sac = partial(off_policy, algorithm={"name": "sac"})
+
+
+def windows(meter, envs, fragment, size):
+    factory = swath.WorkerFactory("CartPole-v1", 1, envs, fragment, vector=True)
+    with swath.Sampler(factory, swath.RandomPolicy()) as sampler:
+        batch = sampler.sample()
+
+    def work():
+        _read(batch.select(slice(None)).windows(size))  # a new batch, so that nothing is cached
+        return batch.num_steps
+
+    meter.repeat(work)
+
+
+def replay(meter, capacity, floats, batch, prioritized):
+    buffer = swath.ReplayBuffer(capacity, prioritized=prioritized)
+    factory = swath.WorkerFactory(partial(Constant, [floats], "float32"), 1, 16, 500)
+    with swath.Sampler(factory, swath.RandomPolicy()) as sampler:
+        episodes = sampler.sample()
+    for _ in range(0, capacity, episodes.num_steps):
+        buffer.add(episodes)
+    rng = np.random.default_rng(0)
+
+    def work():
+        _read(drawn := buffer.sample(batch))
+        if prioritized:
+            buffer.update_priorities(drawn.indices, rng.random(batch) + 0.01)
+        return 1
+
+    meter.repeat(work)
+
+
+def replay_bytes(meter, capacity, shape, history, fragment):
+    factory = swath.WorkerFactory(partial(Constant, shape, "uint8"), 1, 1, fragment, lookback=history - 1)
+
+    def fill(steps):
+        with swath.Sampler(factory, swath.RandomPolicy()) as sampler:
+            buffer = swath.ReplayBuffer(capacity)
+            while sampler.steps < steps:
+                buffer.add(sampler.sample())
+        return buffer
+
+    def take():
+        tracemalloc.start()
+        buffer = fill(capacity)
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        return held / len(buffer)
+
+    fill(1)  # imports are no part of the buffer
+    meter.measure(take)
+
+
+def worker_memory(meter, env, workers):
+    class Known(swath.Worker):
+        def pid(self):
+            return os.getpid()
+
+    factory = swath.WorkerFactory(env, workers, worker_class=Known)
+    with swath.Sampler(factory, _policy(factory), "process") as sampler:
+        sampler.sample()
+        meter.measure(lambda: max(map(private_mib, sampler.call("pid"))))
+
+
+def show_help(meter):
+    meter.measure(lambda: _seconds_of("--help"))
+
+
+def cold_start(meter, env):
+    def take():
+        with tempfile.TemporaryDirectory() as out:
+            wrapper = 'env.wrappers=["contenders.envs:ExitAtFirstStep"]'
+            return _seconds_of("train", "--env", env, "--set", wrapper, "--out", out)
+
+    meter.measure(take)
+
+
+class _Timing:
+    """It ticks after sampling, which needs the new weights, so no update can still be under way."""
+
+    def __init__(self, meter, starts):
+        self._meter, self._starts = meter, starts
+
+    def after_sampling(self, run, batch):
+        if run.env_steps > self._starts:
+            self._meter.tick(batch.num_steps)
+
+
+def _train(
+    meter, algorithm, network, env, envs, fragment, framework="jax", vector=False, workers=1, backend="local", starts=0
+):
+    config = {
+        "env": {"id": env, "vector": vector},
+        "framework": framework,
+        "device": "cpu",
+        "algorithm": algorithm,
+        "network": network,
+        "sampling": {
+            "backend": backend,
+            "workers": workers,
+            "envs_per_worker": envs // workers,
+            "fragment_length": fragment,
+        },
+        "stop": {"steps": 10**9},
+        "logging": {"tensorboard": False},
+    }
+    if not env.startswith("ALE/"):  # whose preset holds the preprocessing and the network
+        config |= {"preset": "none", "connectors": []}
+    with tempfile.TemporaryDirectory() as out:
+        swath.train(config, out, hooks=[_Timing(meter, starts)])
+
+
+def _policy(factory, connectors=()):
+    model = Model(factory.spaces()[DEFAULT], connectors=connectors)
+    trained, statistics = model.initial_weights(np.random.default_rng(0))
+    return NetworkPolicy(model, trained | statistics)
+
+
+def _read(windows):
+    """Fields are gathered only when they are read."""
+    return windows.observations, windows.actions, windows.rewards, windows.next_observations, windows.terminated
+
+
+def _seconds_of(*arguments):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "swath", *arguments], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began

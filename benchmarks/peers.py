@@ -1,0 +1,44 @@
+"""The virtual environments of the libraries that Swath is compared with. Run this file to make them ahead of time."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TORCH = "torch==2.13.0"
+PACKAGES = {
+    "peers": [
+        "stable-baselines3",
+        "sb3-contrib",
+        "sbx-rl",
+        "cpprb",
+        "mujoco",
+        "ale-py",
+        "opencv-python-headless",
+        f"gymnasium=={version('gymnasium')}",  # so that both sides step the same envs
+    ],
+    "rllib": ["ray[rllib]"],  # apart, because it pins an old Gymnasium
+}
+HOMES = {"sb3": "peers", "sbx": "peers", "cpprb": "peers", "rllib": "rllib"}
+
+
+def python_for(library):
+    return installed(HOMES[library]) if library in HOMES else Path(sys.executable)
+
+
+def installed(name):
+    """The interpreter of a virtual environment, which is made or completed if need be."""
+    folder, wanted = ROOT / f".venv-{name}", [TORCH, *PACKAGES[name]]
+    python, receipt = folder / "bin" / "python", folder / "installed.txt"
+    if not receipt.exists() or receipt.read_text().split() != wanted:
+        print(f"Installing into {folder.name}: {' '.join(wanted)}", file=sys.stderr, flush=True)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        receipt.write_text("\n".join(wanted))
+    return python
+
+
+if __name__ == "__main__":
+    for each in PACKAGES:
+        installed(each)

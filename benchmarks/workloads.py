@@ -1,0 +1,147 @@
+"""The table of the speed benchmark: what each row measures, beside whom, and what Swath must reach."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A job of `contenders/LIBRARY_jobs.py`. The targets are for the ratio of the row's first entry to this one."""
+
+    label: str
+    library: str
+    job: str
+    settings: dict
+    must: float | None = None
+    aim: float | None = None
+
+    @property
+    def starts_ray(self):
+        return self.library == "rllib" or self.settings.get("backend") == "ray"
+
+
+@dataclass(frozen=True)
+class Row:
+    entries: list[Entry]
+    """Swath's first."""
+    unit: str = "steps/s"
+    at_most: float | None = None
+    """A limit on the first entry's own value."""
+    cores: int = 1
+    once: bool = False
+    """Whether one round is enough, because the value is no time."""
+    memory: bool = False
+    """Whether to show peak memory too. It takes processes that have done nothing else."""
+
+
+def swath(job, settings, label="Swath", must=None, **more):
+    return Entry(label, "swath", job, settings | more, must)
+
+
+def sb3(job, settings, must=None, aim=None, label="SB3"):
+    return Entry(label, "sb3", job, settings, must, aim)
+
+
+def sbx(job, settings, must=None, aim=None):
+    return Entry("SBX", "sbx", job, settings, must, aim)
+
+
+def bare(settings, must=None, aim=None, label="envs alone", job="sample", **more):
+    return Entry(label, "bare", job, settings | more, must, aim)
+
+
+ONE = {"env": "CartPole-v1", "envs": 1, "fragment": 128}
+MANY = ONE | {"envs": 64}
+VECTOR = ONE | {"envs": 1024, "vector": True}
+CHEETAH = {"env": "HalfCheetah-v5", "envs": 16, "fragment": 128, "workers": 2}
+# So narrow that episodes stay as long, and the draws are the only difference.
+DRAWS = {"length": {"uniform": [0.499, 0.501]}, "force_mag": {"uniform": [9.99, 10.01]}}
+
+PPO = MANY | {"minibatch": 1024, "epochs": 4}
+PPO_SMALL = ONE | {"envs": 8, "fragment": 32, "minibatch": 256, "epochs": 20}
+PPO_LSTM = PPO_SMALL | {"epochs": 10, "lstm": 64}
+PPO_PONG = PPO_SMALL | {"env": "ALE/Pong-v5", "epochs": 4}
+
+# `updates` follow each fragment.
+DQN = ONE | {"fragment": 4, "updates": 1, "batch": 64, "buffer": 100_000, "starts": 1000, "hidden": [64, 64]}
+DQN_BURSTS = DQN | {"fragment": 32, "updates": 8}
+DQN_PONG = DQN | {"env": "ALE/Pong-v5", "batch": 32, "buffer": 4000, "starts": 4000, "hidden": None}
+SAC = DQN | {"env": "Pendulum-v1", "fragment": 1, "batch": 256, "starts": 300, "hidden": [256, 256]}
+
+WINDOWS = {"fragment": 1000, "size": 10}
+UNIFORM = {"floats": 17, "batch": 256, "prioritized": False}
+PRIORITIZED = UNIFORM | {"capacity": 2**20, "prioritized": True}
+FRAMES = {"capacity": 10_000, "shape": [84, 84], "history": 4}
+WORKERS = {"env": "CartPole-v1", "workers": 2}
+START = {"env": "CartPole-v1"}
+
+ROWS = {
+    "sample1": Row([swath("sample", ONE), sb3("sample", ONE, 8, 15), bare(ONE)]),
+    "sample64": Row(
+        [
+            swath("sample", MANY),
+            sb3("sample", MANY),
+            bare(MANY, 0.7, 0.85),
+            bare(MANY, label="envs alone, unchecked", checked=False),
+        ]
+    ),
+    "sample_vector": Row([swath("sample", VECTOR), sb3("sample", MANY, 20, 30, "SB3's sample64"), bare(VECTOR)]),
+    "sample_history": Row([swath("sample", MANY, connectors=["history"]), swath("sample", MANY, "sample64", 0.85)]),
+    "sample_parameters": Row([swath("sample", MANY, parameters=DRAWS), swath("sample", MANY, "sample64", 0.9)]),
+    "ppo": Row([swath("ppo", PPO), sb3("ppo", PPO, 2.7, 3.5), sbx("ppo", PPO)]),
+    "ppo_small": Row([swath("ppo", PPO_SMALL), sb3("ppo", PPO_SMALL, 6, 9), sbx("ppo", PPO_SMALL)]),
+    "ppo_vector": Row([swath("ppo", PPO, vector=True), sb3("ppo", PPO, 5, label="SB3's ppo")]),
+    "ppo_torch": Row([swath("ppo", PPO, framework="torch"), sb3("ppo", PPO, 1.5)]),
+    "ppo_lstm": Row([swath("ppo", PPO_LSTM), sb3("ppo", PPO_LSTM, 7, label="sb3-contrib")]),
+    "ppo_lstm_torch": Row([swath("ppo", PPO_LSTM, framework="torch"), sb3("ppo", PPO_LSTM, 2, label="sb3-contrib")]),
+    "dqn": Row([swath("dqn", DQN), sb3("dqn", DQN, 3, 6), sbx("dqn", DQN)]),
+    "dqn_bursts": Row([swath("dqn", DQN_BURSTS), sb3("dqn", DQN_BURSTS, 3, 6)]),
+    "dqn_torch": Row([swath("dqn", DQN, framework="torch"), sb3("dqn", DQN, 2)]),
+    "dqn_bursts_torch": Row([swath("dqn", DQN_BURSTS, framework="torch"), sb3("dqn", DQN_BURSTS, 2)]),
+    "sac": Row([swath("sac", SAC), sb3("sac", SAC), sbx("sac", SAC, 1, 1.3)]),
+    "sac_torch": Row([swath("sac", SAC, framework="torch"), sb3("sac", SAC, 1.3)]),
+    "pong_dqn": Row([swath("dqn", DQN_PONG), sb3("dqn", DQN_PONG)], memory=True),
+    "pong_ppo": Row([swath("ppo", PPO_PONG), sb3("ppo", PPO_PONG)], memory=True),
+    # The larger job falls out of the caches, so the same cost for each step is held only within a factor of two.
+    "windows": Row(
+        [
+            swath("windows", WINDOWS, "a million steps", envs=1000),
+            swath("windows", WINDOWS, "100,000 steps", 0.5, envs=100),
+        ]
+    ),
+    "replay_size": Row(
+        [
+            swath("replay", UNIFORM, "a million steps", capacity=1_000_000),
+            swath("replay", UNIFORM, "10,000 steps", 0.5, capacity=10_000),
+        ],
+        "batches/s",
+    ),
+    "replay_prioritized": Row(
+        [swath("replay", PRIORITIZED), Entry("cpprb", "cpprb", "replay", PRIORITIZED, 1)], "batches/s"
+    ),
+    **{
+        f"replay_bytes{length}": Row(
+            [swath("replay_bytes", FRAMES, fragment=length), sb3("replay_bytes", FRAMES, label="SB3 at its smallest")],
+            "bytes/step",
+            at_most=7400,
+            once=True,
+        )
+        for length in (1, 128)
+    },
+    "workers_process": Row(
+        [
+            swath("sample", CHEETAH, backend="process"),
+            bare(CHEETAH, 0.85, label="two bare processes", job="sample_in_processes"),
+        ],
+        cores=2,
+    ),
+    "workers_ray": Row(
+        [swath("sample", CHEETAH, backend="ray"), swath("sample", CHEETAH, "process backend", 0.9, backend="process")],
+        cores=2,
+    ),
+    "ppo_ray": Row(
+        [swath("ppo", PPO, workers=2, backend="ray"), Entry("RLlib", "rllib", "ppo", PPO | {"workers": 2}, 3)], cores=2
+    ),
+    "worker_memory": Row([swath("worker_memory", WORKERS), sb3("worker_memory", WORKERS)], "MiB", 60, once=True),
+    "help": Row([swath("show_help", {})], "s", at_most=0.5),
+    "cold_start": Row([swath("cold_start", START), sb3("cold_start", START)], "s", at_most=3),
+}
