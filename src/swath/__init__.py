@@ -16,7 +16,7 @@ _EXPORTS = {
     "envs.parameters.distributions": ["register_distribution"],
     "episodes.batch": ["EpisodeBatch", "EpisodeSummary"],
     "episodes.episode": ["Episode"],
-    "episodes.returns": ["discounted_returns", "gae"],
+    "episodes.returns": ["discounted_returns", "gae", "n_step", "vtrace"],
     "episodes.rows": ["Recent"],
     "episodes.windows": ["Windows"],
     "errors": ["EnvError", "InputError", "LearningError", "SwathError", "WorkerError"],
@@ -45,6 +45,11 @@ _EXPORTS = {
     "training.starting": ["resume", "train"],
     "training.grids": ["GridEvaluation", "evaluate_grid"],
     "reports.heat_maps": ["save_heat_map"],
+    "replay.buffer": ["ReplayBuffer"],
+    "algorithms.dqn": ["DQN"],
+    "algorithms.sac": ["SAC"],
+    "algorithms.impala": ["IMPALA"],
+    "algorithms.apex": ["ApeX"],
 }
 _HOMES = {name: f"swath.{module}" for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

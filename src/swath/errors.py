@@ -3,7 +3,9 @@
 import difflib
 import importlib
 from collections.abc import Iterable
+from numbers import Integral
 from types import ModuleType
+from typing import Any
 
 
 class SwathError(Exception):
@@ -41,6 +43,16 @@ def suggest(name: object, known: Iterable[object]) -> str:
         return f"did you mean {names[nearest[0]]}?"
     shown = sorted(names.values())
     return f"known: {', '.join(shown[:30]) or 'none'}{', ...' if len(shown) > 30 else ''}"
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """`value` as an int. Like `1e6`, it may be written as a float."""
+    if type(value) is int and value >= least:
+        return value
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or isinstance(value, bool) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
 
 
 def require(module: str, extra: str) -> ModuleType:

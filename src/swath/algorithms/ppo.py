@@ -13,7 +13,7 @@ from swath.episodes.windows import Windows
 from swath.frameworks import stop_gradient
 from swath.frameworks.maths import as_float, clip
 from swath.nested import Array
-from swath.policies.model import BoundModel
+from swath.policies.predictions import BoundModel
 
 
 class PPO(Algorithm):

@@ -43,6 +43,7 @@ class Trainer(Protocol):
 
     - `lookback`: the steps that it needs before each chunk, beyond the policy's own;
     - `behaviour` and `agent_update(settings)`: what workers act with, if not `policy` and its weights;
+    - `sink`: as in `WorkerFactory.sinks`;
     - `close()`.
     """
 

@@ -9,6 +9,10 @@ from swath.files.imports import import_object
 
 BUILT_IN = {
     "ppo": "swath.algorithms.ppo:PPO",
+    "impala": "swath.algorithms.impala:IMPALA",
+    "dqn": "swath.algorithms.dqn:DQN",
+    "apex": "swath.algorithms.apex:ApeX",
+    "sac": "swath.algorithms.sac:SAC",
 }
 
 

@@ -12,12 +12,16 @@ from swath.errors import InputError
 
 
 class LearnerPipeline:
-    def __init__(self, connectors: Sequence[Any]) -> None:
-        self.connectors = list(connectors)
+    """With `keeps_raw_rewards`, a model that looks back still finds the rewards that the actor saw."""
+
+    def __init__(self, connectors: Sequence[Any], keeps_raw_rewards: bool = False) -> None:
+        self.connectors, self._keeps_raw_rewards = list(connectors), keeps_raw_rewards
         self.lookback = sum(lookback_of(part) for part in connectors)
 
     def __call__(self, batch: EpisodeBatch) -> EpisodeBatch:
         """The batch to learn from. The one given is unchanged."""
+        if self._keeps_raw_rewards and self.connectors:
+            batch = batch.with_columns(raw_rewards=batch.columns["rewards"])
         for part in self.connectors:
             result = _through_episodes(part, batch) if on_episodes(part) else part(batch)
             if not isinstance(result, EpisodeBatch):

@@ -18,13 +18,17 @@ class Moments(NamedTuple):
         return Moments(np.zeros(()), np.zeros(shape, np.float32), np.ones(shape, np.float32))
 
     def including(self, values: Array) -> "Moments":
-        """The moments after `values` too, whose first axis counts samples (Chan et al., 1979)."""
+        """The moments after `values` too, whose first axis counts samples."""
         if len(values) == 0:
             return self
-        total = self.count_ + len(values)
-        share, shift = len(values) / total, values.mean(axis=0, dtype=np.float64) - self.mean
-        variance = (1 - share) * (self.std.astype(np.float64) ** 2 + share * shift**2)
-        variance += share * values.var(axis=0, dtype=np.float64)
+        return self.merged(Moments(len(values), values.mean(0, dtype=np.float64), values.std(0, dtype=np.float64)))
+
+    def merged(self, other: "Moments") -> "Moments":
+        """The moments of both samples together (Chan et al., 1979)."""
+        total = self.count_ + other.count_
+        share, shift = other.count_ / total, np.subtract(other.mean, self.mean, dtype=np.float64)
+        variance = (1 - share) * (np.square(self.std, dtype=np.float64) + share * shift**2)
+        variance += share * np.square(other.std, dtype=np.float64)
         mean, std = self.mean + share * shift, np.maximum(np.sqrt(variance), 1e-8)
         return Moments(np.asarray(total), np.asarray(mean, np.float32), np.asarray(std, np.float32))
 

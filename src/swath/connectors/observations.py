@@ -95,6 +95,12 @@ class Normalize:
             updated |= Moments.find(statistics, name).including(leaf).named(name)
         return updated
 
+    def merged_statistics(self, first: dict[str, Array], second: dict[str, Array]) -> dict[str, Array]:
+        merged: dict[str, Array] = {}
+        for name in (key.removesuffix(".mean") for key in first if key.endswith(".mean")):
+            merged |= Moments.find(first, name).merged(Moments.find(second, name)).named(name)
+        return merged
+
     def __call__(self, observations: Nested, statistics: dict[str, Array]) -> Nested:
         def standardise(name: str, x: Array) -> Array:
             if f"{name}.mean" not in statistics:

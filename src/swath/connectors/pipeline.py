@@ -130,15 +130,31 @@ class Pipeline:
 
         return nested.map_leaves(narrow, observations, self._all_fields)
 
-    def updated_statistics(self, weights: Weights, columns: dict[str, Nested], at: Array) -> Weights:
-        """The statistics after also counting the observations at these rows of prepared columns."""
+    def updated_statistics(
+        self, weights: Weights, columns: dict[str, Nested], at: Array, alone: bool = False
+    ) -> Weights:
+        """The statistics after also counting these rows of prepared columns; or, `alone`, those of the rows."""
         updated: Weights = {}
+        start = self.initial_statistics if alone else weights
         for index, (part, prefix) in enumerate(self._stages):
             if prefix in self._statistics and len(at):
-                seen = self(weights | updated, self.gather(columns, at), stop=index)
-                own = part.updated_statistics({key: weights[prefix + key] for key in self._statistics[prefix]}, seen)
+                seen = self(weights if alone else weights | updated, self.gather(columns, at), stop=index)
+                own = part.updated_statistics({key: start[prefix + key] for key in self._statistics[prefix]}, seen)
                 updated |= {prefix + key: value for key, value in own.items()}
         return updated
+
+    def merged_statistics(self, weights: Weights, other: Weights) -> Weights:
+        """The statistics after also counting what a worker has summarised with `alone`."""
+        merged: Weights = {}
+        for part, prefix in self._stages:
+            if keys := self._statistics.get(prefix):
+                if not hasattr(part, "merged_statistics"):
+                    raise InputError(
+                        f"the connector {name_of(part)} needs merged_statistics to work with replay shards"
+                    )
+                pair = [{key: each[prefix + key] for key in keys} for each in (weights, other)]
+                merged |= {prefix + key: value for key, value in part.merged_statistics(*pair).items()}
+        return merged
 
     def _numbers(self, observations: Nested) -> Nested:
         if self._on_episodes is not None:

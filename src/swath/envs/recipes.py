@@ -14,7 +14,12 @@ from swath.errors import EnvError, InputError, SwathError, suggest
 from swath.files import references
 from swath.files.imports import import_module, import_object
 
-REGISTERED_BY = {"ALE/": "ale_py", "popgym-": "popgym", "swath/CartPole": "swath.envs.hidden"}
+REGISTERED_BY = {
+    "ALE/": "ale_py",
+    "popgym-": "popgym",
+    "swath/CartPole": "swath.envs.hidden",
+    "swath/": "swath.envs.textbook",
+}
 """Prefixes of ids, and the modules whose import registers them."""
 _BARE: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 

@@ -19,7 +19,7 @@ from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
 from swath.nested import Array, Nested
 
-OBSERVATION_SIDE = ("observations", "action_masks", "frames")
+OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs")
 """Columns that fill the end row too. All others belong to actions, and are zero there."""
 
 
@@ -49,6 +49,8 @@ class EpisodeBatch:
     infos: Infos = field(default_factory=dict)
     observation_space: gymnasium.Space[Any] | None = None
     action_space: gymnasium.Space[Any] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What a worker that sent the steps elsewhere has to tell the learner of them."""
 
     def __repr__(self) -> str:
         return f"EpisodeBatch({self.num_steps} steps in {len(self.chunks)} chunks, columns={list(self.columns)})"

@@ -287,3 +287,19 @@ def next_values(chunks: Chunks, values: Array) -> Array:
     values = np.array(values, np.float64)
     values[chunks.end_rows[chunks.terminated]] = 0.0
     return values[chunks.step_rows + 1]
+
+
+def block(count: int, before: int, size: int, lengths: Array) -> tuple[Array, Array]:
+    """Rows `(count, size)` and mask of windows that each have `before` rows in front and one behind."""
+    starts = np.arange(before, count * (before + size + 1), before + size + 1)
+    return _padded(starts, starts + lengths, size)
+
+
+def since_stored_state(t: Array, burn_in: int, interval: int) -> Array:
+    """How many steps before time `t` memory starts: at a multiple of `interval`, at least `burn_in` back."""
+    return t - np.maximum(t - burn_in, 0) // interval * interval
+
+
+def spans(starts: Array, warm_up: Array, longest: int, size: int) -> Array:
+    """The rows that memory unrolls, `(N, longest + size + 1)`. A shorter warm-up repeats its first row."""
+    return starts[:, None] + np.maximum(np.arange(-longest, size + 1), -warm_up[:, None])

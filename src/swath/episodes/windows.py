@@ -26,6 +26,10 @@ class Windows:
     """From replay: what `update_priorities` takes."""
     weights: Array | None = None
     """From replay: importance weights."""
+    span: Array | None = None
+    """From replay, for memory: `(N, C)` consecutive rows from a stored state to the last next observation."""
+    burn_in: int = 0
+    """How many of `span` precede the window."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -75,7 +79,15 @@ class Windows:
     @property
     def next(self) -> "Windows":
         """The same windows one observation later, for a model to read."""
-        return replace(self, rows=self.rows + 1)
+        return self.later(1)
+
+    def first(self, size: int) -> "Windows":
+        """The first `size` steps of each window."""
+        return replace(self, rows=self.rows[:, :size], mask=self.mask[:, :size])
+
+    def later(self, steps: Array) -> "Windows":
+        """The same windows with each entry moved on by its number of `steps`, for a model to read."""
+        return replace(self, rows=self.rows + steps)
 
     def mean(self, values: Array) -> Array:
         """The mean of one value per step, leaving out padding."""

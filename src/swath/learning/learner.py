@@ -22,8 +22,9 @@ from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, make_optimizer
 from swath.nested import Array, Nested
 from swath.policies.layers import Weights
-from swath.policies.model import BoundModel, Model
+from swath.policies.model import Model
 from swath.policies.network_policy import NetworkPolicy
+from swath.policies.predictions import BoundModel
 
 log = logging.getLogger("swath")
 
@@ -63,6 +64,8 @@ class Minibatches:
     mask: Array
     inputs: dict[str, Array] = field(default_factory=dict)
     """Whatever else the loss needs for each window, such as its noise. It finds them among its settings."""
+    span: Array | None = None
+    """As in `Windows`."""
 
 
 class Learner:
@@ -83,7 +86,7 @@ class Learner:
     ) -> None:
         placement = replace(placement, framework=model.encoder.framework or placement.framework)
         self.model, self.placement = model, placement
-        self.connectors = LearnerPipeline(model.learner_connectors)
+        self.connectors = LearnerPipeline(model.learner_connectors, model.pipeline.lookback > 0)
         self.extra_losses = make_extra_losses(extra_losses)
         self.time_limit = time_limit
         for extra in self.extra_losses:
@@ -129,14 +132,8 @@ class Learner:
 
     # Learning from one batch
 
-    def connected(self, batch: EpisodeBatch) -> EpisodeBatch:
-        """A batch after the learner's connectors. A model that looks back still sees the rewards that acted."""
-        if self.model.pipeline.lookback and self.connectors.connectors:
-            batch = batch.with_columns(raw_rewards=batch.columns["rewards"])
-        return self.connectors(batch)
-
     def load(self, batch: EpisodeBatch) -> Loaded:
-        batch = self.connected(batch)
+        batch = self.connectors(batch)
         columns = self.model.prepare(batch)
         capacity = next_power_of_two(max(batch.num_rows, self.model.lookback + 1))
         return Loaded(batch, columns, self.optimizer.put(padded(columns, capacity)), capacity)
@@ -194,7 +191,7 @@ class Learner:
         tables = {i: each.columns for i, each in groups.items() if not i or each.columns is not minibatches.columns}
         count, stacks = (
             len(minibatches.rows),
-            {i: (each.rows, each.mask, each.inputs) for i, each in groups.items()},
+            {i: (each.rows, each.mask, each.inputs, each.span) for i, each in groups.items()},
         )
         stacks = padded(stacks, next_power_of_two(count))
         history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
@@ -209,7 +206,10 @@ class Learner:
 
     def observe(self, columns: dict[str, Nested], chunks: rows.Chunks) -> None:
         """Count a batch's prepared columns in the statistics."""
-        if updated := self.model.updated_statistics(self.policy.weights, columns, chunks):
+        self.set_statistics(self.model.updated_statistics(self.policy.weights, columns, chunks))
+
+    def set_statistics(self, updated: Weights) -> None:
+        if updated:
             self._statistics = self._statistics | updated
             self.policy.adopt(self.policy.weights | updated)
 
@@ -264,7 +264,7 @@ class Learner:
 
 
 def _at_rows(model: Model, function: Any, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
-    return function(model.bind(weights), Windows(columns, at, at >= 0))
+    return function(BoundModel(model, weights), Windows(columns, at, at >= 0))
 
 
 def _total_loss(
@@ -276,8 +276,13 @@ def _total_loss(
     groups: Nested,
     settings: dict[str, Array],
 ) -> tuple[Array, dict[str, Array]]:
-    bound = model.bind(weights)
-    windows = {index: Windows(tables.get(index, tables[0]), at, mask) for index, (at, mask, _) in groups.items()}
+    bound = BoundModel(model, weights)
+    windows = {
+        index: Windows(tables.get(index, tables[0]), at, mask)
+        if span is None
+        else Windows(tables[index], at, mask, span=span, burn_in=span.shape[1] - at.shape[1] - 1)
+        for index, (at, mask, _, span) in groups.items()
+    }
     total, metrics = loss(bound, windows[0], settings | groups[0][2])
     for index, extra in enumerate(extras, 1):
         if index in windows:

@@ -11,9 +11,7 @@ import numpy as np
 from swath.frameworks import framework_of, load_framework
 from swath.nested import Array, Nested
 from swath.policies.layers import Weights
-
-TARGET = "target/"
-"""The prefix of the slow copies of weights."""
+from swath.policies.predictions import TARGET as TARGET
 
 
 @dataclass(frozen=True)

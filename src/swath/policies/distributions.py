@@ -56,10 +56,12 @@ class Categorical(_Field):
         return scores.argmax(-1) + start if start else scores.argmax(-1)
 
     def mode(self, logits: Array) -> Array:
-        xp = namespace(logits)
+        xp, start = namespace(logits), self._choices[0][1]
+        if not self._is_multi:
+            return xp.argmax(logits, axis=-1) + start if start else xp.argmax(logits, axis=-1)
         pairs = zip(self._parts, self._choices, strict=True)
         best = [xp.argmax(logits[..., part], axis=-1) + start for part, (_, start) in pairs]
-        return self._shaped(xp.stack(best, axis=-1)) if self.space.shape else best[0]
+        return self._shaped(xp.stack(best, axis=-1))
 
     def log_prob(self, logits: Array, actions: Array) -> Array:
         xp, flat = namespace(logits), self._flat(actions)

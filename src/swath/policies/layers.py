@@ -120,7 +120,7 @@ class Memory:
         """The next state."""
         return self._cell(self._project(weights, x), state, weights["memory/recurrent"])
 
-    def unroll(self, weights: Weights, x: Array, stored: Array, carry: Array) -> Array:
+    def unroll(self, weights: Weights, x: Array, stored: Array, carry: Array, first: Array | None = None) -> Array:
         """The state after each of `(N, T, ...)` steps. Where `carry` is false, a step starts from `stored`."""
         ops = framework_of(x)
 
@@ -129,7 +129,7 @@ class Memory:
             return self._cell(projected, ops.xp.where(carry, state, stored), weights["memory/recurrent"])
 
         inputs = self._project(weights, _swap(x)), _swap(stored), _swap(carry[..., None])
-        return _swap(ops.scan(step, stored[:, 0, :], inputs))
+        return _swap(ops.scan(step, stored[:, 0, :] if first is None else first, inputs))
 
     def _project(self, weights: Weights, x: Array) -> Array:
         return framework_of(x).dense(x, weights["memory/input"], weights["memory/bias"])

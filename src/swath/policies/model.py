@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import gymnasium
@@ -20,7 +19,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.spaces import MASK_KEY
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
-from swath.frameworks import namespace
+from swath.frameworks import namespace, stop_gradient
 from swath.nested import Array, Nested
 from swath.policies.distributions import ActionDistribution
 from swath.policies.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
@@ -67,7 +66,7 @@ class Model:
         if any(isinstance(part, RescaleActions) for part in self.action_connectors):
             self.action_space = _unit_space(spaces.action)
         self.distribution = ActionDistribution(self.action_space, squashed=head == "squashed")
-        if any(isinstance(field.space, gymnasium.spaces.Box) for field in nested.leaves(self.distribution.fields)):
+        if any(isinstance(part.space, gymnasium.spaces.Box) for part in nested.leaves(self.distribution.fields)):
             self.action_connectors += make_connectors([ClipActions], spaces.observation, spaces.action)
 
         to_model = [part for part in parts if place_of(part) == "env_to_model"]
@@ -84,6 +83,8 @@ class Model:
         self._critic_inputs = self._build_critic_inputs(to_model) if network.critic_only else None
         self.critic_size = self.size + (self._critic_inputs[1].sizes[0] if self._critic_inputs else 0)
         self._build_heads()
+        if network.critic_only and head in ("q", "dueling"):
+            raise InputError("network.critic_only needs an algorithm with a critic apart from its actor")
 
     @property
     def lookback(self) -> int:
@@ -93,6 +94,10 @@ class Model:
     @property
     def heavy(self) -> bool:
         return self.encoder.heavy or bool(self._critic_inputs and self._critic_inputs[1].heavy)
+
+    @property
+    def has_statistics(self) -> bool:
+        return bool(self.pipeline.initial_statistics or self._critic_inputs or self.encoder.framework)
 
     def initial_weights(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
         """Those that gradients train, and the statistics that they do not."""
@@ -143,19 +148,30 @@ class Model:
         columns = {name: column for name, column in batch.table.items() if name not in ("frames", "versions")}
         return self.pipeline.prepare(columns, batch.chunks)
 
-    def bind(self, weights: Weights) -> "BoundModel":
-        return BoundModel(self, weights)
-
     def features(self, weights: Weights, windows: Windows) -> Array:
         """What the heads read at each step of `windows`. Memory starts from the state that acted."""
         columns, at = windows.columns, windows.rows
-        features = _per_row(at, lambda flat: self.encoder(weights, self.inputs(weights, columns, flat)))
+        features = per_row(at, lambda flat: self.encoder(weights, self.inputs(weights, columns, flat)))
         if self.memory is None:
             return features
         stored = rows.previous(columns, STATE, at)
         if at.ndim == 1:
             return self.memory.step(weights, features, stored)[:, : self.size]
         return self.memory.unroll(weights, features, stored, rows.continues(at))[..., : self.size]
+
+    def span_features(self, weights: Weights, windows: Windows) -> Array:
+        """Memory's output along replayed `windows` and one row further. No gradient reaches the burn-in."""
+        assert self.memory is not None and windows.span is not None
+        columns, span, cut = windows.columns, windows.span, windows.burn_in
+        stored, carry = rows.previous(columns, STATE, span), rows.continues(span)
+
+        def unroll(weights: Weights, part: slice, first: Array | None = None) -> Array:
+            assert self.memory is not None
+            x = per_row(span[:, part], lambda at: self.encoder(weights, self.inputs(weights, columns, at)))
+            return self.memory.unroll(weights, x, stored[:, part, :], carry[:, part], first)
+
+        warm = unroll(nested.map_leaves(stop_gradient, weights), slice(cut))[:, -1, :] if cut else None
+        return unroll(weights, slice(cut, None), warm)[..., : self.size]
 
     def inputs(self, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
         """What the connectors give the encoder, at `(B,)` rows."""
@@ -166,7 +182,7 @@ class Model:
         if self._critic_inputs is None:
             return features
         pipeline, encoder = self._critic_inputs
-        own = _per_row(
+        own = per_row(
             windows.rows, lambda at: encoder(weights, pipeline(weights, pipeline.gather(windows.columns, at)))
         )
         return namespace(features).concat([features, own], axis=-1)
@@ -178,7 +194,7 @@ class Model:
 
     def updated_statistics(self, weights: Weights, columns: dict[str, Nested], chunks: rows.Chunks) -> Weights:
         """The statistics after counting each new observation of prepared NumPy columns once."""
-        if not (self.pipeline.initial_statistics or self._critic_inputs or self.encoder.framework):
+        if not self.has_statistics:
             return {}
         at = chunks.new_observation_rows
         updated = self.pipeline.updated_statistics(weights, columns, at)
@@ -223,66 +239,7 @@ class Model:
         self._actor, self._critic = (lambda _, x: x[..., :-1]), (lambda _, x: x[..., -1:])
 
 
-@dataclass(frozen=True)
-class BoundModel:
-    """A model with the weights that are being differentiated: what a loss is given."""
-
-    model: Model
-    weights: Weights
-
-    @property
-    def xp(self) -> Any:
-        """The learner's array API namespace."""
-        return namespace(next(iter(self.weights.values())))
-
-    def __call__(self, windows: Windows) -> "Prediction":
-        return Prediction(self.model, self.weights, windows)
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """What a model makes of windows. Fields are `(N, size, ...)`, and computed when first read."""
-
-    model: Model
-    weights: Weights
-    windows: Windows
-
-    @cached_property
-    def inputs(self) -> Nested:
-        """What the connectors gave."""
-        return _per_row(self.windows.rows, lambda at: self.model.inputs(self.weights, self.windows.columns, at))
-
-    @cached_property
-    def features(self) -> Array:
-        """What the encoder and the memory gave."""
-        return self.model.features(self.weights, self.windows)
-
-    @cached_property
-    def outputs(self) -> Nested:
-        """Logits, means followed by log deviations, or Q-values."""
-        return self.model.outputs(self.weights, self.features, self.windows.action_masks)
-
-    @cached_property
-    def critic_features(self) -> Array:
-        return self.model.critic_features(self.weights, self.windows, self.features)
-
-    @cached_property
-    def values(self) -> Array:
-        return self.model.values(self.weights, self.critic_features)
-
-    @cached_property
-    def mode(self) -> Nested:
-        """The greedy actions."""
-        return self.model.distribution.mode(self.outputs)
-
-    def log_prob(self, actions: Nested) -> Array:
-        return self.model.distribution.log_prob(self.outputs, actions)
-
-    def entropy(self) -> Array:
-        return self.model.distribution.entropy(self.outputs)
-
-
-def _per_row(at: Array, function: Callable[[Array], Nested]) -> Nested:
+def per_row(at: Array, function: Callable[[Array], Nested]) -> Nested:
     """Apply a function of `(B,)` rows to rows of any shape."""
     if at.ndim == 1:
         return function(at)

@@ -28,6 +28,7 @@ class NetworkPolicy:
         """What a learner needs before each chunk in order to see what this policy saw."""
         self.state_size = model.memory.state_size if model.memory else 0
         self.is_greedy = model.head in ("q", "dueling")
+        self.distribution, self.action_space = model.distribution, model.action_space
         self.to_env = model.to_env if model.action_connectors else None
         self._compiled: Callable[..., Any] | None = None
         self._on_device: tuple[Any, Weights] | None = None

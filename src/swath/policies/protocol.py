@@ -41,6 +41,7 @@ class Policy(Protocol):
 
     - `lookback` and `state_size`, to be given `View.recent` and `View.state`;
     - `to_env(actions)`, whose result the env gets in place of the stored action;
+    - `join(worker_index)`, which a worker calls before the policy first acts there;
     - `finish(columns)`, which maps `actions` and the extras of a whole fragment to the columns to store.
     """
 
@@ -66,6 +67,8 @@ class RandomPolicy:
 
 
 def random_actions(view: View) -> Nested:
+    if view.action_masks is None and type(space := view.action_space) is gymnasium.spaces.Discrete:
+        return (view.noise.uniform(1)[:, 0] * space.n).astype(np.int64) + space.start  # the commonest case, directly
     fields = spaces.fields(view.action_space, "action")
     masks = spaces.split_masks(view.action_masks, fields)
     return nested.map_leaves(lambda space, mask: _random(space, mask, view.noise), fields, masks)

@@ -1,8 +1,7 @@
 """`WorkerFactory`: a picklable recipe for workers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from gymnasium import Env
@@ -15,7 +14,7 @@ from swath.envs.parameters.plan import Plan
 from swath.envs.recipes import EnvRecipe
 from swath.envs.separate import SeparateEnvs
 from swath.envs.vector import VectorEnvs
-from swath.errors import InputError
+from swath.errors import InputError, whole_number
 from swath.sampling.updates import as_plan
 from swath.sampling.variation import Variation
 from swath.sampling.worker import Worker
@@ -44,6 +43,8 @@ class WorkerFactory:
     keep_frames: bool = False
     hooks: Sequence[Any] = ()
     """Those with `on_episode_start`, `before_acting` or `after_step` run inside the workers."""
+    sinks: Mapping[str, Any] = field(default_factory=dict)
+    """By policy name: `sink(worker, name, batch)` runs in the worker, and gives the batch to return."""
 
     def __post_init__(self) -> None:
         least = {"workers": 1, "envs_per_worker": 1, "fragment_length": 1, "seed": 0, "lookback": 0}
@@ -112,10 +113,3 @@ class WorkerFactory:
             name: Spaces(checker.observation_space, checker.action_space, name in masked)
             for name, checker in envs.checkers.items()
         }
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-    if not whole or isinstance(value, bool) or value < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
-    return int(value)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from swath.envs.group import DEFAULT
-from swath.errors import EnvOutputError, InputError, suggest
+from swath.errors import EnvOutputError, InputError, suggest, whole_number
 from swath.sampling.backends import Failure, make_backend
-from swath.sampling.factory import WorkerFactory, whole_number
+from swath.sampling.factory import WorkerFactory
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.worker import Batches, Order, join_batches
 

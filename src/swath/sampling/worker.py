@@ -77,6 +77,8 @@ class Worker:
         elif name not in self.actors or self.actors[name].can_continue_with(update):
             if name in self.actors:
                 self.actors[name].use(update)
+            if hasattr(update, "join"):
+                update.join(self.index)
             self.policies[name] = update
         else:
             self.abandon()
@@ -208,10 +210,19 @@ class Worker:
         self.variation.set_clock(order.steps)
         before = self.steps
         if not order.episodes:
-            return self.collect(order.fragments) if order.fragments else {}, self.steps - before
+            return self._delivered(self.collect(order.fragments) if order.fragments else {}), self.steps - before
         share, rest = divmod(order.episodes, self.factory.total_envs)
         batches = self.collect_episodes(share + (np.array(self.envs.indices) < rest))
-        return batches, self.steps - before if self.envs.can_idle else sum(b.num_steps for b in batches.values())
+        steps = self.steps - before if self.envs.can_idle else sum(batch.num_steps for batch in batches.values())
+        return self._delivered(batches), steps
+
+    def _delivered(self, batches: Batches) -> Batches:
+        sinks = self.factory.sinks
+        return (
+            {name: sinks[name](self, name, x) if name in sinks else x for name, x in batches.items()}
+            if sinks
+            else batches
+        )
 
     def _record(self, events: list[Event]) -> None:
         for event in events:
@@ -235,6 +246,8 @@ class Worker:
             actor.version = versions.get(name, 0)
 
     def _make_actor(self, name: str, policy: Any) -> Actor:
+        if hasattr(policy, "join"):
+            policy.join(self.index)
         return Actor(policy, self.envs.checkers[name], self.envs.count, self.factory.lookback, self._make_noise(name))
 
     def _make_noise(self, name: str) -> Noise:

@@ -12,10 +12,11 @@ from gymnasium.envs.registration import EnvSpec
 from swath.envs import streams
 from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
+from swath.errors import whole_number
 from swath.files.documents import Document, read_document
 from swath.files.states import load_state
 from swath.policies.saving import POLICY_FILE, load_policy, read_policies
-from swath.sampling.factory import WorkerFactory, whole_number
+from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate, as_plan
 from swath.sampling.worker import Worker

@@ -92,7 +92,7 @@ class Run:
         self.stop_reason: str | None = None
         self.interrupted = False
         self.mid_update = False
-        """Whether the learner's state may be torn. After an error at any other time it is worth saving."""
+        """Whether an error now would leave the state torn. After one at any other time it is worth saving."""
         self.lessons: tuple[int, ...] | None = None
         """With a curriculum: the present lesson of each track."""
         self.metrics: dict[str, Any] = {}
@@ -191,11 +191,12 @@ class Run:
                 metrics |= results if len(self.roles) == 1 else {f"{name}/{k}": v for k, v in results.items()}
             self.time_spent["learning"] += time.perf_counter() - began
 
-            self.iterations, self.mid_update = self.iterations + 1, False
+            self.iterations += 1
             self.log(metrics)
             if self.interrupted:
                 self.stop("interrupted")
             self.call("after_update", metrics)
+            self.mid_update = False
         self._stopped = time.perf_counter()
 
     def get_state(self, with_workers: bool = True) -> dict[str, Any]:
@@ -247,7 +248,7 @@ class Run:
                 n: role.agent_update(role.settings(self.env_steps, self.config.horizon))
                 for n, role in self.roles.items()
             }
-            self.sampler.publish(_by_worker(updates, self.config.sampling.workers))
+            self.sampler.publish(updates)
             batches = next(stream) if stream else self.sampler.sample(episodes=self.config.sampling.episodes)
             yield {name: batch for name, batch in batches.items() if name in self.roles}
 
@@ -270,13 +271,6 @@ class Run:
                 name = type(hook).__name__
                 named[name if name not in named else f"{name} {sum(n.split()[0] == name for n in named) + 1}"] = hook
         return named
-
-
-def _by_worker(updates: dict[str, Any], workers: int) -> Any:
-    """One update for all workers, unless a policy has one for each."""
-    if not any(isinstance(each, list) for each in updates.values()):
-        return updates
-    return [{name: x[index] if isinstance(x, list) else x for name, x in updates.items()} for index in range(workers)]
 
 
 def _taking_any_arguments(hook: Callable[..., Any], stage: str) -> Callable[..., Any]:

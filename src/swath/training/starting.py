@@ -86,7 +86,10 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
         for name, (algorithm, setup) in building.setups(config, factory, fresh=state is None).items():
             roles[name] = Role(algorithm, algorithm.start(setup))
             cleanup.callback(getattr(roles[name].trainer, "close", lambda: None))
-        factory = replace(factory, lookback=max(getattr(role.trainer, "lookback", 0) for role in roles.values()))
+        trainers = {name: role.trainer for name, role in roles.items()}
+        lookback = max(getattr(trainer, "lookback", 0) for trainer in trainers.values())
+        sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
+        factory = replace(factory, lookback=lookback, sinks=sinks)
         sampler = Sampler(
             factory,
             {name: getattr(role.trainer, "behaviour", role.trainer.policy) for name, role in roles.items()},

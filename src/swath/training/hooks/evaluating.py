@@ -17,7 +17,9 @@ class Evaluate:
 
     def _evaluate(self, run: Run) -> None:
         policies = {name: role.trainer.policy for name, role in run.roles.items()}
+        run.mid_update = False  # an env that fails here must not cost the training
         run.evaluation = evaluate_policies(policies, run.config, lessons=run.lessons)
+        run.mid_update = True
         run.log(
             evaluation_return_mean=run.evaluation.return_mean,
             evaluation_length_mean=run.evaluation.length_mean,

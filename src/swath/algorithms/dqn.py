@@ -1,0 +1,98 @@
+"""Deep Q-learning (Mnih et al., 2015), with double Q-values, dueling heads, n-step returns and priorities."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import gymnasium
+
+from swath.algorithms.off_policy import ExplorationSettings, ReplaySettings
+from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.settings import Count, Fraction, Positive, Scheduled
+from swath.episodes.batch import EpisodeBatch
+from swath.episodes.returns import n_step
+from swath.episodes.windows import Windows
+from swath.errors import InputError
+from swath.frameworks import namespace, stop_gradient
+from swath.frameworks.maths import masked, one_hot
+from swath.learning.learner import Learner
+from swath.nested import Array
+from swath.policies.explorers import Exploring
+from swath.policies.predictions import BoundModel
+
+
+class QSettings(ReplaySettings, ExplorationSettings):
+    learning_rate: Scheduled = 3e-4
+    double: bool = True
+    """Let the trained network choose the next action, and the target network value it."""
+    dueling: bool = False
+    target_every: Count = 250
+    """Updates between moves of the target network."""
+    tau: Fraction = 1.0
+    """How far it then moves towards the trained one."""
+    max_grad_norm: Positive | None = 10.0
+
+
+class DQN(Algorithm, QSettings):
+    defaults: ClassVar[dict[str, Any]] = {
+        "network": {"hidden": [256, 256], "activation": "relu"},
+        "sampling": {"envs_per_worker": 1, "fragment_length": 32},
+    }
+
+    def start(self, setup: Setup) -> "DQNTrainer":
+        return DQNTrainer(self, setup)
+
+
+def q_loss(
+    q: QSettings, model: BoundModel, windows: Windows, settings: dict[str, Array]
+) -> tuple[Array, dict[str, Array]]:
+    xp, start = model.xp, int(model.model.action_space.start)  # type: ignore[attr-defined]
+    steps, returns, discounts, later = n_step(windows, q.n_step, q.gamma)
+    values = _of_actions(model(steps).outputs, steps.actions - start)
+    later_values = model.target(later).outputs
+    # With memory the trained network has passed over the later rows already.
+    chooser = (model if model.model.memory else model.frozen)(later).outputs if q.double else later_values
+    targets = returns + discounts * _of_actions(later_values, xp.argmax(chooser, axis=-1))
+
+    errors = masked(values - stop_gradient(targets), steps.mask)
+    size = xp.abs(errors)
+    huber = xp.where(size < 1, 0.5 * errors * errors, size - 0.5)
+    if not q.prioritized:
+        return steps.mean(huber), {"q_mean": steps.mean(values)}
+    loss = steps.mean(huber * settings["importance"][:, None])
+    return loss, {"q_mean": steps.mean(values), "errors": xp.max(stop_gradient(size), axis=1)}
+
+
+def _of_actions(values: Array, actions: Array) -> Array:
+    xp = namespace(values)
+    return xp.sum(xp.where(one_hot(actions, values.shape[-1]), values, 0.0), axis=-1)
+
+
+def q_learner(q: QSettings, setup: Setup) -> Learner:
+    if not isinstance(setup.spaces.action, gymnasium.spaces.Discrete):
+        raise InputError(f"Q-learning needs Discrete actions, not {setup.spaces.action}; try ppo or sac")
+    return setup.learner(
+        setup.model("dueling" if q.dueling else "q"),
+        partial(q_loss, q),
+        extra_losses=q.extra_losses,
+        max_grad_norm=q.max_grad_norm,
+        targets=("",),
+        target_tau=q.tau,
+        target_every=q.target_every,
+    )
+
+
+class DQNTrainer:
+    def __init__(self, dqn: DQN, setup: Setup) -> None:
+        self.dqn, self.workers, self.learner = dqn, setup.workers, q_learner(dqn, setup)
+        self.replaying = dqn.replaying(setup, self.learner)
+        self.replay, self.lookback = self.replaying.replay, self.learner.connectors.lookback
+        self.policy, self.behaviour = self.learner.policy, Exploring(self.learner.policy, dqn.explorer)
+        self.get_state, self.set_state = self.replaying.get_state, self.replaying.set_state
+        self.close = self.learner.close
+
+    def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
+        return self.behaviour.update(self.dqn.amounts(settings, self.workers), self.replaying.warming_up)
+
+    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        self.replaying.add(batch)
+        return self.replaying.learn(batch, settings)

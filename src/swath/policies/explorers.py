@@ -1,0 +1,131 @@
+"""Explorers: how to depart from the greedy action. Any of them runs with any off-policy algorithm."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.episodes import spaces
+from swath.errors import InputError
+from swath.files import references
+from swath.nested import Array, Nested
+from swath.policies.protocol import View, random_actions
+
+AMOUNTS, WARMING_UP = "explorer/amounts", "explorer/warming_up"
+"""What an exploring policy takes along with its weights."""
+
+
+@dataclass(slots=True)
+class Choice:
+    """What an explorer chooses from, for a batch of agents."""
+
+    view: View
+    outputs: Nested
+    """Q-values, at -1e9 where illegal; or the parameters of the policy's distribution."""
+    distribution: Any
+
+    @property
+    def greedy(self) -> Nested:
+        return self.distribution.mode(self.outputs)
+
+    def sample(self) -> Nested:
+        """A draw from the policy's own distribution, or from the softmax of Q-values."""
+        return self.distribution.sample(self.outputs, self.view.noise)
+
+    def random(self) -> Nested:
+        """Uniform among the legal actions."""
+        return random_actions(self.view)
+
+
+Explorer = Callable[[Choice, float], Nested]
+"""Gives actions. The number is the present value of the `exploration` setting."""
+
+
+def greedy(choice: Choice, amount: float) -> Nested:
+    return choice.greedy
+
+
+def stochastic(choice: Choice, amount: float) -> Nested:
+    """The policy's own randomness."""
+    return choice.sample()
+
+
+def epsilon_greedy(choice: Choice, epsilon: float) -> Nested:
+    """A random legal action with probability ε."""
+    explores = choice.view.noise.uniform(1)[:, 0] < epsilon
+
+    def pick(random: Array, best: Array) -> Array:
+        return np.where(explores if best.ndim == 1 else explores.reshape(-1, *[1] * (best.ndim - 1)), random, best)
+
+    return nested.map_leaves(pick, choice.random(), choice.greedy)
+
+
+def softmax(choice: Choice, temperature: float) -> Nested:
+    """Each legal action with a probability that grows as `exp(Q / temperature)`."""
+    scores = choice.outputs + temperature * choice.view.noise.gumbel(choice.outputs.shape[1])
+    masks = choice.view.action_masks
+    return choice.distribution.mode(scores if masks is None else np.where(masks, scores, -np.inf))
+
+
+def gaussian(choice: Choice, deviation: float) -> Nested:
+    """Noise on the greedy action, with a deviation in units of half the action's range."""
+
+    def jitter(space: gymnasium.spaces.Box, best: Array) -> Array:
+        noise = choice.view.noise.normal(best[0].size).reshape(best.shape)
+        return np.clip(best + deviation * (space.high / 2 - space.low / 2) * noise, space.low, space.high)
+
+    return nested.map_leaves(jitter, spaces.fields(choice.view.action_space, "action"), choice.greedy)
+
+
+BUILT_IN = {each.__name__: each for each in (greedy, stochastic, epsilon_greedy, softmax, gaussian)}
+
+
+class Exploring:
+    """`policy` with an explorer's choices, and with uniformly random ones while it warms up.
+
+    The policy needs `outputs(view)`, `distribution` and `action_space`. With `records_values`, each step
+    keeps its action's value and the best one's.
+    """
+
+    def __init__(self, policy: Any, explorer: Any, records_values: bool = False) -> None:
+        self.policy, self.explorer = policy, references.build(explorer, "explorer", BUILT_IN)
+        is_discrete = isinstance(policy.action_space, gymnasium.spaces.Discrete)
+        if not callable(self.explorer):
+            raise InputError(f"an explorer is a name or a function of (choice, amount), not {explorer!r}")
+        if (self.explorer is softmax and not is_discrete) or (self.explorer is gaussian and is_discrete):
+            raise InputError(f"the {self.explorer.__name__} explorer cannot choose from {policy.action_space}")
+        for name in ("lookback", "row_lookback", "state_size", "to_env", "check_spaces"):
+            if hasattr(policy, name):
+                setattr(self, name, getattr(policy, name))
+        self._records_values, self._worker = records_values, 0
+        self._amount, self._warming_up = 0.0, False
+
+    def join(self, worker: int) -> None:
+        self._worker = worker
+
+    def update(self, amounts: list[float], warming_up: bool = False) -> dict[str, Array]:
+        """The agent update that brings workers the present weights, and one amount for all or one each."""
+        return self.policy.weights | {AMOUNTS: np.array(amounts), WARMING_UP: np.array(warming_up)}  # type: ignore[no-any-return]
+
+    def get_weights(self) -> dict[str, Array]:
+        return self.policy.get_weights()  # type: ignore[no-any-return]
+
+    def set_weights(self, weights: Mapping[str, Array]) -> None:
+        own = dict(weights)
+        if AMOUNTS in own:
+            amounts, self._warming_up = own.pop(AMOUNTS), bool(own.pop(WARMING_UP))
+            self._amount = float(amounts[self._worker % len(amounts)])
+        self.policy.set_weights(own)
+
+    def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
+        outputs, extras = self.policy.outputs(view)
+        view.action_space = self.policy.action_space
+        choice = Choice(view, outputs, self.policy.distribution)
+        actions = choice.random() if self._warming_up else self.explorer(choice, self._amount)
+        if self._records_values:
+            extras["best_values"] = outputs.max(axis=1)
+            extras["action_values"] = outputs[np.arange(len(outputs)), actions - self.policy.action_space.start]
+        return actions, extras

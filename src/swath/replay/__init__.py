@@ -1,0 +1,1 @@
+"""Replay: storage, and the selection of what to learn from."""

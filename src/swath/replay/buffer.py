@@ -1,0 +1,316 @@
+"""`ReplayBuffer`: steps stored once, and windows built from them when they are drawn."""
+
+import logging
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from swath import nested
+from swath.episodes import rows as row_arithmetic
+from swath.episodes.batch import OBSERVATION_SIDE, EpisodeBatch
+from swath.episodes.links import STEP, Links
+from swath.episodes.windows import Windows
+from swath.errors import InputError, suggest, whole_number
+from swath.files.states import load_state, save_state
+from swath.frameworks import load_framework
+from swath.nested import Array, Nested
+from swath.policies.protocol import STATE
+from swath.replay.priorities import Prioritized, Uniform
+from swath.replay.storage import Pool, Store, require_memory
+
+log = logging.getLogger("swath")
+_TRIES = 8
+
+
+class NoWindowError(InputError):
+    """The buffer holds nothing of the kind that was asked for."""
+
+
+class ReplayBuffer:
+    """The newest `capacity` steps, each with one observation, however short the fragments that brought them.
+
+    `alpha` is the exponent of priorities. Recurrent state is kept every `state_interval` steps. With
+    `device` (`jax` or `torch`, then perhaps `:cpu` or `:gpu`) columns live there, and so do drawn windows.
+    """
+
+    def __init__(
+        self,
+        capacity: int = 1_000_000,
+        prioritized: bool = False,
+        seed: int = 0,
+        *,
+        alpha: float = 0.6,
+        state_interval: int = 8,
+        device: str | None = None,
+    ) -> None:
+        self.capacity = capacity = whole_number(capacity, "capacity", 1)
+        self.state_interval = whole_number(state_interval, "state_interval", 1)
+        if not 0 <= alpha < np.inf:
+            raise InputError(f"alpha must be 0 or more, not {alpha!r}")
+        framework, _, place = (device or "numpy").partition(":")
+        if framework not in ("numpy", "jax", "torch") or place not in ("", "auto", "cpu", "gpu"):
+            raise InputError(f"device is jax or torch, then perhaps :cpu or :gpu; not {device}")
+        self._ops = load_framework(framework)
+        self._device = self._ops.find_device(place or "auto")
+        self._bookkeeping = capacity * (STEP.itemsize + 9 * prioritized)
+        require_memory(self._bookkeeping, f"even the index of a replay buffer of {capacity:,} steps")
+        self._settings = {
+            "capacity": capacity,
+            "prioritized": prioritized,
+            "alpha": alpha,
+            "state_interval": state_interval,
+        }
+        self._links, self._rng = Links(capacity), np.random.default_rng(seed)
+        self._selection = Prioritized(capacity, alpha) if prioritized else Uniform()
+        self._stores: dict[str, Any] = {}
+        """`seen` and `acted` by row; `ends`, what followed steps that have no stored next one; `states`."""
+        self._state_slots: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self._links)
+
+    def __repr__(self) -> str:
+        return f"ReplayBuffer({len(self):,} of {self.capacity:,} steps, {self.nbytes / 2**20:,.1f} MiB)"
+
+    @property
+    def nbytes(self) -> int:
+        """The size when full, as far as the steps so far tell."""
+        return self._bookkeeping + sum(store.nbytes for store in self._stores.values())
+
+    @property
+    def indices(self) -> Array:
+        """Of the stored steps, oldest first. A step keeps its index, which counts all steps ever added."""
+        return np.arange(self._links.oldest, self._links.total)
+
+    def require_room(self, example: dict[str, Nested]) -> None:
+        """Refuse now if `capacity` rows of columns like these could never fit."""
+        row = sum(leaf[:1].nbytes for leaf in nested.leaves(example))
+        what = f"a replay buffer of {self.capacity:,} steps, at {row:,} bytes each,"
+        require_memory(self._bookkeeping + self.capacity * row, what, self._device)
+
+    # Writing
+
+    def add(self, batch: EpisodeBatch, priorities: Any = None, **columns: Any) -> None:
+        """Store a batch's steps. `priorities` and `columns` of your own are one value, or one for each step."""
+        if not batch.chunks.length.all():
+            batch = batch.select(batch.chunks.length > 0)
+        if not len(batch.chunks):
+            return
+        if columns or priorities is not None:
+            batch = batch.with_columns(**{name: _per_row(batch, name, values) for name, values in columns.items()})
+            priorities = None if priorities is None else _per_row(batch, "priorities", self._checked(priorities))
+        seen = {name: column for name, column in batch.columns.items() if name in OBSERVATION_SIDE}
+        acted = {name: column for name, column in batch.columns.items() if name not in seen and name != STATE}
+        outline = [(name, x.shape[1:], x.dtype.kind) for name, x in nested.named_leaves(batch.columns)]
+        if not self._stores:
+            self._allocate(seen, acted, batch.columns.get(STATE), outline)
+        elif outline != self._outline:
+            odd = sorted({name for name, *_ in set(outline) ^ set(self._outline)})
+            raise InputError(f"this batch differs from those stored in its columns {', '.join(odd)}")
+
+        leaves = nested.leaves(seen["observations"])
+        placed = self._links.add(batch.chunks, lambda row: sum(zlib.crc32(x[row].tobytes()) for x in leaves))
+        self._stores["seen"].write(placed.rows, nested.take(seen, placed.sources))
+        self._stores["acted"].write(placed.rows, nested.take(acted, placed.sources))
+        self._stores["ends"].release(placed.freed)
+        slots = self._stores["ends"].put(nested.take(seen, placed.sources[placed.open_ends] + 1), len(placed.open_ends))
+        self._links.later[placed.rows[placed.open_ends]] = np.negative(slots)
+        if self._state_slots is not None:
+            self._store_states(placed.rows, batch.columns[STATE][placed.sources])
+        self._selection.added(placed.rows, None if priorities is None else priorities[placed.sources])
+
+    def update_priorities(self, indices: Any, priorities: Any) -> None:
+        """Those for steps that have since been overwritten are ignored."""
+        if not isinstance(self._selection, Prioritized):
+            raise InputError("this buffer has no priorities; make it with prioritized=True")
+        self._selection.update(*self._still_stored(indices, self._checked(priorities)))
+
+    def get(self, name: str, indices: Any) -> Nested:
+        """A column's values at these steps, which must still be stored."""
+        indices = np.asarray(indices)
+        if len(rows := self._still_stored(indices, indices)[0]) != indices.size:
+            raise InputError("some of these steps are not stored; they may have been overwritten")
+        return self._ops.to_numpy(
+            nested.map_leaves(lambda leaf: self._ops.gather(leaf, rows), self._holder(name)[name])
+        )
+
+    def set(self, name: str, indices: Any, values: Any) -> None:
+        """Change a column that is not nested. Steps that have since been overwritten are ignored."""
+        columns, values = self._holder(name), np.asarray(values)
+        if values.dtype.kind == "f" and "float" not in str(columns[name].dtype):
+            raise InputError(f"the column {name} holds {columns[name].dtype}, and would round these values")
+        rows, values = self._still_stored(
+            indices, np.broadcast_to(values, (np.size(indices), *columns[name].shape[1:]))
+        )
+        if len(rows):
+            columns[name] = self._ops.assign(columns[name], rows, values)
+
+    # Drawing
+
+    def sample(
+        self,
+        count: int,
+        window: int = 1,
+        *,
+        pad: bool = False,
+        lookback: int = 0,
+        burn_in: int | None = None,
+        beta: float = 0.4,
+        uniform: bool = False,
+    ) -> Windows:
+        """`count` windows of `window` consecutive steps, as a copy. `indices` are those of their first steps.
+
+        `pad` also draws windows that run past the last stored step of an episode. Each window has `lookback`
+        steps before it for connectors; with `burn_in`, also those from a stored recurrent state at least that
+        far back. One whose past has been overwritten is not drawn. `beta` is the exponent of `weights`.
+        """
+        count, window = whole_number(count, "count", 1), whole_number(window, "window", 1)
+        if burn_in is not None and self._state_slots is None:
+            raise InputError(f"burn_in needs recurrent state, and the stored steps have no {STATE}")
+        longest = 0 if burn_in is None else burn_in + self.state_interval - 1
+        before = lookback if burn_in is None else longest + max(lookback, 1)
+
+        def candidates(starts: Array) -> tuple[Array, Array, Array, Array]:
+            rows, stored, lengths = self._links.around(starts, before, window)
+            if not before:
+                return rows, lengths, lengths, (lengths == window) | pad
+            t = self._links.t[starts]
+            warm_up = 0 * t if burn_in is None else row_arithmetic.since_stored_state(t, burn_in, self.state_interval)
+            has_past = stored >= np.minimum(t, warm_up + before - longest)
+            return rows, lengths, warm_up, has_past & ((lengths == window) | pad)
+
+        selection = Uniform() if uniform else self._selection
+        rows, lengths, warm_up = self._draw(count, selection, candidates, f"window of {window} steps")
+        at, mask = row_arithmetic.block(count, before, window, lengths)
+        span = None if burn_in is None else row_arithmetic.spans(at[:, 0], warm_up, longest, window)
+        at, mask, span = self._ops.to_device((at, mask, span), self._device)
+        starts = rows[:, before]
+        indices, weights = self._links.numbers(starts), selection.weights(starts, beta)
+        return Windows(self._gather(rows, before), at, mask, indices, weights, span, longest)
+
+    def _draw(self, count: int, selection: Any, candidates: Any, what: str) -> Any:
+        """Draw and reject, which is exact and nearly always quick; failing that, list all that qualify."""
+        if not len(self):
+            raise NoWindowError("the replay buffer is empty")
+        found, missing = [], count
+        for attempt in range(_TRIES):
+            *parts, valid = candidates(selection.draw(missing << attempt, len(self), self._rng))
+            found.append(
+                tuple(parts)
+                if len(valid) == missing and valid.all()
+                else nested.take(tuple(parts), valid.nonzero()[0][:missing])
+            )
+            if not (missing := missing - len(found[-1][0])):
+                return found[0] if attempt == 0 else nested.concatenate(found)
+        blocks = np.array_split(np.arange(len(self)), len(self) // 65536 + 1)
+        qualified = np.concatenate([block[candidates(block)[-1]] for block in blocks])
+        if not len(starts := selection.draw_among(qualified, count, self._rng)):
+            raise NoWindowError(f"the replay buffer has no {what} with its past stored and a priority above 0")
+        return candidates(starts)[:-1]
+
+    def _gather(self, rows: Array, before: int) -> dict[str, Nested]:
+        """Packed columns with one run of rows per window."""
+        links, flat = self._links, rows.ravel()
+        ends, steps = (flat < 0).nonzero()[0], np.maximum(flat, 0)
+        columns = self._stores["seen"].read(steps)
+        if len(ends):
+            finals = self._stores["ends"].read(-flat[ends])
+            columns = nested.map_leaves(lambda leaf, final: self._ops.assign(leaf, ends, final), columns, finals)
+        if self._state_slots is not None:
+            columns[STATE] = self._stores["states"].read(self._state_slots[steps])
+        t = links.t[rows[:, before], None] + np.arange(-before, rows.shape[1] - before, dtype=np.int32)
+        flags = {"t": t.ravel(), "terminated": links.terminated[steps], "truncated": links.truncated[steps]}
+        return columns | self._stores["acted"].read(steps) | self._ops.to_device(flags, self._device)  # type: ignore[no-any-return]
+
+    # Saving
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "settings": self._settings,
+            "links": self._links.get_state(),
+            "rng": self._rng.bit_generator.state,
+            "selection": self._selection.get_state(len(self)),
+            "stores": {name: store.get_state(len(self)) for name, store in self._stores.items()},
+            "outline": self._outline if self._stores else None,
+            "state_slots": None if self._state_slots is None else self._state_slots[: len(self)],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if "shards" in state:
+            log.warning("the checkpoint's replay was sharded, so replay starts empty")
+            return
+        if state["settings"] != self._settings:
+            raise InputError(f"the saved replay buffer has {state['settings']}, and this one {self._settings}")
+        self._links.set_state(state["links"])
+        self._selection.set_state(state["selection"])
+        self._rng.bit_generator.state = state["rng"]
+        if stores := state["stores"]:
+            self._allocate(stores["seen"], stores["acted"], stores.get("states", {}).get("rows"), state["outline"])
+            for name, saved in stores.items():
+                if isinstance(self._stores[name], Pool):
+                    self._stores[name].set_state(saved)
+                else:
+                    self._stores[name].write(np.arange(len(self)), saved)
+        if self._state_slots is not None:
+            self._state_slots[: len(self)] = state["state_slots"]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As one safetensors file."""
+        save_state(Path(path), {"replay": self.get_state()})
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], device: str | None = None) -> "ReplayBuffer":
+        if not isinstance(saved := load_state(Path(path)), dict) or "replay" not in saved:
+            raise InputError(f"{path} is not a saved replay buffer")
+        buffer = ReplayBuffer(**saved["replay"]["settings"], device=device)
+        buffer.set_state(saved["replay"])
+        return buffer
+
+    def _allocate(self, seen: Nested, acted: Nested, states: Array | None, outline: list[Any]) -> None:
+        self.require_room(seen | acted)
+        where = self._ops, self._device
+        self._stores = {"seen": Store(seen, self.capacity, *where), "acted": Store(acted, self.capacity, *where)}
+        self._stores["ends"], self._outline = Pool(seen, *where), outline
+        if states is not None:
+            self._stores["states"], self._state_slots = Pool(states, *where), np.zeros(self.capacity, np.int32)
+
+    def _store_states(self, rows: Array, states: Array) -> None:
+        assert self._state_slots is not None
+        old, pool = self._state_slots[rows], self._stores["states"]
+        pool.release(old[old > 0].tolist())
+        kept = ((self._links.t[rows] + 1) % self.state_interval == 0).nonzero()[0]
+        self._state_slots[rows] = 0
+        self._state_slots[rows[kept]] = pool.put(states[kept], len(kept))
+
+    def _holder(self, name: str) -> dict[str, Nested]:
+        tables = [self._stores[side].columns for side in ("seen", "acted") if self._stores]
+        for table in tables:
+            if name in table:
+                return table  # type: ignore[no-any-return]
+        raise InputError(f"there is no column {name}; {suggest(name, [key for table in tables for key in table])}")
+
+    def _still_stored(self, indices: Any, values: Array) -> tuple[Array, Array]:
+        indices = np.asarray(indices).ravel()
+        if indices.dtype.kind not in "iu" or len(indices) != len(values := np.atleast_1d(values)):
+            raise InputError(f"expected whole indices and one value for each, not {len(indices)} and {np.size(values)}")
+        stored = (indices >= self._links.oldest) & (indices < self._links.total)
+        return (indices % self.capacity, values) if stored.all() else (indices[stored] % self.capacity, values[stored])
+
+    @staticmethod
+    def _checked(priorities: Any) -> Array:
+        values = np.asarray(priorities, np.float64)
+        if not (values.min(initial=0.0) >= 0 and values.max(initial=0.0) < np.inf):
+            raise InputError("priorities must be finite and not negative")
+        return values.ravel() if values.ndim else values
+
+
+def _per_row(batch: EpisodeBatch, name: str, values: Any) -> Array:
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf" or (values.ndim and len(values) != batch.num_steps):
+        raise InputError(f"{name} must be one number, or one entry for each of the batch's {batch.num_steps} steps")
+    column = np.zeros((batch.num_rows, *values.shape[1:]), values.dtype)
+    column[batch.chunks.step_rows] = values
+    return column

@@ -1,0 +1,137 @@
+"""Prioritized replay spread over Ray actors. Workers write to a shard directly, and the learner reads ahead."""
+
+import logging
+import uuid
+import weakref
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from swath.episodes.batch import EpisodeBatch
+from swath.episodes.windows import Windows
+from swath.nested import Array, Nested
+from swath.replay.buffer import NoWindowError, ReplayBuffer
+from swath.sampling.backends.cluster import connect
+
+log = logging.getLogger("swath")
+AHEAD = 2
+"""Draws of each kind that are under way while the learner works."""
+PATIENCE_SECONDS = 60
+
+
+class Shard:
+    """Ray restarts a lost shard empty. Its new `life` tells everyone that old indices mean nothing now."""
+
+    def __init__(self, capacity: int, alpha: float, seed: int) -> None:
+        self.buffer, self.life = ReplayBuffer(capacity, True, seed, alpha=alpha), uuid.uuid4().hex
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self.buffer, method)(*arguments)
+
+    def sample(self, count: int, window: int, options: dict[str, Any]) -> tuple[str, int, Windows | None]:
+        try:
+            return self.life, len(self.buffer), self.buffer.sample(count, window, **options)
+        except NoWindowError:
+            return self.life, len(self.buffer), None
+
+    def update_priorities(self, life: str, indices: Array, priorities: Array) -> None:
+        if life == self.life:
+            self.buffer.update_priorities(indices, priorities)
+
+
+class Writer:
+    """A worker keeps to one shard, so that its chunks join there."""
+
+    def __init__(self, actors: list[Any]) -> None:
+        self._actors, self._last = actors, None
+
+    def add(self, worker: int, batch: EpisodeBatch, priorities: Array) -> None:
+        import ray
+
+        if self._last is not None:  # waiting for the one before bounds what a slow shard has queued
+            _result(ray, self._last)
+        self._last = self._actors[worker % len(self._actors)].call.remote("add", batch, priorities)
+
+
+class Shards:
+    """The part of `ReplayBuffer` that a learner uses. Each draw comes from one shard, and they take turns."""
+
+    def __init__(self, count: int, capacity: int, alpha: float, seed: int, cluster: Mapping[str, Any]) -> None:
+        connection = connect(cluster.get("address"), cluster.get("runtime_env"))
+        import ray
+
+        remote = ray.remote(Shard).options(num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD")
+        seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
+        self._ray, self.actors = ray, [remote.remote(-(-capacity // count), alpha, each) for each in seeds]
+        self.close = weakref.finalize(self, _close, ray, self.actors, connection)
+        self.restarts = self._turn = 0
+        self._sizes, self._lives = [0] * count, dict[int, str]()
+        self._ahead: dict[Any, deque[tuple[int, Any]]] = {}
+        self._source: tuple[int, str] = 0, ""
+
+    def __len__(self) -> int:
+        return sum(self._sizes)
+
+    def writer(self) -> Writer:
+        return Writer(self.actors)
+
+    def require_room(self, example: dict[str, Nested]) -> None:
+        self._on_each("require_room", [(example,)] * len(self.actors))
+
+    def sample(self, count: int, window: int = 1, **options: Any) -> Windows:
+        queue = self._ahead.setdefault((count, window, options.get("uniform")), deque())
+        for _ in range(AHEAD + len(self.actors)):
+            while len(queue) <= AHEAD:
+                self._turn = (self._turn + 1) % len(self.actors)
+                queue.append((self._turn, self.actors[self._turn].sample.remote(count, window, options)))
+            index, pending = queue.popleft()
+            if (answer := _result(self._ray, pending)) is None:
+                continue
+            life, self._sizes[index], windows = answer
+            if self._lives.setdefault(index, life) != life:
+                self._lives[index], self.restarts = life, self.restarts + 1
+                log.warning("replay shard %d was lost with its steps, and has been restarted", index)
+            if windows is not None:
+                if not options.get("uniform"):
+                    self._source = index, life
+                return windows  # type: ignore[no-any-return]
+        raise NoWindowError("no replay shard has a window to give")
+
+    def update_priorities(self, indices: Array, priorities: Array) -> None:
+        """For the latest draw. It does not wait for the shard."""
+        self.actors[self._source[0]].update_priorities.remote(self._source[1], indices, priorities)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"shards": self._on_each("get_state", [()] * len(self.actors))}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if len(state.get("shards", ())) != len(self.actors):
+            log.warning("the checkpoint's replay was laid out in another way, so replay starts empty")
+            return
+        for actor, saved in zip(self.actors, state["shards"], strict=True):
+            if saved is not None:
+                _result(self._ray, actor.call.remote("set_state", saved))
+
+    def _on_each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
+        calls = [actor.call.remote(method, *each) for actor, each in zip(self.actors, arguments, strict=True)]
+        return [_result(self._ray, call) for call in calls]
+
+
+def _result(ray: Any, pending: Any) -> Any:
+    """None if the shard has been lost. An error of its own code is raised as it was."""
+    try:
+        return ray.get(pending, timeout=PATIENCE_SECONDS)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
+    except ray.exceptions.RayError:
+        return None
+
+
+def _close(ray: Any, actors: list[Any], connection: Any) -> None:
+    with suppress(Exception):  # the cluster may be gone already
+        for actor in actors if ray.is_initialized() else ():
+            ray.kill(actor)
+    connection.close()

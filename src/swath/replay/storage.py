@@ -1,0 +1,91 @@
+"""Columns of a fixed or growing size, in NumPy or on a learner's device."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from swath import nested
+from swath.errors import InputError
+from swath.frameworks import Framework, load_framework
+from swath.nested import Array, Nested
+
+
+def require_memory(needed: int, what: str, device: Any = None) -> None:
+    """Refuse what cannot fit. Pages are only taken when written, so the failure would come hours later."""
+    if needed > (available := _memory(device)):
+        raise InputError(
+            f"{what} needs {needed / 2**30:,.1f} GiB, but there are only {available / 2**30:,.1f} GiB of memory; "
+            "lower its capacity"
+        )
+
+
+def _memory(device: Any) -> int:
+    if getattr(device, "type", None) == "cuda":
+        import torch
+
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    if limit := (getattr(device, "memory_stats", dict)() or {}).get("bytes_limit"):
+        return int(limit)
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if file.is_file() and (text := file.read_text().strip()).isdigit():
+            limits.append(int(text))
+    return min(limits)
+
+
+class Store:
+    """`size` rows of nested columns shaped like `example`."""
+
+    def __init__(self, example: Nested, size: int, ops: Framework | None = None, device: Any = None) -> None:
+        self.ops, self.device, self.size = ops or load_framework("numpy"), device, size
+        self.columns = nested.map_leaves(lambda x: self.ops.zeros((size, *x.shape[1:]), x.dtype, device), example)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(leaf.nbytes for leaf in nested.leaves(self.columns))
+
+    def read(self, rows: Array) -> Nested:
+        return nested.map_leaves(lambda leaf: self.ops.gather(leaf, rows), self.columns)
+
+    def write(self, rows: Array, values: Nested) -> None:
+        if len(rows):
+            self.columns = nested.map_leaves(lambda leaf, new: self.ops.assign(leaf, rows, new), self.columns, values)
+
+    def get_state(self, count: int) -> Nested:
+        """The first `count` rows. From NumPy these are views, so saving them needs no second copy."""
+        return self.ops.to_numpy(nested.take(self.columns, slice(count)))
+
+
+class Pool(Store):
+    """Rows that are handed out and given back. It grows as needed, and slot 0 stays zeros."""
+
+    def __init__(self, example: Nested, ops: Framework | None = None, device: Any = None) -> None:
+        super().__init__(example, 8, ops, device)
+        self._example = nested.map_leaves(lambda x: x[:0].copy(), example)
+        self._free = list(range(self.size - 1, 0, -1))
+
+    def put(self, values: Nested, count: int) -> list[int]:
+        if count > len(self._free):
+            self._grow(max(self.size + count - len(self._free), self.size * 5 // 4))
+        slots = [self._free.pop() for _ in range(count)]
+        self.write(np.array(slots), values)
+        return slots
+
+    def release(self, slots: list[int]) -> None:
+        self._free += slots
+
+    def get_state(self, count: int = 0) -> dict[str, Any]:
+        return {"rows": super().get_state(self.size), "free": np.array(self._free, np.int64)}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._grow(len(nested.leaves(state["rows"])[0]))
+        self.write(np.arange(self.size), state["rows"])
+        self._free = state["free"].tolist()
+
+    def _grow(self, size: int) -> None:
+        larger = Store(self._example, size, self.ops, self.device)
+        larger.write(np.arange(self.size), self.columns)
+        self._free[:0] = range(size - 1, self.size - 1, -1)
+        self.columns, self.size = larger.columns, size
