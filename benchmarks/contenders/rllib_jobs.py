@@ -1,6 +1,7 @@
 """RLlib, on a private cluster. The driver's environment variables keep it on loopback."""
 
 import ray
+import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
@@ -16,6 +17,7 @@ def ppo(meter, env, envs, fragment, minibatch, epochs, workers):
         )
         .rl_module(model_config=network)
     )
+    torch.set_num_threads(1)  # a second one slows so small a network down whenever the cores are shared
     ray.init(address="local", num_cpus=workers + 1, include_dashboard=False, log_to_driver=False)
     try:
         algorithm = config.build_algo()
