@@ -1,12 +1,23 @@
 """ndonnx's side of the seam. Its arrays record a graph, so only what acting needs is here."""
 
+from types import SimpleNamespace
+from typing import Any
+
 import ndonnx
-from spox.opset.ai.onnx import v21 as operators
+from spox.opset.ai.onnx import v21
 
 from swath.frameworks import numpy_ops
 from swath.nested import Array
 
-xp = ndonnx
+
+def _zeros_like(x: Array, **options: Any) -> Array:
+    """ndonnx's own forgets the sizes, which connectors and layers read."""
+    zeros = ndonnx.zeros_like(x, **options)
+    return zeros if None in x.shape[1:] or not x.ndim else ndonnx.reshape(zeros, (-1, *x.shape[1:]))
+
+
+xp = SimpleNamespace(**vars(ndonnx) | {"zeros_like": _zeros_like})
+operators: Any = v21
 split = numpy_ops.split
 stop_gradient = numpy_ops.stop_gradient
 

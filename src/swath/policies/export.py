@@ -38,8 +38,9 @@ def export_onnx(policy: Any, path: str | os.PathLike[str]) -> dict[str, dict[str
     except Exception as error:
         if not (own := [name_of(make_connector(each)) for each in model.connectors if not is_built_in(each)]):
             raise
+        cause = error.__cause__ or error
         raise InputError(
-            f"cannot export the connector {' or '.join(own)}: {type(error).__name__}: {error}; write it on "
+            f"cannot export the connector {' or '.join(own)}: {type(cause).__name__}: {cause}; write it on "
             "swath.namespace(x), index every axis, reshape the batch with -1 and do not branch on values"
         ) from error
     named = {"inputs": dict(nested.named_leaves(inputs)), "outputs": dict(nested.named_leaves(outputs))}

@@ -23,7 +23,7 @@ CURVE_POINTS = 100
 
 @dataclass(frozen=True)
 class Curve:
-    """Over the stretch that all of a group's runs cover. A single run has no band."""
+    """A run keeps its first value until it has one, and its last once it has ended. A single run has no band."""
 
     x: list[float]
     y: list[float]
@@ -189,22 +189,21 @@ def _group(runs: Sequence[Record], name: str, differing: Sequence[str], metric: 
 
 
 def _shared_points(series: Sequence[Array]) -> Array:
-    first, last = max(x[0] for x, _ in series), min(x[-1] for x, _ in series)
-    points = np.unique(np.concatenate([x[(x >= first) & (x <= last)] for x, _ in series]))
-    return points if len(points) <= CURVE_POINTS else np.linspace(first, last, CURVE_POINTS)
+    points = np.unique(np.concatenate([x for x, _ in series]))
+    return points if len(points) <= CURVE_POINTS else np.linspace(points[0], points[-1], CURVE_POINTS)
 
 
 def _curve(series: Sequence[Array]) -> Curve:
     points = _shared_points(series)
     values = np.array([np.interp(points, x, y) for x, y in series])
-    band = iqm_band(values).tolist() if len(series) > 1 and len(points) else []
+    band = iqm_band(values).tolist() if len(series) > 1 else []
     return Curve(points.tolist(), interquartile_mean(values).tolist(), *band)
 
 
 def _lessons(series: Sequence[Array]) -> Lessons:
     series = [each for each in series if each.size]
     points = _shared_points(series)
-    values = np.array([y[np.searchsorted(x, points, "right") - 1] for x, y in series])
+    values = np.array([y[np.searchsorted(x[1:], points, "right")] for x, y in series])
     reached = []
     for lesson in range(1, int(max(y.max() for _, y in series)) + 1):
         steps = [x[y >= lesson][0] for x, y in series if y.max() >= lesson]

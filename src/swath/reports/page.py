@@ -22,7 +22,7 @@ def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
     counts = (runs, "run"), (len(comparison.names), "group"), (len(comparison.envs), "env")
     page = Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
         counts=", ".join(f"{count} {word}{'s' * (count != 1)}" for count, word in counts),
-        warnings="".join(f'<p class="warning">{escape(printable(each))}</p>' for each in comparison.warnings),
+        warnings="".join(f'<p class="warning">Warning: {escape(printable(each))}</p>' for each in comparison.warnings),
         rankings="\n".join(part for each in sections.rankings(comparison) for part in _section(comparison, each)),
         settings=_table(sections.settings(comparison), heading="h2"),
         runs=_table(_runs(comparison), heading="summary"),
@@ -40,14 +40,14 @@ def _section(comparison: Comparison, ranking: Ranking) -> Iterator[str]:
     strips = interval_strips([(iqm, scores.get(name, [])) for name, iqm in ranking.iqm.items()])
     yield f"<h2>{escape(sections.heading(ranking))}</h2>"
     yield _table(sections.scores(comparison, ranking), "scores", strips)
+    yield _table(sections.improvement(comparison, ranking), "matrix", marks=_verdicts(ranking))
     if ranking.env is not None:
         yield from _charts(comparison, groups)
-    yield _table(sections.improvement(comparison, ranking), "matrix", marks=_verdicts(ranking))
 
 
 def _charts(comparison: Comparison, groups: Sequence[Group]) -> Iterator[str]:
     numbered = [(comparison.names.index(group.name), group) for group in groups]
-    yield '<h3>Learning curves</h3><div class="figure"><div class="charts">'
+    yield '<h3>Learning curves</h3><div class="charts">'
     for axis in AXES:
         curves = [(index, group.name, group.curves[axis]) for index, group in numbered]
         yield line_chart(curves, sections.AXIS_NAMES[axis], "training return")
@@ -55,7 +55,7 @@ def _charts(comparison: Comparison, groups: Sequence[Group]) -> Iterator[str]:
         curves = [(i, group.name, group.lessons[track].curve) for i, group in numbered if track in group.lessons]
         yield line_chart(curves, "steps", f"lesson of {printable(track)}", stepped=True)
     legend = "".join(f"<li>{_badge(index)} {escape(group.name)}</li>" for index, group in numbered)
-    yield f'</div><ul class="legend">{legend}</ul></div>'
+    yield f'</div><ul class="legend">{legend}</ul>'
     yield _table(sections.lessons(comparison, groups))
 
 

@@ -70,13 +70,13 @@ def improvement(comparison: Comparison, ranking: Ranking) -> Table | None:
 
 
 def lessons(comparison: Comparison, groups: Sequence[Group]) -> Table | None:
-    rows: Rows = [["", "curriculum", "lesson", "runs", "median step"]]
-    for group in groups:
-        for track, own in group.lessons.items():
-            for each in own.reached or [{"lesson": 0, "runs": len(group.runs), "env_steps": 0}]:
-                reached = str(each["lesson"]), f"{each['runs']} of {len(group.runs)}", f"{each['env_steps']:,.0f}"
-                rows.append([comparison.names.index(group.name), printable(track), *reached])
-    return Table("Lessons reached, counting from 0", rows) if len(rows) > 1 else None
+    tracks = [(group, track, own.reached) for group in groups for track, own in group.lessons.items()]
+    count = max([1, *(len(reached) for *_, reached in tracks)])
+    rows: Rows = [["", "curriculum", *(f"lesson {n + 1}" for n in range(count))]]
+    for group, track, reached in tracks:
+        cells = [f"{each['env_steps']:,.0f} ({each['runs']} of {len(group.runs)})" for each in reached]
+        rows.append([comparison.names.index(group.name), printable(track), *cells, *"-" * (count - len(cells))])
+    return Table("Median step at which each lesson began, and how many runs got there", rows) if tracks else None
 
 
 def settings(comparison: Comparison) -> Table | None:
@@ -89,11 +89,11 @@ def settings(comparison: Comparison) -> Table | None:
     return Table("Settings that differ", rows) if comparison.differing_settings else None
 
 
-def short_number(value: float) -> str:
+def short_number(value: float, digits: int = 6) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
-            return f"{value / size:.4g}{suffix}"
-    return f"{value:.4g}"
+            return f"{value / size:.{digits}g}{suffix}"
+    return f"{value:.{digits}g}"
 
 
 def _interval(estimate: Estimate, text: Callable[[float], str]) -> str:
@@ -101,14 +101,12 @@ def _interval(estimate: Estimate, text: Callable[[float], str]) -> str:
     return text(estimate.value) + (f" [{bounds}]" if bounds else "")
 
 
-def _curves(comparison: Comparison, groups: Sequence[Group], axis: str, blocks: bool) -> Table | None:
+def _curves(comparison: Comparison, groups: Sequence[Group], axis: str, blocks: bool) -> Table:
     """Sparklines on one scale, and the band at a few points."""
-    curves = {group.name: group.curves[axis] for group in groups if group.curves[axis].x}
-    if not curves:
-        return None
+    curves = {group.name: group.curves[axis] for group in groups}
     end, heights = max(each.x[-1] for each in curves.values()), np.concatenate([each.y for each in curves.values()])
     marks, columns = [end / 4, end / 2, end], np.linspace(0, end, _SPARK_WIDTH + 1)[1:]
-    rows: Rows = [["", "", *(f"at {short_number(mark)}" for mark in marks)]]
+    rows: Rows = [["", "", *(f"at {short_number(mark, 3)}" for mark in marks)]]
     for name, curve in curves.items():
         levels = (_at(curve, columns, curve.y) - heights.min()) / (np.ptp(heights) or 1)
         spark = "".join(" " if np.isnan(x) else (_BLOCKS if blocks else "_.-~=+*#")[round(7 * x)] for x in levels)

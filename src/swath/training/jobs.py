@@ -50,6 +50,7 @@ class ProcessJob:
                 env=ENVIRONMENT | threads | dict(os.environ),
                 start_new_session=True,  # Ctrl-C is the owner's to handle; and the job's children end with it
             )
+        assert self._process.stdin is not None
         with suppress(BrokenPipeError):  # `result` reports the death
             pickle.dump(call, self._process.stdin)
             self._process.stdin.flush()

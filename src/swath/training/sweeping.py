@@ -19,12 +19,10 @@ from typing import Any, Literal
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from swath.connectors.registry import describe_connector
 from swath.envs.recipes import EnvRecipe
-from swath.errors import InputError, SwathError, suggest
+from swath.errors import InputError, SwathError, suggest, whole_number
 from swath.files import references
 from swath.files.documents import read_document
-from swath.sampling.factory import whole_number
 from swath.training.config import Config, to_plain
 from swath.training.folder import RunFolder
 from swath.training.jobs import Job, ProcessJob, RayJob, run_jobs
@@ -109,7 +107,7 @@ def _plan(
             raise InputError(f"{key} needs a list of values to vary over, not {values!r}")
     variants = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
     configs = [resolve_config(source, {**overrides, **variant}) for variant in variants]
-    settings = [_settings(each) for each in configs]
+    settings = [flat_settings(to_plain(each)) for each in configs]
     for index, each in enumerate(settings):
         if (first := settings.index(each)) != index:
             raise InputError(f"{_text(variants[first])} and {_text(variants[index])} give the same config")
@@ -136,13 +134,8 @@ def _folder_names(variants: Sequence[Mapping[str, Any]]) -> list[str]:
     return names
 
 
-def _settings(config: Config) -> dict[str, Any]:
-    """As in a run's config.yaml."""
-    return flat_settings(to_plain(config) | {"connectors": [describe_connector(each) for each in config.connectors]})
-
-
 def _require_unchanged(trials: Sequence[Trial], out: Path) -> None:
-    planned = {trial.folder.parent: _settings(trial.config) for trial in trials}
+    planned = {trial.folder.parent: flat_settings(to_plain(trial.config)) for trial in trials}
     strangers = []
     for file in sorted(out.rglob("config.yaml")):
         if (new := planned.get(file.parent.parent)) is None:

@@ -14,10 +14,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from swath.episodes.batch import EpisodeSummary
-from swath.errors import InputError, SwathError, require
+from swath.errors import InputError, SwathError, require, whole_number
 from swath.files import atomic
 from swath.nested import Array
-from swath.sampling.factory import WorkerFactory, whole_number
+from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate
 from swath.training.evaluation import Evaluation, SavedRun, evaluation_factory
@@ -25,10 +25,11 @@ from swath.training.evaluation import Evaluation, SavedRun, evaluation_factory
 FRAGMENT_LENGTH = 16
 """Frames go to the encoder this many at a time, so an episode of any length fits in memory."""
 ENCODINGS = {
-    # One palette for the whole film would make ffmpeg hold every frame.
-    ".gif": ["-vf", "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none", "-f", "gif"],
+    # One palette for the whole film would make ffmpeg hold every frame. With a palette for each, its
+    # tricks for storing only what changed leave stale pixels, so `gifflags` turns them off.
+    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none -gifflags 0 -f gif",
     # Players expect 4:2:0 colour, which needs even sides.
-    ".mp4": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-movflags", "+faststart", "-f", "mp4"],
+    ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -movflags +faststart -f mp4",
 }
 MAX_GIF_RATE = 50
 """Browsers play a faster GIF slowly."""
@@ -69,8 +70,7 @@ def _filming(factory: WorkerFactory) -> WorkerFactory:
     """A run on an env's vector class is filmed on the single env of the same id."""
     recipe = factory.env
     kwargs = {key: value for key, value in recipe.kwargs.items() if key != "render_mode"}
-    vector = recipe.vector and bool(recipe.wrappers or not isinstance(recipe.source, EnvSpec))
-    if vector:
+    if recipe.vector and (recipe.wrappers or not isinstance(recipe.source, EnvSpec)):
         raise InputError(f"{recipe.name} cannot be filmed as a vector env; pass a single one as env=")
     recipe = replace(recipe, kwargs=kwargs, vector=False)
     return replace(factory, env=recipe, envs_per_worker=1, fragment_length=FRAGMENT_LENGTH, keep_frames=True)
@@ -96,10 +96,10 @@ def _encode(frames: Iterator[Array], path: Path, rate: float, ffmpeg: str) -> No
     colours = {(): "gray", (1,): "gray", (3,): "rgb24", (4,): "rgba"}.get(first.shape[2:])
     if first.dtype != np.uint8 or first.ndim < 2 or colours is None:
         raise InputError(f"a frame is a (height, width, 3) array of uint8; the env renders {first.shape} {first.dtype}")
-    source = f"-f rawvideo -pix_fmt {colours} -s {first.shape[1]}x{first.shape[0]} -r {rate} -i -".split()
-    limit = ["-r", str(MAX_GIF_RATE)] if suffix == ".gif" and rate > MAX_GIF_RATE else []
+    source = f"-f rawvideo -pix_fmt {colours} -s {first.shape[1]}x{first.shape[0]} -r {rate} -i -"
+    limit = f"-r {MAX_GIF_RATE}" if suffix == ".gif" and rate > MAX_GIF_RATE else ""
     with atomic.replacing(path) as temporary:
-        command = [ffmpeg, "-y", "-loglevel", "error", *source, *limit, *ENCODINGS[suffix], f"file:{temporary}"]
+        command = [ffmpeg, *f"-y -loglevel error {source} {limit} {ENCODINGS[suffix]}".split(), f"file:{temporary}"]
         with suppress(BrokenPipeError), subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
             assert encoder.stdin is not None
             for frame in chain([first], frames):

@@ -1,0 +1,123 @@
+"""`swath export` and videos, from run folders."""
+
+import json
+import tracemalloc
+
+import imageio_ffmpeg
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image, ImageSequence
+from toy_envs import CountingEnv
+from typer.testing import CliRunner
+
+import swath
+from swath.cli import app
+from swath.training.videos import record_video
+
+
+def export(*arguments):
+    return CliRunner().invoke(app, ["export", *map(str, arguments)])
+
+
+def train(folder, env, **more):
+    settings = {"stop": {"steps": 8}, "evaluation": {"episodes": 0}, "logging": {"tensorboard": False}}
+    sampling = {"envs_per_worker": 2, "fragment_length": 4}
+    return swath.train({"env": env, "framework": "torch", "sampling": sampling, **settings, **more}, folder).folder
+
+
+class Fading(CountingEnv):
+    """Each step is a shade lighter. Its sides are odd, which an MP4's cannot be."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, lengths=(20, 3), shape=(9, 15, 3), dtype=np.uint8, render_mode=None):
+        super().__init__(lengths, reward=1)
+        self.shape, self.dtype, self.render_mode = shape, dtype, render_mode
+
+    def render(self):
+        return np.full(self.shape, 10 * self.t % 250, self.dtype)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("run"), "toy_envs:CountingEnv", connectors=["normalize"])
+
+
+def test_export_writes_the_graph_of_a_trained_run_and_lists_its_inputs(run, tmp_path):
+    result = export(run, "--onnx", tmp_path / "policy.onnx")
+    assert result.stdout.splitlines()[1:] == [
+        "Inputs:",
+        "  observation: float32[batch, 3]",
+        "Outputs:",
+        "  action: int64[batch]",
+    ]
+    observations = np.random.default_rng(0).normal(0, 1e7, (50, 3)).astype(np.float32)
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"observation": observations})
+    assert actions.tolist() == list(map(swath.load_policy(run).player().act, observations))
+
+
+def test_export_imports_a_custom_connector_only_when_allowed(tmp_path):
+    run = train(tmp_path, "toy_envs:CountingEnv", connectors=["operator:neg"])
+    refused = export(run, "--onnx", tmp_path / "policy.onnx")
+    assert (refused.exit_code, "--allow-imports" in refused.stderr) == (2, True)
+    assert export(run, "--onnx", tmp_path / "policy.onnx", "--allow-imports").exit_code == 0
+
+
+def test_export_to_a_missing_folder_is_bad_input(run, tmp_path):
+    result = export(run, "--onnx", tmp_path / "absent" / "policy.onnx")
+    assert (result.exit_code, "its folder does not exist" in result.stderr) == (2, True)
+
+
+def read_gif(path):
+    frames = [
+        (frame.convert("L").getpixel((2, 2)), frame.info["duration"])
+        for frame in ImageSequence.Iterator(Image.open(path))
+    ]
+    return [shade for shade, _ in frames], 1000 / frames[0][1]
+
+
+def read_mp4(path):
+    about, *frames = imageio_ffmpeg.read_frames(path)
+    return [frame[0] for frame in frames], about["fps"]
+
+
+@pytest.mark.parametrize(("name", "read"), [("-a film.GIF", read_gif), ("x:y.mp4", read_mp4)])
+def test_a_video_has_each_frame_of_each_episode_once_at_the_rate_of_the_env(name, read, run, tmp_path):
+    evaluation = record_video(run, tmp_path / name, 3, env=Fading)
+    assert evaluation.returns == [20, 3, 20]
+    shades, rate = read(tmp_path / name)
+    assert shades == pytest.approx([10 * t for length in (20, 3, 20) for t in range(length + 1)], abs=4)
+    assert rate == 10
+
+
+def test_filming_holds_only_a_few_frames_of_a_long_episode(run, tmp_path):
+    shape = 100, 100, 3
+    tracemalloc.start()
+    record_video(run, tmp_path / "long.mp4", env=lambda: Fading([1000], shape))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 300 * np.prod(shape)
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "message"),
+    [
+        ("film.avi", Fading, "ends in .gif or .mp4"),
+        ("absent/film.gif", Fading, "its folder does not exist"),
+        ("film.gif", None, "it has no render method"),
+        ("film.gif", lambda: Fading(dtype=float), "the env renders .* float64"),
+    ],
+)
+def test_what_cannot_be_filmed_is_bad_input_and_leaves_no_file(name, env, message, run, tmp_path):
+    with pytest.raises(swath.InputError, match=message):
+        record_video(run, tmp_path / name, env=env)
+    assert not list(tmp_path.iterdir())
+
+
+def test_eval_films_one_episode_by_default_even_of_a_run_on_a_vector_env(tmp_path):
+    run = train(tmp_path, {"id": "CartPole-v1", "vector": True, "kwargs": {"max_episode_steps": 3}})
+    line = ["eval", str(run), "--video", str(tmp_path / "pole.mp4"), "--json"]
+    data = json.loads(CliRunner().invoke(app, line).stdout)
+    assert (data["returns"], len(read_mp4(data["video"])[0])) == ([3], 4)
+    assert [CliRunner().invoke(app, [*line, more]).exit_code for more in ("--episodes=0", "--grid=length=1")] == [2, 2]

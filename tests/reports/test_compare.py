@@ -1,0 +1,170 @@
+"""Comparisons of run folders that are written here, so that every number is known."""
+
+import json
+from html.parser import HTMLParser
+
+import pytest
+from typer.testing import CliRunner
+
+from swath.cli import app
+from swath.files.documents import write_document
+from swath.reports.comparison import compare
+from swath.reports.statistics import Estimate
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["compare", *map(str, arguments)])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(*scores, env="Maze-v0", pace=100, extra=lambda seed, step: {}, **config):
+        """A run for each score, whose return climbs to it in four lines. Returns the last one's folder."""
+        for seed, score in enumerate(scores):
+            folder = tmp_path / f"run-{len(list(tmp_path.iterdir())):02}"
+            folder.mkdir()
+            data = {"env": {"id": env}, "seed": seed, "algorithm": {"name": "ppo"}, "stop": {"steps": 400}} | config
+            (folder / "config.yaml").write_text(write_document(data))
+            lines = [
+                {"env_steps": step, "seconds": step / pace, "episode_return_mean": score * step / 400 if step else None}
+                | extra(seed, step)
+                for step in range(0, 401, 100)
+            ]
+            (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+        return folder
+
+    return write
+
+
+def ppo(rate, **more):
+    return {"name": "ppo", "learning_rate": rate, **more}
+
+
+def test_runs_are_grouped_by_config_apart_from_the_seed_and_counted_once(write, tmp_path):
+    write(1, 2, 3, 4, 100, algorithm=ppo(0.01), horizon=1)
+    last = write(0, 0, 3, 3, 3, algorithm=ppo(0.001), horizon=2)
+    result = compare(tmp_path, last)
+    slow, fast = "ppo learning_rate=0.001", "ppo learning_rate=0.01"
+    assert [(group.name, len(group.runs), group.iqm.value) for group in result.groups] == [(slow, 5, 2), (fast, 5, 3)]
+    assert result.groups[0].settings == {"algorithm.learning_rate": 0.001, "horizon": 2}
+    ahead, behind = result.envs[0].improvement[fast][slow], result.envs[0].improvement[slow][fast]
+    assert ahead.value == pytest.approx((10 + 1.5 + 6) / 25)
+    assert (behind.value, behind.low, behind.high) == pytest.approx((1 - ahead.value, 1 - ahead.high, 1 - ahead.low))
+    assert (result.overall, result.warnings) == (None, [])
+
+
+def test_curves_against_steps_and_time_go_on_until_the_slowest_run_ends(write, tmp_path):
+    write(40, pace=100)
+    write(80, pace=200, seed=1)
+    curves = compare(tmp_path).groups[0].curves
+    assert vars(curves["env_steps"]) == {
+        "x": [100, 200, 300, 400],
+        "y": [15, 30, 45, 60],
+        "low": [10, 20, 30, 40],
+        "high": [20, 40, 60, 80],
+    }
+    assert (curves["seconds"].x, curves["seconds"].y) == ([0.5, 1, 1.5, 2, 3, 4], [15, 25, 37.5, 50, 55, 60])
+
+
+def test_the_score_is_the_final_evaluation_only_if_every_run_on_the_env_has_one(write, tmp_path):
+    write(1, 1, extra=lambda seed, step: {"evaluation_return_mean": step + seed})
+    assert compare(tmp_path).groups[0].iqm.value == 400.5
+    write(1, horizon=9, extra=lambda seed, step: {"evaluation_return_mean": 7} if step == 100 else {})
+    result = compare(tmp_path)
+    assert (result.envs[0].metric, [group.iqm.value for group in result.groups]) == ("episode_return_mean", [1, 1])
+
+
+def test_envs_are_strata_on_scales_of_their_own_whatever_their_presets(write, tmp_path):
+    for env, rate, low, high in (("Small-v0", 0.1, 0, 1), ("Large-v0", 0.5, -9000, -1000)):
+        write(high, high, env=env, algorithm=ppo(rate * 2), network={"memory": "gru"})
+        write(low, (low + high) / 2, env=env, algorithm=ppo(rate), network={"memory": "none"})
+    write(5, 5, env="Small-v0", algorithm=ppo(0.7), network={"memory": "lstm"})
+    result = compare(tmp_path)
+    assert result.overall.iqm == {"ppo memory=gru": Estimate(1, 1, 1), "ppo memory=none": Estimate(0.25, 0, 0.5)}
+    assert result.overall.improvement["ppo memory=gru"]["ppo memory=none"].value == 1
+    assert [each.iqm["ppo memory=gru"].value for each in result.envs] == [-1000, 1]
+    assert "not having run on each: ppo memory=lstm" in result.warnings[-1]
+    assert "scaled on each env" in command(tmp_path).stdout
+
+
+def test_lessons_are_followed_over_time(write, tmp_path):
+    write(1, 1, 1, extra=lambda seed, step: {"lesson/wall": min(step // 100 * seed // 2, 2)})
+    lessons = compare(tmp_path).groups[0].lessons["wall"]
+    assert (lessons.curve.low, lessons.curve.high) == ([0] * 5, [0, 1, 2, 2, 2])
+    assert lessons.reached == [{"lesson": 1, "runs": 2, "env_steps": 150}, {"lesson": 2, "runs": 2, "env_steps": 300}]
+    assert "wall 150 (2 of 3) 300 (2 of 3)" in " ".join(command(tmp_path).stdout.split())
+
+
+def test_a_torn_last_line_is_passed_over_and_an_earlier_one_is_named(write, tmp_path):
+    metrics = write(40) / "metrics.jsonl"
+    metrics.write_text(metrics.read_text()[:-9])
+    result = compare(tmp_path)
+    assert result.groups[0].iqm == Estimate(30)
+    assert "has only 300 of its 400 steps" in result.warnings[0]
+    metrics.write_text("[\n" + metrics.read_text())
+    assert (failed := command(tmp_path)).exit_code == 2
+    assert "metrics.jsonl:1: this is not a line of metrics" in failed.stderr
+
+
+def test_few_seeds_repeated_seeds_and_runs_without_episodes_are_warned_of_beside_the_json(write, tmp_path):
+    write(1, 2, seed=3, horizon=float("inf"))
+    write(1, 2, 3, 4, 5)
+    (write(1) / "metrics.jsonl").write_text("")
+    result = command(tmp_path, "--json")
+    data = json.loads(result.stdout, parse_constant=pytest.fail)
+    assert [len(group["runs"]) for group in data["groups"]] == [2, 5]
+    for words, warning in zip(("run-07 is left out", "repeats a seed", "too few seeds"), data["warnings"], strict=True):
+        assert words in warning
+        assert f"warning: {warning}" in result.stderr
+
+
+def test_values_that_print_alike_are_different_groups(write, tmp_path):
+    for value in (1, "1", 1.0, True, "true"):
+        write(5, horizon=value)
+    names = [name.removeprefix("ppo horizon=") for name in compare(tmp_path).names]
+    assert sorted(names) == ['"1"', '"true"', "1", "true"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent"], "is not a folder"),
+        (["empty"], "no run in or under"),
+        ([".", "--out", "empty"], "cannot write empty"),
+    ],
+)
+def test_a_wrong_path_is_bad_input(arguments, message, write, tmp_path, monkeypatch):
+    write(1)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path)
+    result = command(*arguments)
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], set(), []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_names_that_users_typed_stay_text_and_the_page_needs_nothing_else(write, tmp_path):
+    name = 'x"><script src=a>[red]$\\frac$ $runs &amp;'
+    for value in (name, "b\x1b[2J"):
+        write(1, 2, env=name, horizon=value, extra=lambda seed, step: {f"lesson/{name}": 0}, **{name: value})
+    write(3).rename(tmp_path / "<img>")
+    result = command(tmp_path, "--out", tmp_path / "new" / "report.html")
+    assert f"== {name} ==" in result.stdout
+    assert "\x1b" not in result.output
+    page = Page(tmp_path / "new" / "report.html")
+    assert {name, f"lesson of {name}", f"ppo horizon={name}", str(tmp_path / "<img>")} <= set(page.texts)
+    assert not {"script", "img", "link"} & set(page.tags)
+    assert not {"src", "href"} & page.attributes
+    assert page.tags.count("polyline") == 2 * 3 + 2
