@@ -13,6 +13,16 @@ BUILT_IN = {
     "dqn": "swath.algorithms.dqn:DQN",
     "apex": "swath.algorithms.apex:ApeX",
     "sac": "swath.algorithms.sac:SAC",
+    "mbpo": "swath.algorithms.mbpo:MBPO",
+    "bc": "swath.algorithms.bc:BC",
+    "q_learning": "swath.algorithms.td:QLearning",
+    "sarsa": "swath.algorithms.td:Sarsa",
+    "expected_sarsa": "swath.algorithms.td:ExpectedSarsa",
+    "td_prediction": "swath.algorithms.prediction:TDPrediction",
+    "monte_carlo": "swath.algorithms.prediction:MonteCarlo",
+    "dyna_q": "swath.algorithms.dyna:DynaQ",
+    "dyna_q_plus": "swath.algorithms.dyna:DynaQPlus",
+    "prioritized_sweeping": "swath.algorithms.dyna:PrioritizedSweeping",
 }
 
 

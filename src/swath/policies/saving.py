@@ -1,4 +1,4 @@
-"""A policy as one file: its spaces, network, connectors and weights."""
+"""A policy as one file: its spaces and weights, with its network and connectors or its tiling."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,9 @@ from swath.files import references
 from swath.files.states import load_state, save_state
 from swath.policies.model import Model, Network
 from swath.policies.network_policy import NetworkPolicy
+from swath.policies.protocol import RandomPolicy
+from swath.policies.tabular import Prediction, Table, TabularPolicy
+from swath.policies.tiles import Tiling
 
 POLICY_FILE = "policy.safetensors"
 
@@ -39,12 +42,29 @@ def load_policy(
     `name` picks one of several. Built-in parts need only NumPy. A policy with parts of your own needs them
     passed as `network` and `connectors`, or `allow_imports=True` to import the modules that the file names.
     """
-    state = read_policy(path, name)
+    return _build(read_policy(path, name), network, connectors, allow_imports)
+
+
+def _build(state: dict[str, Any], network: Any, connectors: Sequence[Any], allow_imports: bool) -> Any:
+    if state["kind"] == "random":
+        return RandomPolicy()
     observations, actions = (
         spaces.from_json(state["observation_space"]),
         spaces.from_json(state["action_space"]),
     )
     env = Spaces(observations, actions, state["masked"])
+    if state["kind"] == "network":
+        return _build_network(state, env, network, connectors, allow_imports)
+    tiling, followed = Tiling(observations, **state["tiling"]), state.get("followed")
+    followed = followed and _build(followed, network, connectors, allow_imports)
+    policy = Prediction(env, tiling, followed) if "followed" in state else TabularPolicy(env, tiling)
+    policy.set_weights(state["weights"])
+    return policy
+
+
+def _build_network(
+    state: dict[str, Any], env: Spaces, network: Any, connectors: Sequence[Any], allow_imports: bool
+) -> NetworkPolicy:
     own = [each for each in connectors if not is_built_in(each) and place_of(make_connector(each)) != "learner"]
     needed = sum(not is_built_in(each) for each in state["connectors"])
     if own and len(own) != needed:
@@ -84,17 +104,32 @@ def read_policy(path: str | os.PathLike[str], name: str | None = None) -> dict[s
 
 
 def _describe(policy: Any) -> dict[str, Any]:
-    model = policy.model
+    if type(policy) is RandomPolicy:
+        return {"kind": "random"}
+    env = policy.spaces if isinstance(policy, Table) else policy.model.spaces
+    return {
+        "observation_space": spaces.to_json(env.observation),
+        "action_space": spaces.to_json(env.action),
+        "masked": env.masked,
+        "weights": policy.get_weights(),
+    } | (_describe_table(policy) if isinstance(policy, Table) else _describe_network(policy.model))
+
+
+def _describe_table(policy: Table) -> dict[str, Any]:
+    state: dict[str, Any] = {"kind": "table", "tiling": policy.tiling.arguments}
+    if isinstance(policy, Prediction):
+        can_hold = type(policy.followed) in (RandomPolicy, TabularPolicy, NetworkPolicy)
+        state["followed"] = _describe(policy.followed) if can_hold else None
+    return state
+
+
+def _describe_network(model: Model) -> dict[str, Any]:
     network = {field.name: getattr(model.network, field.name) for field in fields(Network)}
     return {
         "kind": "network",
-        "observation_space": spaces.to_json(model.spaces.observation),
-        "action_space": spaces.to_json(model.spaces.action),
-        "masked": model.spaces.masked,
         "head": model.head,
         "network": references.describe(network),
         "connectors": [describe_connector(each) for each in model.connectors],
-        "weights": policy.get_weights(),
     }
 
 

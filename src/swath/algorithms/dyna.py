@@ -1,0 +1,142 @@
+"""Planning with a tabular model: Dyna-Q, Dyna-Q+ and prioritized sweeping (Sutton and Barto, chapter 8)."""
+
+import heapq
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.settings import Count, NonNegative, Positive, Whole
+from swath.algorithms.td import ONLINE, ActingSettings, TableSettings, TableTrainer
+from swath.errors import InputError
+from swath.learning.tabular import Step, Values
+from swath.learning.tabular_model import Pair, TabularModel
+from swath.policies.tabular import TabularPolicy
+from swath.policies.tiles import Tiling, real_fields
+
+
+class PlanningSettings(ActingSettings, TableSettings):
+    planning_steps: Whole = 10
+    """Updates from the model after each real step."""
+    outcomes: Count = 1
+    """How many of the latest outcomes of each state and action the model keeps. A random env needs several."""
+
+    def parts(self, setup: Setup, bonus: float = 0.0) -> tuple[TabularPolicy, TabularModel]:
+        if real_fields(space := setup.spaces.observation):
+            raise InputError(f"a tabular model needs whole-numbered observations, not {space}; sarsa can tile them")
+        policy = TabularPolicy(setup.spaces, Tiling(space), self.initial_value)
+        return policy, TabularModel(policy, self.outcomes, bonus, setup.seed)
+
+
+class DynaQ(Algorithm, PlanningSettings):
+    """Q-learning from each real step, and then from steps that a model imagines."""
+
+    defaults: ClassVar[dict[str, Any]] = ONLINE
+    uses_framework: ClassVar[bool] = False
+
+    def start(self, setup: Setup) -> TableTrainer:
+        return _dyna(self, setup, bonus=0.0)
+
+
+class DynaQPlus(Algorithm, PlanningSettings):
+    """Dyna-Q whose plans favour what has not been tried for long, and so notice when the env changes."""
+
+    defaults: ClassVar[dict[str, Any]] = ONLINE
+    uses_framework: ClassVar[bool] = False
+
+    bonus: Positive = 1e-3
+    """κ: an imagined reward grows by this times the root of the steps since its action was last tried."""
+
+    def start(self, setup: Setup) -> TableTrainer:
+        return _dyna(self, setup, self.bonus)
+
+
+class PrioritizedSweeping(Algorithm, PlanningSettings):
+    """Planning that works backwards from the values that have changed, the largest error first."""
+
+    defaults: ClassVar[dict[str, Any]] = ONLINE
+    uses_framework: ClassVar[bool] = False
+
+    planning_steps: Count = 10
+    """The most updates after each real step. There are no others."""
+    threshold: NonNegative = 1e-4
+    """θ: only a larger error joins the queue."""
+
+    def start(self, setup: Setup) -> TableTrainer:
+        policy, model = self.parts(setup)
+        sweeping = Sweeping(self, model)
+        return TableTrainer(setup, policy, sweeping.learn, sweeping, self)
+
+
+def q_error(values: Values, step: Step, gamma: float) -> float:
+    later = 0.0 if step.terminated else max(values.options(step.next_state, step.next_legal))
+    return step.reward + gamma * later - values.row(step.state)[step.action]
+
+
+def _dyna(planning: PlanningSettings, setup: Setup, bonus: float) -> TableTrainer:
+    policy, model = planning.parts(setup, bonus)
+
+    def learn(values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+        errors = []
+        # Planning after each step, not after the batch, keeps the result from depending on the cuts.
+        for real in steps:
+            model.remember(real)
+            for step in (real, *model.draw(planning.planning_steps)):
+                errors.append(error := q_error(values, step, planning.gamma))
+                values.move(values.entries(step), settings["learning_rate"] * error)
+        return errors
+
+    return TableTrainer(setup, policy, learn, model, planning)
+
+
+class Sweeping:
+    """A queue of pairs by the size of their errors. An error is the mean over the outcomes in the model."""
+
+    def __init__(self, method: PrioritizedSweeping, model: TabularModel) -> None:
+        self._method, self.model = method, model
+        self._priorities: dict[Pair, float] = {}
+        self._heap: list[tuple[float, Pair]] = []
+        """Of negated priorities. An entry that `_priorities` does not agree with is stale."""
+
+    def learn(self, values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+        errors = []
+        for step in steps:
+            self.model.remember(step)
+            self._offer(values, (step.state[0], step.action))
+            for _ in range(self._method.planning_steps):
+                if not self._priorities:
+                    break
+                pair = self._pop()
+                errors.append(error := self._error(values, pair))
+                values.move(values.entries(self.model.outcomes[pair][0]), settings["learning_rate"] * error)
+                for earlier in self.model.predecessors[pair[0]]:
+                    self._offer(values, earlier)
+            if len(self._heap) > 2 * len(self._priorities) + 64:
+                self._rebuild()
+        return errors
+
+    def get_state(self) -> dict[str, Any]:
+        return {"model": self.model.get_state(), "priorities": dict(self._priorities)}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.model.set_state(state["model"])
+        self._priorities = dict(state["priorities"])
+        self._rebuild()
+
+    def _error(self, values: Values, pair: Pair) -> float:
+        outcomes = self.model.outcomes[pair]
+        return sum(q_error(values, step, self._method.gamma) for step in outcomes) / len(outcomes)
+
+    def _offer(self, values: Values, pair: Pair) -> None:
+        if (priority := abs(self._error(values, pair))) > self._priorities.get(pair, self._method.threshold):
+            self._priorities[pair] = priority
+            heapq.heappush(self._heap, (-priority, pair))
+
+    def _pop(self) -> Pair:
+        while True:
+            negated, pair = heapq.heappop(self._heap)
+            if self._priorities.get(pair) == -negated:
+                del self._priorities[pair]
+                return pair
+
+    def _rebuild(self) -> None:
+        self._heap = sorted((-priority, pair) for pair, priority in self._priorities.items())

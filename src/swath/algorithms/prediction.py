@@ -1,0 +1,109 @@
+"""The state values of a fixed policy, by TD(λ) or Monte Carlo (Sutton and Barto, chapters 5 to 7 and 12)."""
+
+import os
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.td import ONLINE, ReturnSettings, TableSettings, TableTrainer, TileSettings
+from swath.errors import InputError
+from swath.files import references
+from swath.learning.tabular import Step, Values
+from swath.policies.protocol import Policy, RandomPolicy
+from swath.policies.saving import load_policy
+from swath.policies.tabular import Prediction
+
+
+class PredictionSettings(TileSettings, TableSettings):
+    policy: Annotated[Any, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)] = "random"
+    """Whose values to learn: `random`, a run folder, a policy file, or a `swath.Policy` or its `module:name`."""
+
+    def prediction(self, setup: Setup) -> Prediction:
+        given = self.policy
+        is_path = isinstance(given, str) and given != "random" and not given.startswith(references.PYTHON_ONLY)
+        if is_path and (":" not in given or os.sep in given):
+            followed = load_policy(given, allow_imports=True)
+        else:
+            followed = references.build(given, "policy", {"random": RandomPolicy})
+        if not isinstance(followed, Policy):
+            raise InputError(f"algorithm.policy needs act, get_weights and set_weights, which {given!r} lacks")
+        return Prediction(setup.spaces, self.tiling(setup), followed, self.initial_value)
+
+
+class TDPrediction(Algorithm, PredictionSettings, ReturnSettings):
+    """The state values of a fixed policy, by TD(0), n-step TD or TD(λ)."""
+
+    defaults: ClassVar[dict[str, Any]] = ONLINE
+    uses_framework: ClassVar[bool] = False
+
+    online: bool = True
+    """Otherwise an episode's changes are made at its end, and accumulating traces give exactly the λ-return's."""
+
+    def start(self, setup: Setup) -> TableTrainer:
+        td = self.td(self.gamma, online=self.online)
+
+        def learn(values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+            return td.learn(values, steps, settings["learning_rate"], lambda row, env: row[0])
+
+        return TableTrainer(setup, self.prediction(setup), learn, td)
+
+
+class MonteCarlo(Algorithm, PredictionSettings):
+    """The state values of a fixed policy, from whole returns. Only an episode that is truncated bootstraps."""
+
+    defaults: ClassVar[dict[str, Any]] = ONLINE
+    uses_framework: ClassVar[bool] = False
+
+    first_visit: bool = False
+    """Learn only from each episode's first visit to a state."""
+    averages: bool = False
+    """Step by 1 / visits while that is above `learning_rate`. With a rate of 0, a value is the mean of its returns."""
+
+    def start(self, setup: Setup) -> TableTrainer:
+        policy = self.prediction(setup)
+        returns = Returns(self, policy.tiling.size)
+        return TableTrainer(setup, policy, returns.learn, returns)
+
+
+class Returns:
+    """Keeps each running episode, and learns from it when it ends."""
+
+    def __init__(self, method: MonteCarlo, size: int) -> None:
+        self._method, self._visits = method, np.zeros(size, np.int64)
+        self._running: dict[tuple[int, str], list[Step]] = {}
+
+    def learn(self, values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+        errors, rate = [], settings["learning_rate"]
+        for step in steps:
+            if step.player in self._running and self._running[step.player][0].episode != step.episode:  # abandoned
+                errors += self._learn_from(self._running.pop(step.player), values, rate)
+            self._running.setdefault(step.player, []).append(step)
+            if step.terminated or step.truncated:
+                errors += self._learn_from(self._running.pop(step.player), values, rate)
+        return errors
+
+    def get_state(self) -> dict[str, Any]:
+        return {"visits": self._visits.copy(), "running": {key: list(each) for key, each in self._running.items()}}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._visits = np.array(state["visits"])
+        self._running = {player: [Step(*step) for step in steps] for player, steps in state["running"].items()}
+
+    def _learn_from(self, episode: list[Step], values: Values, rate: float) -> list[float]:
+        returns = [0.0 if episode[-1].terminated else values.of(episode[-1].next_state)]
+        for step in reversed(episode):
+            returns.append(step.reward + self._method.gamma * returns[-1])
+        errors, seen = [], set()
+        for step, return_ in zip(episode, reversed(returns), strict=False):
+            if self._method.first_visit and tuple(step.state) in seen:
+                continue
+            seen.add(tuple(step.state))
+            errors.append(error := return_ - values.of(step.state))
+            for row in step.state:
+                self._visits[row] += 1
+                size = max(rate, 1 / self._visits[row]) if self._method.averages else rate
+                values.move([row], size * error / len(step.state))
+        return errors
