@@ -50,6 +50,10 @@ _EXPORTS = {
     "algorithms.sac": ["SAC"],
     "algorithms.impala": ["IMPALA"],
     "algorithms.apex": ["ApeX"],
+    "policies.export": ["export_onnx"],
+    "reports.comparison": ["compare"],
+    "training.sweeping": ["sweep"],
+    "training.videos": ["record_video"],
 }
 _HOMES = {name: f"swath.{module}" for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

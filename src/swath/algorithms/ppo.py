@@ -19,7 +19,9 @@ from swath.policies.predictions import BoundModel
 class PPO(Algorithm):
     learning_rate: Scheduled = 3e-4
     gamma: Fraction = 0.99
+    """The discount."""
     gae_lambda: Fraction = 0.95
+    """From 0, which trusts the values, to 1, which trusts the rewards."""
     epochs: Count = 10
     """Passes over each batch."""
     minibatch_size: Count = 128

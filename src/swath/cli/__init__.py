@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from swath.cli import evaluating, parameters, training
+from swath.cli import comparing, evaluating, exporting, parameters, sweeping, training
 from swath.cli.reporting import reporting_errors
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "resume": training.resume,
     "eval": evaluating.evaluate,
     "params": parameters.params,
+    "sweep": sweeping.sweep,
+    "compare": comparing.compare,
+    "export": exporting.export,
 }
 for name, command in COMMANDS.items():
     app.command(name)(reporting_errors(command))

@@ -24,6 +24,9 @@ def evaluate(
     ] = None,
     grid: Annotated[list[str] | None, Option(metavar="NAME=V1,V2", help="A parameter's values; repeatable.")] = None,
     sampler: Annotated[Path | None, Option(metavar="FILE", help="Distributions to draw parameters from.")] = None,
+    video: Annotated[
+        Path | None, Option(metavar="FILE", help="Film episodes, one by default, as .gif or .mp4.")
+    ] = None,
     seed: Annotated[int | None, Option(metavar="S", min=0, help="By default, the run's.")] = None,
     json: Annotated[bool, Option("--json", help="Print one JSON value.")] = False,
 ) -> None:
@@ -31,9 +34,16 @@ def evaluate(
     from swath.reports.tables import grid_table
     from swath.training.evaluation import evaluate
     from swath.training.grids import evaluate_grid
+    from swath.training.videos import record_video
 
+    if video and (grid or sampler):
+        raise InputError("--video films the run's own env; leave out --grid and --sampler")
     with quiet_stdout():
-        if grid or sampler:
+        if video:
+            evaluation = record_video(folder, video, 1 if episodes is None else episodes, seed=seed)
+            data = evaluation.to_json() | {"video": str(video)}
+            lines = [f"Evaluation: {evaluation}", f"Video: {video}"]
+        elif grid or sampler:
             result = evaluate_grid(folder, parse_grid(grid or []), episodes, parameters=sampler, seed=seed)
             picture = _draw(result, folder.expanduser() / HEAT_MAP)
             data = result.to_json() | {"heat_map": picture}

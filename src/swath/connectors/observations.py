@@ -27,9 +27,8 @@ def as_numbers(values: Array, space: gymnasium.Space[Any]) -> Array:
         return one_hot(values, int(space.n), int(space.start))
     if isinstance(space, gymnasium.spaces.MultiBinary):
         return values != 0
-    xp = namespace(values)
-    flat = xp.reshape(values, (*values.shape[: values.ndim - len(space.shape or ())], -1))
-    return xp.concat([one_hot(flat[..., i], *choice) for i, choice in enumerate(choices(space))], axis=-1)
+    pairs = zip(np.ndindex(space.shape or ()), choices(space), strict=True)
+    return namespace(values).concat([one_hot(values[(..., *at)], *choice) for at, choice in pairs], axis=-1)
 
 
 def is_pixels(space: gymnasium.spaces.Box) -> bool:

@@ -189,7 +189,10 @@ class Pipeline:
 
     def _from_episodes(self, recent: Recent, t: Array) -> Nested:
         assert self._on_episodes is not None
-        inputs = []
+        space, inputs = self.observation_space, []
+        if isinstance(space, gymnasium.spaces.Dict):  # the mask stays, since it is no secret
+            space = gymnasium.spaces.Dict([x for x in space.items() if x[0] in (*self._fields, spaces.MASK_KEY)])
+            recent = recent._replace(observations={key: recent.observations[key] for key in space})
         for index, known in enumerate(np.clip(recent.mask.sum(axis=1) - 1, 0, lookback_of(self._on_episodes)).tolist()):
             latest = index, slice(recent.rewards.shape[1] - known, None)
             observations, actions, rewards = nested.map_leaves(np.array, nested.take(tuple(recent[:3]), latest))
@@ -200,7 +203,7 @@ class Pipeline:
                 rewards=rewards,
                 t_started=max(int(t[index]), 0),
                 len_lookback_buffer=known,
-                observation_space=self.observation_space,
+                observation_space=space,
                 action_space=self.action_space,
             )
             inputs.append(self._on_episodes(episode))

@@ -1,6 +1,5 @@
 """Copying what envs return, and refusing what cannot be learnt from."""
 
-import copy
 import math
 from typing import Any
 
@@ -11,8 +10,6 @@ from swath import nested
 from swath.episodes import spaces
 from swath.nested import Array, Nested
 
-_IMMUTABLE = frozenset({int, float, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
-
 
 class BadValueError(Exception):
     """A field is wrong. Whoever stepped the envs adds which env and step."""
@@ -22,49 +19,36 @@ class BadValueError(Exception):
         self.position = position
 
 
-def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
-    """A copy that the env cannot change later. What cannot be copied, such as a handle, is shared."""
-    return {key: value if type(value) in _IMMUTABLE else _copy(value) for key, value in info.items()}
-
-
-def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return copy_info(value)
-    if type(value) in (list, tuple):
-        return type(value)(_copy(each) for each in value)
-    return copy.copy(value) if isinstance(value, np.ndarray | set) else value
-
-
-def store(target: Nested, place: Any, value: Any, name: str = "observation", strict: bool = False) -> None:
-    """`target[place] = value`, field by field, without broadcasting. `strict` also refuses a lossy cast."""
+def store(target: Nested, place: Any, value: Any, name: str = "observation") -> None:
+    """`target[place] = value`, field by field, without broadcasting and without rounding to whole numbers."""
     if isinstance(target, dict | tuple):
         for key in target if isinstance(target, dict) else range(len(target)):
             try:
                 part = value[key]
             except (KeyError, IndexError, TypeError):
                 raise BadValueError(f"{name}.{key} is missing") from None
-            store(target[key], place, part, f"{name}.{key}", strict)
+            store(target[key], place, part, f"{name}.{key}")
         return
     shape = target.shape if place is ... else target.shape[1:]
+    exact = target.dtype.kind == "f" or type(value) is int or getattr(value, "dtype", None) is target.dtype
     try:
         found = value.shape if type(value) is np.ndarray else np.shape(value)
         if value is None:
             raise TypeError("it is None")
         if found == shape:
-            target[place] = value
+            target[place] = value if exact else np.nan_to_num(value, posinf=0, neginf=0)
     except (TypeError, ValueError, OverflowError) as error:
         raise BadValueError(f"{name} does not fit {target.dtype}: {error}") from None
     if found != shape:
         raise BadValueError(f"{name} has shape {found}, but its space has {shape}")
-    if strict and target.dtype.kind != "f" and not np.array_equal(target[place], value):
+    if not exact and not np.array_equal(target[place], value):
         raise BadValueError(f"{name} is {np.asarray(value).dtype}, and does not fit its space's {target.dtype}")
 
 
 def require_finite(values: Array, name: str) -> None:
     """Refuse NaN and infinity, naming the position along the first axis."""
     # One dot product is the cheapest test that sees every entry; only its failure needs a closer look.
-    flat = values.ravel()
-    if not math.isfinite(flat.dot(flat)) and len(bad := np.argwhere(~np.isfinite(values))):
+    if not math.isfinite(np.vdot(values, values)) and len(bad := np.argwhere(~np.isfinite(values))):
         index = f"[{', '.join(map(str, bad[0, 1:]))}]" if values.ndim > 1 else ""
         raise BadValueError(f"{name}{index} is {values[tuple(bad[0])]}", int(bad[0, 0]))
 
@@ -117,12 +101,12 @@ class Checker:
                     position = int(np.argwhere(outside)[0, 0])
                     raise BadValueError(f"{name} is {column[position]}, outside {space}", position)
 
-    def check_masks(self, masks: Array, ended: Array | None) -> None:
+    def check_masks(self, masks: Array, ended: Array | None, position: int = 0) -> None:
         """Every choice needs a legal action, but not in a final observation."""
         if masks.shape[1] != sum(self.mask_sizes):
             raise BadValueError(
                 f"action_mask has {masks.shape[1]} entries, but {self.action_space} needs {sum(self.mask_sizes)}",
-                0,
+                position,
             )
         playable: Array = np.logical_or.reduceat(masks, self._mask_starts, axis=1).all(axis=1)
         if ended is not None:

@@ -79,7 +79,8 @@ class EnvRecipe:
                 env = self.source(**{key: offered[key] for key in offered if key in accepted} | kwargs)
             elif self.vector:
                 if max_episode_length is not None:
-                    kwargs["max_episode_steps"] = min(max_episode_length, self.time_limit or max_episode_length)
+                    own = replace(self, wrappers=()).time_limit
+                    kwargs["max_episode_steps"] = min(max_episode_length, own or max_episode_length)
                 env = gymnasium.make_vec(self.source, count, "vector_entry_point", **kwargs)
             else:
                 if render:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from swath import nested
-from swath.envs.checks import BadValueError, Checker, as_rewards, copy_info, store
+from swath.envs.checks import BadValueError, Checker, as_rewards, store
 from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.envs.journal import MAX_STEPS, Journal
-from swath.episodes.spaces import MASK_KEY, flat_mask
+from swath.episodes.infos import copy_info
+from swath.episodes.spaces import MASK_KEY, flat_mask, outline
 from swath.errors import InputError
 from swath.nested import Array, Nested
 
@@ -34,9 +35,13 @@ class SeparateEnvs(EnvGroup):
         self._checker = self.checkers[DEFAULT] = Checker(envs[0].observation_space, envs[0].action_space)
         self._keep_infos, self._keep_frames = keep_infos, keep_frames
         self._reads_masks = action_masks and bool(self._checker.mask_sizes)
+        if len({str((outline(env.observation_space), outline(env.action_space))) for env in envs}) > 1:
+            raise InputError(f"the envs of {name} have different spaces")
         self._has_masks: bool | None = None
         self._journal = Journal(envs)
-        self._shape = getattr(self._checker.fields, "shape", False)
+        floats = getattr(self._checker.fields, "dtype", np.dtype(int)).kind == "f"
+        self._shape = self._checker.fields.shape if floats else None
+        """Of observations that can be stored with no further check."""
 
     def reset(self, envs: Array) -> list[Event]:
         observations, infos = self._checker.empty(len(envs)), []
@@ -50,7 +55,7 @@ class SeparateEnvs(EnvGroup):
                 result = self.envs[index].reset(seed=seed, **({} if options is None else {"options": options}))
                 if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
                     raise BadValueError("reset must return (observation, info), as in Gymnasium")
-                store(observations, position, result[0], strict=True)
+                store(observations, position, result[0])
                 if result[1]:
                     infos.append((position, copy_info(result[1])))
             if self._has_masks is None:
@@ -72,7 +77,10 @@ class SeparateEnvs(EnvGroup):
         try:
             for position, index in enumerate(playing.tolist()):
                 self.calling = index
-                observation, reward, terminated, truncated, info = envs[index].step(chosen[position])
+                result = envs[index].step(chosen[position])
+                if len(result) != 5:
+                    raise BadValueError("step must return (observation, reward, terminated, truncated, info)")
+                observation, reward, terminated, truncated, info = result
                 if type(observation) is ndarray and observation.shape == shape:
                     observations[position] = observation
                 else:
@@ -159,7 +167,7 @@ class SeparateEnvs(EnvGroup):
         masks = np.ones((len(event.slots), sum(self._checker.mask_sizes)), bool)
         for position in range(len(masks)):
             if position in given and len(given[position]) != masks.shape[1]:
-                self._checker.check_masks(given[position][None], None)
+                self._checker.check_masks(given[position][None], None, position)
             elif position in given:
                 masks[position] = given[position]
             elif event.ended is None or position not in event.ended:

@@ -6,11 +6,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from swath import nested
-from swath.envs.checks import BadValueError, Checker, as_rewards, copy_info, store
+from swath.envs.checks import BadValueError, Checker, as_rewards, store
 from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.episodes import infos as info_columns
 from swath.episodes import spaces
-from swath.episodes.infos import InfoColumn, Infos
+from swath.episodes.infos import InfoColumn, Infos, copy_info
 from swath.errors import InputError
 from swath.nested import Array, Nested
 
@@ -82,7 +82,7 @@ class VectorEnvs(EnvGroup):
                 seed, self._seed, self.calling = self._seed, None, ALL
                 observations, infos = self.env.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask})
                 self.calling = None
-                events.append(self._event(envs[~held], self._copy(observations, strict=True), _columns(infos)))
+                events.append(self._event(envs[~held], self._copy(observations), _columns(infos)))
             for event in events:
                 checking = event.slots
                 self._checked(event)
@@ -155,9 +155,9 @@ class VectorEnvs(EnvGroup):
         last = {key: _where(column, done) for key, column in _columns(infos.get("final_info", {})).items()}
         return observations, info_columns.concatenate([(0, running), (0, last)])
 
-    def _copy(self, observations: Nested, strict: bool = False) -> Nested:
+    def _copy(self, observations: Nested) -> Nested:
         copied = self._checker.empty(self.count)
-        store(copied, ..., observations, strict=strict)
+        store(copied, ..., observations)
         return copied
 
     def _event(self, envs: Array, observations: Nested, infos: Infos) -> Event:

@@ -1,6 +1,6 @@
 """`EpisodeBatch`: the one layout for experience."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -21,6 +21,12 @@ from swath.nested import Array, Nested
 
 OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs")
 """Columns that fill the end row too. All others belong to actions, and are zero there."""
+RESERVED = frozenset({*OBSERVATION_SIDE, "actions", "rewards", "versions", "t", "terminated", "truncated"})
+
+
+def require_free_names(names: Iterable[str], reserved: frozenset[str]) -> None:
+    for name in reserved.intersection(names):
+        raise InputError(f"an extra model output cannot be named {name}, which is a column of every batch")
 
 
 @dataclass(frozen=True)
@@ -184,13 +190,15 @@ class EpisodeBatch:
     def episodes(self) -> list[Episode]:
         """One `Episode` per chunk, each with its own copy of the data."""
         chunks, infos = self.chunks, info_columns.to_dicts(self.infos, self.num_rows)
+        for info, mask in zip(infos, self.columns.get("action_masks", ()), strict=False):
+            info.setdefault(MASK_KEY, mask.astype(np.int8))
         episodes = []
         for index, parameters in enumerate(_parameters(chunks)):
             start, end = chunks.first_rows[index] - chunks.lookback[index], chunks.end_rows[index]
             part = {
                 name: nested.take(column, np.arange(start, end + (name in OBSERVATION_SIDE)))
                 for name, column in self.columns.items()
-                if name != "action_masks"  # these came from the infos, which still hold them
+                if name != "action_masks"  # the infos hold them
             }
             episodes.append(
                 Episode.from_arrays(
@@ -225,6 +233,7 @@ class EpisodeBatch:
 def _pack(episode: Episode) -> EpisodeBatch:
     episode.validate()
     data = episode.to_arrays()
+    require_free_names(data["extra_model_outputs"], RESERVED - {"versions"})
     acted = {"actions": data["actions"], "rewards": np.asarray(data["rewards"], np.float64)}
     columns = nested.map_leaves(
         lambda leaf: np.concatenate([leaf, np.zeros_like(leaf[:1])]), acted | data["extra_model_outputs"]

@@ -1,11 +1,14 @@
 """Infos as sparse columns: for each key, the rows that have it and their values."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from swath.nested import Array
+
+_IMMUTABLE = frozenset({int, float, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
 
 
 class InfoColumn(NamedTuple):
@@ -16,11 +19,31 @@ class InfoColumn(NamedTuple):
 Infos = dict[Any, InfoColumn]
 
 
+def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
+    """A copy that the env cannot change later. What cannot be copied, such as a handle, is shared."""
+    return {key: value if type(value) in _IMMUTABLE else _copy(value) for key, value in info.items()}
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return copy_info(value)
+    if type(value) in (list, tuple):
+        return type(value)(_copy(each) for each in value)
+    if type(value) is np.ndarray and value.dtype != object:
+        return value.copy()
+    try:
+        return copy.deepcopy(value)
+    except Exception:
+        return value
+
+
 def as_column(values: Sequence[Any]) -> Array:
     """Numbers, or arrays of one shape, as one array; anything else as objects, so that no value changes."""
     kinds = {(type(v), v.shape, v.dtype) if isinstance(v, np.ndarray) else type(v) for v in values}
     if len(kinds) == 1 and isinstance(values[0], int | float | np.number | np.bool_ | np.ndarray):
-        return np.array(values)
+        column = np.array(values)
+        if type(values[0]) is not int or column.dtype == np.int64:
+            return column
     return np.fromiter(values, object, len(values))
 
 
@@ -46,6 +69,8 @@ def to_dicts(infos: Infos, count: int) -> list[dict[Any, Any]]:
 
 
 def _items(values: Array) -> list[Any]:
+    if values.dtype == object:
+        return [_copy(each) for each in values]
     return list(values.tolist() if values.ndim == 1 else values.copy())
 
 

@@ -28,13 +28,15 @@ def ranges(starts: Array, counts: Array) -> Array:
 
 
 def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> dict[str, Nested]:
-    """Join tables of named columns. Where one lacks a column, floats are NaN and the rest zero."""
+    """Join tables of named columns. Where one lacks a column, floats are NaN, objects None and the rest zero."""
 
     def blank(leaf: Array, size: int) -> Array:
         filler = np.nan if leaf.dtype.kind == "f" else None if leaf.dtype == object else leaf.dtype.type()
         return np.full((size, *leaf.shape[1:]), filler, leaf.dtype)
 
     def column(name: str, example: Nested, table: dict[str, Nested], size: int) -> Nested:
+        if name == "action_masks" and name not in table:
+            return np.ones((size, *example.shape[1:]), bool)
         return table[name] if name in table else nested.map_leaves(lambda leaf: blank(leaf, size), example)
 
     examples = {name: values for table in tables for name, values in table.items()}
@@ -77,8 +79,14 @@ class Chunks:
     def concatenate(parts: Sequence["Chunks"]) -> "Chunks":
         sizes = [len(part) for part in parts]
         tables = [part.table() for part in parts]
-        parameters = join_tables([table.pop("parameters") for table in tables], sizes)
-        return Chunks(**join_tables(tables, sizes), parameters=parameters)
+        parameters = [table.pop("parameters") for table in tables]
+        if len({tuple((name, column.dtype) for name, column in each.items()) for each in parameters}) > 1:
+            parameters = [nested.map_leaves(lambda column: column.astype(object), each) for each in parameters]
+        if tracks := max(np.shape(table.get("lessons", [[]]))[1] for table in tables):
+            for table, size in zip(tables, sizes, strict=True):  # an episode outside the curriculum is in no lesson
+                if np.shape(table.get("lessons")) != (size, tracks):
+                    table["lessons"] = np.full((size, tracks), -1)
+        return Chunks(**join_tables(tables, sizes), parameters=join_tables(parameters, sizes))
 
     def table(self) -> dict[str, Nested]:
         return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) is not None}
@@ -147,11 +155,19 @@ def joined(chunks: Chunks) -> tuple[Chunks, Array]:
     """Chunks that continue each other as single chunks, and the row that each of their rows comes from."""
     agents = () if chunks.agent_id is None else (chunks.agent_id.astype(str),)
     order = np.lexsort((chunks.length, chunks.t_started, *agents, chunks.episode_id))
+    keys = chunks.episode_id, *agents
+    # Samplers with one seed reuse ids. The n-th chunk with some id and start goes with the n-th of the next.
+    repeats = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in (*keys, chunks.t_started)])
+    if (repeats & (chunks.length[order[:-1]] > 0)).any():
+        order = np.lexsort((chunks.t_started, *agents, chunks.episode_id))
+        places, copies = np.arange(len(order)), np.empty_like(order)
+        copies[order] = places - np.maximum.accumulate(places * np.append(True, ~repeats))
+        keys, order = (*keys, copies), np.lexsort((chunks.t_started, copies, *agents, chunks.episode_id))
     ordered = chunks.take(order)
     continues = np.zeros(len(chunks), bool)
     continues[1:] = (ordered.t_started + ordered.length)[:-1] == ordered.t_started[1:]
     continues[1:] &= ~ordered.done[:-1]
-    for key in (chunks.episode_id, *agents):
+    for key in keys:
         continues[1:] &= key[order[1:]] == key[order[:-1]]
 
     # Each run of chunks takes the place of its first, so that episodes keep the batch's order.

@@ -1,6 +1,7 @@
 """Gymnasium spaces as nested columns, and as JSON."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,10 @@ def action_masks(columns: dict[str, Nested], rows: Any = ...) -> Array | None:
     observations = columns["observations"]
     if type(observations) is not dict or MASK_KEY not in observations:
         return None
-    parts = [part.reshape(part.shape[0], -1)[rows] != 0 for part in nested.leaves(observations[MASK_KEY])]
-    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts, axis=-1)
+    parts = nested.leaves(observations[MASK_KEY])
+    xp = namespace(parts[0])
+    parts = [(x if x.ndim == 2 else xp.reshape(x, (-1, math.prod(x.shape[1:]))))[rows] != 0 for x in parts]
+    return parts[0] if len(parts) == 1 else xp.concat(parts, axis=-1)
 
 
 def channel_axis(shape: tuple[int, ...]) -> int | None:

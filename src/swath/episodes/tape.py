@@ -170,7 +170,7 @@ class Tape:
         earned = chunks.earlier_return + chunks.sums(seen["rewards"])
         end_rows, cut = (
             chunks.end_rows[running],
-            chunks if len(running) == len(chunks) else chunks.take(running),
+            chunks.take(running),
         )
         lookback = np.minimum(cut.lookback + cut.length, self.lookback)
         rows = action_rows = ranges(end_rows - lookback, lookback + 1) if self.lookback else end_rows

@@ -11,6 +11,7 @@ from swath.errors import InputError
 from swath.nested import Array, Nested
 
 xp = jnp
+matmul = jnp.matmul
 relu = jax.nn.relu
 stop_gradient = jax.lax.stop_gradient
 compiled = jax.jit

@@ -11,6 +11,7 @@ from swath import nested
 from swath.nested import Array, Nested
 
 xp = np
+matmul = np.matmul
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:

@@ -14,6 +14,7 @@ from swath.errors import InputError
 from swath.nested import Array, Nested
 
 xp = array_api_compat.torch
+matmul = torch.matmul
 relu = torch.relu
 sigmoid = torch.sigmoid
 split_sizes = torch.split

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from swath.episodes.spaces import channel_axis
+from swath.errors import InputError, suggest
 from swath.frameworks import framework_of, namespace
 from swath.frameworks.maths import sigmoid
 from swath.nested import Array
@@ -33,6 +34,8 @@ class MLP:
     """
 
     def __init__(self, name: str, sizes: Sequence[int], activation: str = "tanh", gain: float | None = None):
+        if activation not in (known := ("tanh", "relu")):
+            raise InputError(f"unknown activation {activation}; {suggest(activation, known)}")
         self._shapes = list(itertools.pairwise(sizes))
         self._names = [(f"{name}/{i}/weight", f"{name}/{i}/bias") for i in range(len(self._shapes))]
         self._activation, self._gain = activation, gain
@@ -142,13 +145,13 @@ def _swap(x: Array) -> Array:
 def _lstm(projected: Array, state: Array, recurrent: Array) -> Array:
     ops = framework_of(state)
     output, cell = ops.split(state, 2)
-    keep, write, read, candidate = ops.split(projected + output @ recurrent, 4)
+    keep, write, read, candidate = ops.split(projected + ops.matmul(output, recurrent), 4)
     cell = sigmoid(keep) * cell + sigmoid(write) * ops.xp.tanh(candidate)
     return ops.xp.concat([sigmoid(read) * ops.xp.tanh(cell), cell], axis=-1)
 
 
 def _gru(projected: Array, state: Array, recurrent: Array) -> Array:
     ops = framework_of(state)
-    (keep, read, candidate), own = ops.split(projected, 3), ops.split(state @ recurrent, 3)
+    (keep, read, candidate), own = ops.split(projected, 3), ops.split(ops.matmul(state, recurrent), 3)
     candidate = ops.xp.tanh(candidate + sigmoid(read + own[1]) * own[2])
     return candidate + sigmoid(keep + own[0]) * (state - candidate)

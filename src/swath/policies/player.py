@@ -56,7 +56,7 @@ class Player:
         wanted = observations
         if self._optional:
             wanted = {key: column for key, column in observations.items() if key not in self._optional}
-        store(wanted, 0, observation, strict=True)
+        store(wanted, 0, observation)
         self._checker.check(observations)
         if not self._env.masked:
             return observations, None

@@ -94,5 +94,5 @@ def _random(space: Any, mask: Array | None, noise: Noise) -> Array:
             normal = noise.normal(size)
             one_sided = np.where(np.isfinite(low), low + np.abs(normal), high - np.abs(normal))
             values = np.where(bounded, values, np.where(np.isfinite(one_sided), one_sided, normal))
-        values = np.floor(values) if whole else values
+        values = np.clip(np.floor(values) if whole else values, low, high)
     return values.astype(space.dtype).reshape(-1, *space.shape)

@@ -9,7 +9,7 @@ from swath import nested
 from swath.envs.checks import Checker
 from swath.envs.group import Event
 from swath.episodes import spaces
-from swath.episodes.batch import EpisodeBatch
+from swath.episodes.batch import RESERVED, EpisodeBatch, require_free_names
 from swath.episodes.tape import Records, Tape
 from swath.errors import InputError
 from swath.nested import Array, Nested
@@ -52,7 +52,10 @@ class Actor:
         view = self.trail.view(index, self.noise)
         for hook in before_acting:
             hook(view)
-        actions, extras = self.policy.act(view)
+        result = self.policy.act(view)
+        if type(result) is not tuple or len(result) != 2 or type(result[1]) is not dict:
+            raise InputError("a policy's act must return a pair: the actions, and a dict of extra outputs")
+        actions, extras = result
         fields = self._action_fields
         if type(actions) is np.ndarray and (actions.shape, actions.dtype) == self._usual and index is _ALL:
             actions = actions.copy()
@@ -60,10 +63,11 @@ class Actor:
             actions = nested.map_leaves(lambda space, leaf: _own(leaf, space, len(slots)), fields, actions)
         else:
             actions = _own(actions, fields, len(slots))
-        self.trail.act(index, actions, extras)
         columns = {"actions": actions}
         for name, extra in extras.items():  # copies, because a policy may reuse its buffers
-            columns[name] = extra.copy() if type(extra) is np.ndarray else nested.map_leaves(np.array, extra)
+            fits = type(extra) is np.ndarray and extra.ndim and len(extra) == len(slots) and name not in RESERVED
+            columns[name] = extra.copy() if fits else _own_extra(name, extra, len(slots))
+        self.trail.act(index, actions, extras)
         self.tape.act(slots, columns)
         return actions if self._to_env is None else self._to_env(actions)
 
@@ -87,11 +91,14 @@ class Actor:
         return batch if lengths.all() else batch.select(lengths > 0) if lengths.any() else None
 
     def get_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name).get_state() for name in ("noise", "trail", "tape")}
+        return {name: getattr(self, name).get_state() for name in ("noise", "trail", "tape")} | {
+            "version": self.version
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for name, part in state.items():
-            getattr(self, name).set_state(part)
+        self.version = state["version"]
+        for name in ("noise", "trail", "tape"):
+            getattr(self, name).set_state(state[name])
 
     def _finish(self, columns: dict[str, Nested]) -> dict[str, Nested]:
         if hasattr(self.policy, "finish"):
@@ -108,3 +115,12 @@ def _own(actions: Array, space: Any, count: int) -> Array:
             f"{(count, *space.shape)}, not {actions.dtype} of shape {actions.shape}"
         )
     return actions.astype(space.dtype)
+
+
+def _own_extra(name: str, extra: Nested, count: int) -> Nested:
+    require_free_names([name], RESERVED)
+    extra = nested.map_leaves(np.array, extra)
+    for path, leaf in nested.named_leaves(extra, name):
+        if leaf.shape[:1] != (count,):
+            raise InputError(f"the policy's extra output {path} has shape {leaf.shape}; it needs {count} rows")
+    return extra

@@ -135,7 +135,11 @@ class Sampler:
         A worker starts its next fragment, with the newest published weights, when its last is taken. So at
         most one batch per worker ever waits. One that is over `max_lag` versions behind is dropped and counted.
         """
+        return self._stream(None if max_lag is None else whole_number(max_lag, "max_lag", 0))
+
+    def _stream(self, max_lag: int | None) -> Iterator[Any]:
         while True:
+            self.publish()
             for index in range(len(self._seats)):
                 if index not in self._busy:
                     self._send(index, Order(fragments=1))
@@ -164,15 +168,13 @@ class Sampler:
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
         """Call a method of every worker, such as one that a `worker_class` adds, and list the results."""
+        if not callable(getattr(self.factory.worker_class, method, None)):
+            methods = [name for name in dir(self.factory.worker_class) if not name.startswith("_")]
+            raise InputError(f"workers have no method {method}; {suggest(method, methods)}")
         return self._call_each(method, [arguments] * len(self._seats))
 
     def get_state(self, exact: bool = True) -> dict[str, Any]:
         """The counters and, if `exact`, what each worker needs to go on with its running episodes."""
-        if exact:
-            self.publish()
-            self._drain()
-            for index in range(len(self._seats)):
-                self._send(index, Order())
         counters = {name: getattr(self, name) for name in ("version", "steps", "restarts", "dropped_steps")}
         workers = self.call("get_state") if exact else None
         return {
@@ -231,6 +233,9 @@ class Sampler:
 
     def _call_each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         self.publish()
+        self._drain()
+        for index in range(len(self._seats)):  # published updates come first
+            self._send(index, Order())
         self._drain()
         results = []
         for index, each in enumerate(arguments):

@@ -1,5 +1,6 @@
 """`Worker`: some envs, a policy, and the only step loop."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -179,12 +180,15 @@ class Worker:
             "actors": {name: actor.get_state() for name, actor in self.actors.items()},
             "hooks": [hook.get_state() for hook in self.factory.hooks if hasattr(hook, "get_state")],
         }
-        return state if can_save(state) else "the state of an env, a parameter or a hook is not plain data"
+        return (
+            copy.deepcopy(state) if can_save(state) else "the state of an env, a parameter or a hook is not plain data"
+        )
 
     def set_state(self, state: dict[str, Any] | str) -> str | None:
         """Go on from `get_state`. If that cannot be done exactly, start new episodes and return why."""
         if isinstance(state, str):
             return state
+        state = copy.deepcopy(state)
         for hook, each in zip([h for h in self.factory.hooks if hasattr(h, "get_state")], state["hooks"], strict=False):
             hook.set_state(each)
         self.variation.set_state(state["variation"])

@@ -33,6 +33,7 @@ class NetworkConfig(Settings):
     activation: Literal["tanh", "relu"] = "tanh"
     memory: Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda kind: kind or "none")] = "none"
     memory_size: Count = 64
+    """The units of the LSTM or GRU."""
     log_std: Number = 0.0
     """The first log deviation of continuous actions."""
     critic_only: tuple[str, ...] = ()
@@ -52,6 +53,7 @@ class RayConfig(Settings):
 
 class SamplingConfig(Settings):
     backend: Literal["local", "process", "ray"] = "local"
+    """Where workers run. It changes the speed and nothing else."""
     workers: Count = 1
     envs_per_worker: Count = 16
     fragment_length: Count = 128
@@ -70,6 +72,7 @@ class SamplingConfig(Settings):
     device: Literal["cpu", "gpu"] = "cpu"
     """Where convolutional and user networks act."""
     keep_infos: bool = True
+    """Keep infos in the batches that hooks see."""
     keep_frames: bool = False
     """Keep rendered frames in the batches that hooks see."""
     worker_class: Any = None
@@ -101,6 +104,7 @@ class CheckpointConfig(Settings):
     every: Count | None = None
     """In steps. There is always one at the end, and on Ctrl-C or SIGTERM."""
     every_seconds: Positive | None = 300
+    """The longest time between checkpoints."""
     keep: Count = 3
     """How many of the latest to keep, beside the best."""
 
@@ -132,7 +136,9 @@ class Config(Settings):
     preset: str | None = None
     """Whose tuned settings to start from: by default the env's own if there are any. `none` takes none."""
     seed: Whole = 0
+    """Of every random stream."""
     framework: Literal["jax", "torch"] = "jax"
+    """What the learner computes with. A network of your own decides it."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """Where to learn. `auto` takes a GPU if there is one."""
     learners: Count = 1
@@ -153,6 +159,8 @@ class Config(Settings):
     logging: LoggingConfig = LoggingConfig()
     hooks: tuple[Any, ...] = ()
     """`module:name` or `{module:Class: arguments}` of each."""
+    dataset: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
+    """The id or path of a local Minari dataset to learn from, in place of sampling."""
     init_from: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
     """A run folder or policy file whose weights to start from."""
 
@@ -172,6 +180,8 @@ def to_plain(value: Any) -> Any:
     """A config as data that YAML can hold."""
     if isinstance(value, pydantic.BaseModel):
         fields = {name: to_plain(getattr(value, name)) for name in type(value).model_fields}
+        if "connectors" in fields:
+            fields["connectors"] = [describe_connector(each) for each in fields["connectors"]]
         return {"name": name_of(type(value))} | fields if isinstance(value, Algorithm) else fields
     if isinstance(value, dict):
         return {key: to_plain(part) for key, part in value.items()}
@@ -184,9 +194,8 @@ def identity(config: Config) -> dict[str, Any]:
     """The settings that give a checkpoint its meaning, and so cannot change when a run is resumed."""
     plain = to_plain(config)
     network = {f"network.{key}": value for key, value in plain["network"].items() if key != "log_std"}
-    connectors = [describe_connector(each) for each in config.connectors]
     return {
         "env.id": plain["env"]["id"],
         "algorithm.name": plain["algorithm"]["name"],
-        "connectors": connectors,
+        "connectors": plain["connectors"],
     } | network

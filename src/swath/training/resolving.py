@@ -43,7 +43,7 @@ def resolve_config(
         given.get("stop") and "stop" in preset
     ):  # the user's own conditions replace the preset's, which still paces schedules
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")
-        preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"]["steps"]}
+        preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"].get("steps")}
     data = _merged([Document(algorithm.defaults), Document(preset), *layers, Document({"preset": name})])
     data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)
     if needed := _framework_of(data.get("network", {}).get("module"), layers):

@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any
 
 from swath.algorithms.settings import Schedule
-from swath.connectors.registry import describe_connector
 from swath.errors import InputError
 from swath.files import references
 from swath.files.documents import read_document
@@ -86,6 +85,9 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
         for name, (algorithm, setup) in building.setups(config, factory, fresh=state is None).items():
             roles[name] = Role(algorithm, algorithm.start(setup))
             cleanup.callback(getattr(roles[name].trainer, "close", lambda: None))
+        for role in roles.values():  # a function that makes a network shows its framework only once it is called
+            if learner := getattr(role.trainer, "learner", None):
+                config = config.model_copy(update={"framework": learner.placement.framework})
         trainers = {name: role.trainer for name, role in roles.items()}
         lookback = max(getattr(trainer, "lookback", 0) for trainer in trainers.values())
         sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
@@ -105,7 +107,7 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
         if not resuming:
             files.claim()
             files.require_unused()
-        files.write_config(_plain(config))
+        files.write_config(to_plain(config))
         _announce(run)
         cleanup.callback(run.call, "on_run_end")
         with _stopping_on_signals(run):
@@ -133,11 +135,6 @@ def _with_built_in(config: Config, own: Sequence[Any], progress: bool) -> list[A
     if config.evaluation.episodes:
         hooks.append(Evaluate())
     return [*hooks, WriteMetrics(), SaveCheckpoints()]
-
-
-def _plain(config: Config) -> dict[str, Any]:
-    plain: dict[str, Any] = to_plain(config)
-    return plain | {"connectors": [describe_connector(each) for each in config.connectors]}
 
 
 def _prepare_to_resume(config: Config, files: RunFolder, state: dict[str, Any]) -> None:

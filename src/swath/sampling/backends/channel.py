@@ -25,6 +25,7 @@ class Channel:
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)  # whatever default timeout the program has set
         self.connection = Connection(os.dup(descriptor))
         self._sending = threading.Lock()
 

@@ -140,7 +140,11 @@ def serve() -> None:
             except (TypeError, AttributeError, cloudpickle.pickle.PicklingError) as error:
                 message = f"an info cannot be sent between processes ({error}); set keep_infos to false"
                 channel.send((True, Failure(InputError, message)))
-    host.close()
+    try:
+        host.close()
+        sys.stdout.flush()
+    finally:
+        os.killpg(0, signal.SIGKILL)  # with whatever the envs have started and left running
 
 
 def _watch(channel: Channel, host: Host, parent: int) -> None:

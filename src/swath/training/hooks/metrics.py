@@ -39,7 +39,10 @@ class WriteMetrics:
 
     def after_update(self, run: Run) -> None:
         if self._every.due(run.env_steps) or run.stop_reason or "evaluation_return_mean" in run.logged:
-            self._write(run)
+            try:
+                self._write(run)
+            except OSError as error:
+                raise OSError(f"cannot write {run.files.metrics} or its events: {error.strerror}") from None
 
     def get_state(self) -> int:
         return self._size
