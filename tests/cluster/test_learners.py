@@ -16,8 +16,8 @@ import swath
 
 slow = pytest.mark.slow
 UNDER_JAX = """
-from cluster.updates import CASES, assert_equals_one_learner
-for case in CASES:
+from cluster.updates import assert_equals_one_learner
+for case in ("ppo", "dqn"):
     assert_equals_one_learner(case, "jax", 2)
 """
 

@@ -3,8 +3,9 @@
 The driver is rank 0. It alone runs Adam, and it broadcasts the weights, so the ranks cannot drift apart.
 """
 
-import socket
 import tempfile
+import time
+import uuid
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -14,7 +15,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-import torch.distributed as distributed
 
 from swath import nested
 from swath.errors import InputError, WorkerError
@@ -28,7 +28,36 @@ from swath.sampling.backends.cluster import connect
 
 PATIENCE = timedelta(minutes=5)
 """How long ranks wait for one that is alive but silent. A dead one is noticed at once."""
+SILENCE_SECONDS = 60
+"""The backend's timeout: how long it waits for a place on the cluster, or for a sign of life."""
 LOST = "lost contact with another learner"
+_distributed: Any = torch.distributed
+
+
+class Noticeboard(_distributed.Store):  # type: ignore[misc]
+    """Where ranks on Ray post their addresses: its key-value store. PyTorch's own would send DNS queries."""
+
+    def __init__(self, name: str) -> None:
+        from ray.experimental import internal_kv
+
+        super().__init__()
+        self._name = name
+        self._store: Any = internal_kv
+
+    def set(self, key: str, value: bytes) -> None:
+        self._store._internal_kv_put(self._name + key, bytes(value))
+
+    def get(self, key: str) -> Any:
+        deadline = time.monotonic() + PATIENCE.total_seconds()
+        while (value := self._store._internal_kv_get(self._name + key)) is None:
+            if time.monotonic() > deadline:
+                raise WorkerError(f"{LOST}: it never gave its address")
+            time.sleep(0.01)
+        return value
+
+    def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
+        for key in keys:
+            self.get(key)
 
 
 class Rank(TorchOptimizer):
@@ -44,29 +73,25 @@ class Rank(TorchOptimizer):
         self._size, self._rank = size, rank
         self._group: Any = None
 
-    def join(self, meeting: str | tuple[str, int]) -> None:
-        """Meet the others through a file on one machine, or at the driver's host and port on a cluster."""
-        if isinstance(meeting, str):
-            self._connect(distributed.FileStore(meeting, self._size), "127.0.0.1")
-        else:
-            self._connect(distributed.TCPStore(*meeting, timeout=PATIENCE), _node_address())
-
-    def take_part(self, shared: Any, minibatches: Nested, count: int, settings: dict[str, float]) -> None:
-        try:
-            with torch_ops.averaging(self._mean):
-                self.run(*shared.get(), minibatches, count, settings)
-        except BaseException:
-            self._group = None  # this closes its connections, so the others do not wait for it
-            raise
-
-    def _connect(self, store: Any, host: str) -> None:
-        gloo: Any = distributed.ProcessGroupGloo
+    def join(self, meeting: str, on_ray: bool) -> None:
+        """Find the others under the name `meeting` in Ray's store, or else through the file of that name."""
+        self._store = Noticeboard(meeting) if on_ray else _distributed.FileStore(meeting, self._size)
+        gloo, host = _distributed.ProcessGroupGloo, _node_address() if on_ray else "127.0.0.1"
         options = gloo._Options()  # without a device, gloo listens on whatever the machine's name resolves to
         options._devices, options._timeout = [gloo.create_device(hostname=host)], PATIENCE
         try:
-            self._group = gloo(store, self._rank, self._size, options)
+            self._group = gloo(self._store, self._rank, self._size, options)
         except RuntimeError as error:
             raise WorkerError(f"{LOST}: {error}") from None
+
+    def take_part(self, shared: Any, minibatches: Nested, count: int, settings: dict[str, float]) -> None:
+        try:
+            fixed, data = shared.get()
+            with torch_ops.averaging(self._mean):
+                self.run(fixed, data, minibatches, count, settings)
+        except BaseException:
+            self._group = None  # this closes its connections, so the others do not wait for it
+            raise
 
     def _collective(self, name: str, *arguments: Any) -> None:
         try:
@@ -140,27 +165,22 @@ class Learners(Rank):
         self._finalizer()
 
     def _start(self, factory: Callable[..., Rank], cluster: Mapping[str, Any] | None, undo: ExitStack) -> None:
-        one_machine, options = True, {}
-        if cluster is not None:
-            options = {name: cluster.get(name) for name in ("address", "runtime_env")}
-            one_machine = undo.enter_context(closing(connect(**options))).private
-            options["resources"] = {"GPU": int(self.device.type == "cuda" and not one_machine)}
-        self.backend = undo.enter_context(closing(make_backend("ray" if options else "process", 60, **options)))
-        for rank in self._others:
-            self.backend.start(rank, factory, self.backend.share(None), 0)
-        self._together(lambda: None)
-        meeting: str | tuple[str, int]
-        if one_machine:
-            host, meeting = "127.0.0.1", f"{undo.enter_context(tempfile.TemporaryDirectory())}/learners"
-            store: Any = distributed.FileStore(meeting, self._size)
+        if cluster is None:
+            backend = make_backend("process", SILENCE_SECONDS)
+            meeting = f"{undo.enter_context(tempfile.TemporaryDirectory())}/learners"
         else:
-            # Left to itself, the store would listen on every address.
-            listener = socket.create_server((host := _node_address(), 0))
-            meeting = host, listener.getsockname()[1]
-            store = distributed.TCPStore(*meeting, is_master=True, timeout=PATIENCE, master_listen_fd=listener.detach())
+            options = {name: cluster.get(name) for name in ("address", "runtime_env")}
+            with closing(connect(**options)) as connection:
+                gpus = int(self.device.type == "cuda" and not connection.private)
+                backend = make_backend("ray", SILENCE_SECONDS, resources={"GPU": gpus}, **options)
+            meeting = f"swath/{uuid.uuid4().hex}/"
+        self.backend = undo.enter_context(closing(backend))
         for rank in self._others:
-            self.backend.send(rank, "join", meeting)
-        self._together(partial(self._connect, store, host))
+            backend.start(rank, factory, backend.share(None), 0)
+        self._together(lambda: None)
+        for rank in self._others:
+            backend.send(rank, "join", meeting, cluster is not None)
+        self._together(partial(self.join, meeting, cluster is not None))
 
     def _together(self, own_part: Callable[[], Any]) -> Any:
         """Do this rank's part of a call, and wait for the others'. If any fails, all are stopped."""
@@ -200,4 +220,4 @@ def _on_host(value: Nested) -> Nested:
 def _node_address() -> str:
     import ray
 
-    return str(ray.util.get_node_ip_address())
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]

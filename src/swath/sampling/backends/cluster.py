@@ -96,6 +96,9 @@ def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Sessio
             folder = Path(tempfile.mkdtemp(prefix="swath", dir="/tmp" if os.name == "posix" else None))
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
             starting.enter_context(on_loopback(folder))
+            constants = vars(ray._private.ray_constants)
+            undo.callback(constants.update, AUTOSCALER_EVENTS=constants.get("AUTOSCALER_EVENTS"))
+            constants["AUTOSCALER_EVENTS"] = 0  # advice to add nodes, on standard output
             # With no CPUs, Ray starts no idle processes ahead of time. Swath's actors here ask for none.
             options |= {"address": "local", "include_dashboard": False, "num_cpus": 0, "_temp_dir": str(folder)}
         elif "py_modules" not in runtime_env:

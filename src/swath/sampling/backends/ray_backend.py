@@ -66,7 +66,7 @@ class Backend:
     def start(self, index: int, factory: Any, policies: Any, generation: int) -> None:
         ray, group = self._connection.ray, None
         variables = ENVIRONMENT | self._connection.runtime_env["env_vars"]
-        options = {option: self._resources[name] for name, option in _OPTIONS.items() if name in self._resources}
+        options: dict[str, Any] = {_OPTIONS[name]: x for name, x in self._resources.items() if name in _OPTIONS}
         options["resources"] = {name: amount for name, amount in self._resources.items() if name not in _OPTIONS}
         try:
             if self._resources:
