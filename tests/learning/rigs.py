@@ -93,7 +93,7 @@ class Rig:
         data, (at, mask) = self.learner.load(batch), rows.lanes(batch.chunks, length)
 
         def compute(weights, columns, at, mask):
-            return log_probs(self.learner.model.bind(weights), swath.Windows(columns, at, mask))
+            return log_probs(self.BoundModel(learner.model, weights), swath.Windows(columns, at, mask))
 
         ops, put = load_framework(self.learner.placement.framework), self.learner.optimizer.put
         result = ops.compiled(compute)(put(self.learner.get_weights()), data.on_device, put(at), put(mask))

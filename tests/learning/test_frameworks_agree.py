@@ -9,6 +9,7 @@ from learning.rigs import HISTORY, IMAGE, NESTED, NESTED_ACTIONS, VECTOR, Rig, W
 
 import swath
 from swath.episodes import rows
+from swath.policies.predictions import BoundModel
 
 CASES = {
     "mlp": (env_of(), [], {}),
@@ -32,13 +33,13 @@ def slow_loss(rig, batch):
     model, weights = rig.learner.model, rig.learner.get_weights()
     columns, (at, mask) = model.prepare(batch), rows.lanes(batch.chunks, 16)
     every = np.arange(batch.num_rows)
-    values = model.bind(weights)(swath.Windows(columns, every, every >= 0)).values
+    values = BoundModel(model, weights)(swath.Windows(columns, every, every >= 0)).values
     advantages = np.zeros(batch.num_rows)
     for row in batch.chunks.step_rows[::-1]:
         following = 0.0 if columns["terminated"][row] else values[row + 1]
         advantages[row] = columns["rewards"][row] + 0.99 * following - values[row] + 0.99 * 0.95 * advantages[row + 1]
     steps = swath.Windows(columns, at, mask)
-    prediction = model.bind(weights)(steps)
+    prediction = BoundModel(model, weights)(steps)
     ratio = np.exp(prediction.log_prob(steps.actions) - steps["log_probs"])
     gain = np.minimum(ratio * advantages[at], np.clip(ratio, 0.8, 1.2) * advantages[at])
     errors = prediction.values - (advantages + values)[at]
@@ -71,7 +72,7 @@ def test_numpy_acts_on_images_as_pytorch_does(shape):
     batch, model = rig.sample(), rig.learner.model
     steps = swath.Windows(model.prepare(batch), batch.chunks.step_rows, np.ones(batch.num_steps, bool))
     assert rig.policy.framework == "torch"
-    computed = model.bind(rig.policy.weights)(steps).log_prob(steps.actions)
+    computed = BoundModel(model, rig.policy.weights)(steps).log_prob(steps.actions)
     np.testing.assert_allclose(computed, steps["log_probs"], atol=1e-5)
 
 

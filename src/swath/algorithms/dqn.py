@@ -33,6 +33,7 @@ class QSettings(ReplaySettings, ExplorationSettings):
 
 
 class DQN(Algorithm, QSettings):
+    learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
     defaults: ClassVar[dict[str, Any]] = {
         "network": {"hidden": [256, 256], "activation": "relu"},
         "sampling": {"envs_per_worker": 1, "fragment_length": 32},

@@ -66,6 +66,8 @@ class Algorithm(Settings):
     asynchronous: ClassVar[bool] = False
     """Whether workers go on sampling while it learns."""
 
+    learns_from: ClassVar[tuple[str, ...]] = ("env",)
+    """Whether its experience may come from the `env`, a `dataset`, or either."""
     uses_framework: ClassVar[bool] = True
     """Whether it learns under JAX or PyTorch."""
 

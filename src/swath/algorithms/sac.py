@@ -42,6 +42,7 @@ class SoftSettings(ReplaySettings, ExplorationSettings):
 
 
 class SAC(Algorithm, SoftSettings):
+    learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
     defaults: ClassVar[dict[str, Any]] = {
         "network": {"hidden": [256, 256], "activation": "relu"},
         "sampling": {"envs_per_worker": 1, "fragment_length": 8},

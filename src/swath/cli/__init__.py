@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from swath.cli import comparing, evaluating, exporting, parameters, sweeping, training
+from swath.cli import comparing, evaluating, exporting, parameters, recording, sweeping, training
 from swath.cli.reporting import reporting_errors
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "params": parameters.params,
     "sweep": sweeping.sweep,
     "compare": comparing.compare,
+    "record": recording.record,
     "export": exporting.export,
 }
 for name, command in COMMANDS.items():

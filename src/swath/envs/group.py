@@ -61,6 +61,10 @@ class EnvGroup(ABC):
         self.name, self.indices, self.count = name, indices, len(indices)
         self.max_episode_length = max_episode_length
         self.checkers: dict[str, Checker] = {}
+        self.slots: dict[str, int] = {}
+        """How many slots a policy needs, where that is not one for each env."""
+        self.episode_ids = np.zeros(self.count, np.int64)
+        """Of each env's latest episode. The worker keeps count."""
         self.envs: Sequence[Any] = ()
         """The single envs, if each can be reached."""
         self.before_reset: Callable[[int], dict[str, Any] | None] = lambda env: None

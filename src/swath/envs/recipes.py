@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from swath.errors import EnvError, InputError, SwathError, suggest
+from swath.errors import EnvError, InputError, SwathError, require, suggest
 from swath.files import references
 from swath.files.imports import import_module, import_object
 
@@ -21,6 +22,7 @@ REGISTERED_BY = {
     "swath/": "swath.envs.textbook",
 }
 """Prefixes of ids, and the modules whose import registers them."""
+GAME_FAMILIES = "atari/", "butterfly/", "classic/", "mpe/", "sisl/"
 _BARE: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 
 
@@ -75,8 +77,9 @@ class EnvRecipe:
             if not isinstance(self.source, EnvSpec):
                 offered = {"num_envs": count} if self.vector else {}
                 offered |= {"render_mode": "rgb_array"} if render else {}  # type: ignore[dict-item]
-                accepted = inspect.signature(self.source).parameters if offered else {}
-                env = self.source(**{key: offered[key] for key in offered if key in accepted} | kwargs)
+                accepted: Mapping[str, Any] = inspect.signature(self.source).parameters if offered else {}
+                takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+                env = self.source(**{key: offered[key] for key in offered if key in accepted or takes_any} | kwargs)
             elif self.vector:
                 if max_episode_length is not None:
                     own = replace(self, wrappers=()).time_limit
@@ -116,11 +119,45 @@ def _find(env: Any) -> EnvSpec | Callable[..., Any]:
                 importlib.import_module(package)
     if name in gymnasium.registry:
         return _portable(gymnasium.registry[name])
+    if game := _find_game(env):
+        return game
     if module and "-" not in name:
         return _find(import_object(env))
     # Newest first, so that a retired version points to the present one.
     same = [spec.id for spec in gymnasium.registry.values() if spec.id.rsplit("-v")[0] == name.rsplit("-v")[0]]
-    raise InputError(f"unknown env {env}; {suggest(name, same[-1:] or gymnasium.registry)}")
+    games = _game_ids() if env.startswith(GAME_FAMILIES) else {}
+    raise InputError(f"unknown env {env}; {suggest(name, same[-1:] or games or gymnasium.registry)}")
+
+
+def _find_game(env: str) -> Callable[..., Any] | None:
+    """A PettingZoo id such as `classic/tictactoe-v3`, or a module such as `mpe2.simple_spread_v4`."""
+    if env.startswith(GAME_FAMILIES):
+        return Registered(_game_ids()[env], env) if env in _game_ids() else None
+    if not re.fullmatch(r"(pettingzoo|mpe2)[\w.:]*_v\d+", env):
+        return None
+    require("pettingzoo", extra="pettingzoo")
+    module = import_module(env.replace(":", "."))
+    return getattr(module, "parallel_env", None) or module.env  # type: ignore[no-any-return]
+
+
+def _game_ids() -> dict[str, str]:
+    """Each with its contract. Parallel is the faster where a game has both."""
+    zoo = require("pettingzoo", extra="pettingzoo")
+    with suppress(ModuleNotFoundError):
+        importlib.import_module("mpe2")
+    return dict.fromkeys(zoo.aec_registry, "aec") | dict.fromkeys(zoo.parallel_registry, "parallel")
+
+
+class Registered:
+    """Makes a game from PettingZoo's registry."""
+
+    def __init__(self, contract: str, id_: str) -> None:
+        self._contract, self.__name__ = contract, id_
+
+    def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
+        _game_ids()
+        kwargs |= {"render_mode": render_mode} if render_mode else {}
+        return require("pettingzoo", extra="pettingzoo").make(self._contract, self.__name__, **kwargs)
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:

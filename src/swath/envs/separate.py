@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from swath import nested
 from swath.envs.checks import BadValueError, Checker, as_rewards, store
@@ -41,7 +42,8 @@ class SeparateEnvs(EnvGroup):
         self._journal = Journal(envs)
         floats = getattr(self._checker.fields, "dtype", np.dtype(int)).kind == "f"
         self._shape = self._checker.fields.shape if floats else None
-        """Of observations that can be stored with no further check."""
+        self._scalar = int if isinstance(self._checker.fields, Discrete) and self._checker.fields.dtype == int else None
+        """With `_shape`: the observations that can be stored with no further check."""
 
     def reset(self, envs: Array) -> list[Event]:
         observations, infos = self._checker.empty(len(envs)), []
@@ -71,7 +73,7 @@ class SeparateEnvs(EnvGroup):
         observations, rewards, infos, endings = self._checker.empty(len(playing)), [], [], []
         # An env may change the action that it is given, which must not change the stored one.
         chosen = chosen.copy() if type(chosen) is np.ndarray else nested.unbatch(nested.map_leaves(np.array, chosen))
-        ndarray = np.ndarray
+        ndarray, scalar = np.ndarray, self._scalar
         self.ticks += 1
         self.calls += 1
         try:
@@ -81,7 +83,7 @@ class SeparateEnvs(EnvGroup):
                 if len(result) != 5:
                     raise BadValueError("step must return (observation, reward, terminated, truncated, info)")
                 observation, reward, terminated, truncated, info = result
-                if type(observation) is ndarray and observation.shape == shape:
+                if observation.shape == shape if type(observation) is ndarray else type(observation) is scalar:
                     observations[position] = observation
                 else:
                     store(observations, position, observation)
@@ -159,6 +161,11 @@ class SeparateEnvs(EnvGroup):
 
     def _read_masks(self, event: Event) -> None:
         assert isinstance(event.infos, list)
+        found, shape = [info.get(MASK_KEY) for _, info in event.infos], (sum(self._checker.mask_sizes),)
+        usual = self._has_masks and len(found) == len(event.slots)
+        if usual and all(type(mask) is np.ndarray and mask.shape == shape for mask in found):
+            event.columns["action_masks"] = np.array(found) != 0
+            return
         given = {position: flat_mask(info[MASK_KEY]) for position, info in event.infos if MASK_KEY in info}
         if not self._has_masks:
             for position in given:

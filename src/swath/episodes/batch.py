@@ -19,7 +19,7 @@ from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
 from swath.nested import Array, Nested
 
-OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs")
+OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs", "env_t")
 """Columns that fill the end row too. All others belong to actions, and are zero there."""
 RESERVED = frozenset({*OBSERVATION_SIDE, "actions", "rewards", "versions", "t", "terminated", "truncated"})
 
@@ -43,6 +43,9 @@ class EpisodeSummary:
     """The last step's info."""
     parameters: dict[str, Any]
     lessons: tuple[int, ...]
+    agent_id: Any = None
+    policy: str | None = None
+    """In a game: whose episode it was, and which policy played it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +182,7 @@ class EpisodeBatch:
             info_columns.to_dicts(infos, len(index)),
             _parameters(ended),
             [()] * len(index) if ended.lessons is None else map(tuple, ended.lessons.tolist()),
+            [None] * len(index) if ended.agent_id is None else ended.agent_id,
             strict=True,
         )
         return [EpisodeSummary(*values) for values in columns]
@@ -198,7 +202,7 @@ class EpisodeBatch:
             part = {
                 name: nested.take(column, np.arange(start, end + (name in OBSERVATION_SIDE)))
                 for name, column in self.columns.items()
-                if name != "action_masks"  # the infos hold them
+                if name not in ("action_masks", "env_t")  # the infos hold the masks
             }
             episodes.append(
                 Episode.from_arrays(

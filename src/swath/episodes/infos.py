@@ -25,12 +25,12 @@ def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
 
 
 def _copy(value: Any) -> Any:
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
     if isinstance(value, dict):
         return copy_info(value)
     if type(value) in (list, tuple):
         return type(value)(_copy(each) for each in value)
-    if type(value) is np.ndarray and value.dtype != object:
-        return value.copy()
     try:
         return copy.deepcopy(value)
     except Exception:
@@ -39,8 +39,11 @@ def _copy(value: Any) -> Any:
 
 def as_column(values: Sequence[Any]) -> Array:
     """Numbers, or arrays of one shape, as one array; anything else as objects, so that no value changes."""
-    kinds = {(type(v), v.shape, v.dtype) if isinstance(v, np.ndarray) else type(v) for v in values}
-    if len(kinds) == 1 and isinstance(values[0], int | float | np.number | np.bool_ | np.ndarray):
+    first, kinds = values[0], set(map(type, values))
+    alike = len(kinds) == 1 and (
+        kinds != {np.ndarray} or all(v.shape == first.shape and v.dtype is first.dtype for v in values)
+    )
+    if alike and isinstance(first, int | float | np.number | np.bool_ | np.ndarray):
         column = np.array(values)
         if type(values[0]) is not int or column.dtype == np.int64:
             return column

@@ -1,7 +1,7 @@
 """Return estimators, as pure functions of columns with one entry per row.
 
 `values` estimates every row's observation, end rows included: a chunk that was truncated or cut bootstraps
-from its end row, and one that terminated does not. Results are zero in lookback and end rows.
+from its end row, and one that terminated does not. Only the results in step rows have a meaning.
 """
 
 import numpy as np

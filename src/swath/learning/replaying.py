@@ -92,7 +92,9 @@ class Replaying:
             due -= count
             try:
                 windows = self._draw(count * self._size, self._window, pad=True, beta=settings.get("beta", 1.0))
-            except NoWindowError:  # no step has its whole past stored yet, or a shard has just been lost
+            except NoWindowError as error:  # no step has its whole past stored yet, or a shard has just been lost
+                if len(self.replay) == getattr(self.replay, "capacity", None):
+                    raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None
                 continue
             inputs = self._inputs(count, self._size) if self._inputs else {}
             if self._prioritized:

@@ -56,6 +56,8 @@ class Player:
         wanted = observations
         if self._optional:
             wanted = {key: column for key, column in observations.items() if key not in self._optional}
+            if list(wanted) == ["observation"] and not isinstance(observation, dict):
+                observation = {"observation": observation}  # a game's state was put beside it for the critic
         store(wanted, 0, observation)
         self._checker.check(observations)
         if not self._env.masked:

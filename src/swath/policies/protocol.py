@@ -1,5 +1,7 @@
 """What a worker needs from a policy, and the simplest policy there is."""
 
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -9,6 +11,7 @@ import numpy as np
 from swath import nested
 from swath.episodes import spaces
 from swath.episodes.rows import Recent
+from swath.errors import InputError
 from swath.nested import Array, Nested
 from swath.policies.noise import Noise
 
@@ -66,9 +69,26 @@ class RandomPolicy:
         pass
 
 
+class ScriptedPolicy(RandomPolicy):
+    """A function from one agent's observation, and its action mask if it takes one, to its action."""
+
+    def __init__(self, script: Callable[..., Nested]) -> None:
+        if not callable(script):
+            raise InputError(f"a script is random, a function of an observation, or a policy; not {script!r}")
+        self._script = script
+        self._takes_mask = sum(each.default is each.empty for each in inspect.signature(script).parameters.values()) > 1
+
+    def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
+        masks = [None] * len(view) if view.action_masks is None else view.action_masks
+        seen = zip(nested.unbatch(view.observations), masks, strict=True)
+        return nested.batch([self._script(*each[: 1 + self._takes_mask]) for each in seen]), {}
+
+
 def random_actions(view: View) -> Nested:
-    if view.action_masks is None and type(space := view.action_space) is gymnasium.spaces.Discrete:
-        return (view.noise.uniform(1)[:, 0] * space.n).astype(np.int64) + space.start  # the commonest case, directly
+    if type(space := view.action_space) is gymnasium.spaces.Discrete:  # the commonest case, directly
+        if view.action_masks is None:
+            return (view.noise.uniform(1)[:, 0] * space.n).astype(np.int64) + space.start
+        return np.where(view.action_masks, view.noise.uniform(int(space.n)), -1).argmax(axis=1) + space.start
     fields = spaces.fields(view.action_space, "action")
     masks = spaces.split_masks(view.action_masks, fields)
     return nested.map_leaves(lambda space, mask: _random(space, mask, view.noise), fields, masks)

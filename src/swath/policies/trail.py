@@ -63,6 +63,14 @@ class Trail:
             _push(self._rewards, slots, rewards)
         self._see(slots, observations, masks)
 
+    def grow(self, count: int) -> None:
+        def wider(axis: int) -> Any:
+            return lambda x: np.pad(x, [(0, count - len(self._t) if each == axis else 0) for each in range(x.ndim)])
+
+        by_time = self._observations, self._actions, self._rewards
+        self._observations, self._actions, self._rewards = nested.map_leaves(wider(1), by_time)
+        self._state, self._masks, self._t = nested.map_leaves(wider(0), (self._state, self._masks, self._t))
+
     def get_state(self) -> dict[str, Any]:
         return {
             name: getattr(self, f"_{name}") for name in ("observations", "actions", "rewards", "t", "state", "masks")

@@ -10,7 +10,7 @@ import numpy as np
 
 from swath import nested
 from swath.episodes import rows as row_arithmetic
-from swath.episodes.batch import OBSERVATION_SIDE, EpisodeBatch
+from swath.episodes.batch import OBSERVATION_SIDE, RESERVED, EpisodeBatch
 from swath.episodes.links import STEP, Links
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest, whole_number
@@ -100,6 +100,8 @@ class ReplayBuffer:
         if not len(batch.chunks):
             return
         if columns or priorities is not None:
+            for name in RESERVED.intersection(columns):
+                raise InputError(f"a column of your own cannot be named {name}")
             batch = batch.with_columns(**{name: _per_row(batch, name, values) for name, values in columns.items()})
             priorities = None if priorities is None else _per_row(batch, "priorities", self._checked(priorities))
         seen = {name: column for name, column in batch.columns.items() if name in OBSERVATION_SIDE}
@@ -140,11 +142,13 @@ class ReplayBuffer:
     def set(self, name: str, indices: Any, values: Any) -> None:
         """Change a column that is not nested. Steps that have since been overwritten are ignored."""
         columns, values = self._holder(name), np.asarray(values)
+        if isinstance(columns[name], dict | tuple):
+            raise InputError(f"the column {name} is nested, and cannot be set")
+        if values.shape not in ((), (shape := (np.size(indices), *columns[name].shape[1:]))[1:], shape):
+            raise InputError(f"expected one value for each of the steps, of shape {shape}, not {values.shape}")
         if values.dtype.kind == "f" and "float" not in str(columns[name].dtype):
             raise InputError(f"the column {name} holds {columns[name].dtype}, and would round these values")
-        rows, values = self._still_stored(
-            indices, np.broadcast_to(values, (np.size(indices), *columns[name].shape[1:]))
-        )
+        rows, values = self._still_stored(indices, np.broadcast_to(values, shape))
         if len(rows):
             columns[name] = self._ops.assign(columns[name], rows, values)
 
@@ -168,6 +172,7 @@ class ReplayBuffer:
         far back. One whose past has been overwritten is not drawn. `beta` is the exponent of `weights`.
         """
         count, window = whole_number(count, "count", 1), whole_number(window, "window", 1)
+        lookback, burn_in = whole_number(lookback, "lookback", 0), burn_in and whole_number(burn_in, "burn_in", 0)
         if burn_in is not None and self._state_slots is None:
             raise InputError(f"burn_in needs recurrent state, and the stored steps have no {STATE}")
         longest = 0 if burn_in is None else burn_in + self.state_interval - 1
@@ -250,10 +255,7 @@ class ReplayBuffer:
         if stores := state["stores"]:
             self._allocate(stores["seen"], stores["acted"], stores.get("states", {}).get("rows"), state["outline"])
             for name, saved in stores.items():
-                if isinstance(self._stores[name], Pool):
-                    self._stores[name].set_state(saved)
-                else:
-                    self._stores[name].write(np.arange(len(self)), saved)
+                self._stores[name].set_state(saved)
         if self._state_slots is not None:
             self._state_slots[: len(self)] = state["state_slots"]
 

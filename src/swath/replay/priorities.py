@@ -84,6 +84,7 @@ class Prioritized:
 
     def set_state(self, state: Any) -> None:
         self.highest = state["highest"]
+        self.masses[len(state["masses"]) :] = 0.0
         self.masses[: len(state["masses"])] = state["masses"]
         for groups, parents in zip(self._groups, self._levels[1:], strict=False):
             parents[: len(groups)] = np.einsum("ij->i", groups)

@@ -49,7 +49,7 @@ class Writer:
         self._actors, self._last = actors, None
 
     def add(self, worker: int, batch: EpisodeBatch, priorities: Array) -> None:
-        import ray
+        import ray  # a worker of this backend is inside Ray already
 
         if self._last is not None:  # waiting for the one before bounds what a slow shard has queued
             _result(ray, self._last)
@@ -61,11 +61,12 @@ class Shards:
 
     def __init__(self, count: int, capacity: int, alpha: float, seed: int, cluster: Mapping[str, Any]) -> None:
         connection = connect(cluster.get("address"), cluster.get("runtime_env"))
-        import ray
-
-        remote = ray.remote(Shard).options(num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD")
+        ray, self._connection = connection.ray, connection
+        remote = ray.remote(Shard).options(
+            runtime_env=connection.runtime_env, num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD"
+        )
         seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
-        self._ray, self.actors = ray, [remote.remote(-(-capacity // count), alpha, each) for each in seeds]
+        self.actors = [remote.remote(-(-capacity // count), alpha, each) for each in seeds]
         self.close = weakref.finalize(self, _close, ray, self.actors, connection)
         self.restarts = self._turn = 0
         self._sizes, self._lives = [0] * count, dict[int, str]()
@@ -75,6 +76,10 @@ class Shards:
     def __len__(self) -> int:
         return sum(self._sizes)
 
+    @property
+    def _ray(self) -> Any:
+        return self._connection.ray
+
     def writer(self) -> Writer:
         return Writer(self.actors)
 
@@ -82,13 +87,13 @@ class Shards:
         self._on_each("require_room", [(example,)] * len(self.actors))
 
     def sample(self, count: int, window: int = 1, **options: Any) -> Windows:
-        queue = self._ahead.setdefault((count, window, options.get("uniform")), deque())
+        ray, queue = self._ray, self._ahead.setdefault((count, window, options.get("uniform")), deque())
         for _ in range(AHEAD + len(self.actors)):
             while len(queue) <= AHEAD:
                 self._turn = (self._turn + 1) % len(self.actors)
                 queue.append((self._turn, self.actors[self._turn].sample.remote(count, window, options)))
             index, pending = queue.popleft()
-            if (answer := _result(self._ray, pending)) is None:
+            if (answer := _result(ray, pending)) is None:
                 continue
             life, self._sizes[index], windows = answer
             if self._lives.setdefault(index, life) != life:

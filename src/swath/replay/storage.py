@@ -54,8 +54,20 @@ class Store:
             self.columns = nested.map_leaves(lambda leaf, new: self.ops.assign(leaf, rows, new), self.columns, values)
 
     def get_state(self, count: int) -> Nested:
-        """The first `count` rows. From NumPy these are views, so saving them needs no second copy."""
-        return self.ops.to_numpy(nested.take(self.columns, slice(count)))
+        """The first `count` rows. From NumPy these are read-only views, so saving them needs no second copy."""
+        rows = self.ops.to_numpy(nested.take(self.columns, slice(count)))
+        nested.map_leaves(lambda leaf: leaf.setflags(write=False), rows)
+        return rows
+
+    def set_state(self, rows: Nested) -> None:
+        """Writable arrays of the full size, as a file gives them, are taken over without a copy."""
+
+        def restored(own: Array, saved: Array) -> Array:
+            if isinstance(own, np.ndarray) and saved.flags.writeable and saved.shape == own.shape:
+                return saved
+            return self.ops.assign(own, np.arange(len(saved)), saved) if len(saved) else own
+
+        self.columns = nested.map_leaves(restored, self.columns, rows)
 
 
 class Pool(Store):
@@ -79,10 +91,10 @@ class Pool(Store):
     def get_state(self, count: int = 0) -> dict[str, Any]:
         return {"rows": super().get_state(self.size), "free": np.array(self._free, np.int64)}
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._grow(len(nested.leaves(state["rows"])[0]))
-        self.write(np.arange(self.size), state["rows"])
-        self._free = state["free"].tolist()
+    def set_state(self, rows: Nested) -> None:
+        self._grow(len(nested.leaves(rows["rows"])[0]))
+        super().set_state(rows["rows"])
+        self._free = rows["free"].tolist()
 
     def _grow(self, size: int) -> None:
         larger = Store(self._example, size, self.ops, self.device)

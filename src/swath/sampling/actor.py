@@ -1,6 +1,7 @@
 """`Actor`: one policy at work inside a worker."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ class Actor:
         self._spaces = checker.observation_space, checker.action_space
         self._action_fields = spaces.fields(checker.action_space, "action")
         self._usual = (count, *(checker.action_space.shape or ())), checker.action_space.dtype
-        self._count, self.noise, self.version = count, noise, 0
+        self.count, self.noise = count, noise
         self.use(policy)
         self.trail = Trail(policy, *self._spaces, count)
         self.tape = Tape(lookback + getattr(policy, "row_lookback", getattr(policy, "lookback", 0)))
@@ -48,7 +49,7 @@ class Actor:
 
     def act(self, slots: Array, before_acting: Sequence[Callable[[View], None]] = ()) -> Nested:
         """Choose and record actions for these slots, in rising order, and return them as envs take them."""
-        index = _ALL if len(slots) == self._count else slots
+        index = _ALL if len(slots) == self.count else slots
         view = self.trail.view(index, self.noise)
         for hook in before_acting:
             hook(view)
@@ -76,34 +77,37 @@ class Actor:
         self.tape.begin(event.slots, event.columns, event.infos, records, **whose)
 
     def advance(self, event: Event) -> None:
-        index = _ALL if len(event.slots) == self._count else event.slots
+        index = _ALL if len(event.slots) == self.count else event.slots
         self.trail.advance(index, event.columns["observations"], event.action_masks, event.rewards)
         self.tape.see(event.slots, event.columns, event.rewards, event.infos)
         if event.ended is not None:
             self.tape.end(event.ended, event.terminated, event.truncated)
 
-    def pack(self) -> EpisodeBatch | None:
-        """The steps completed since the last call, if there are any."""
-        if (packed := self.tape.pack(self._finish)) is None:
+    def pack(self, version: int) -> EpisodeBatch | None:
+        """The steps completed since the last call. New actions are labelled with `version`."""
+        if (packed := self.tape.pack(partial(self._finish, version))) is None:
             return None
-        batch = EpisodeBatch(*packed, *self._spaces)
-        lengths = batch.chunks.length
-        return batch if lengths.all() else batch.select(lengths > 0) if lengths.any() else None
+        columns, chunks, infos = packed
+        if "actions" not in columns:  # agents have arrived, and none has acted yet
+            columns["actions"] = spaces.zeros(self._action_fields, len(columns["rewards"]))
+        batch = EpisodeBatch(columns, chunks, infos, *self._spaces)
+        return batch if chunks.length.all() else batch.select(chunks.length > 0)
+
+    def grow(self, count: int, noise: Noise) -> None:
+        self.count, self.noise, self._usual = count, noise, ((count, *self._usual[0][1:]), self._usual[1])
+        self.trail.grow(count)
 
     def get_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name).get_state() for name in ("noise", "trail", "tape")} | {
-            "version": self.version
-        }
+        return {name: getattr(self, name).get_state() for name in ("noise", "trail", "tape")}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.version = state["version"]
         for name in ("noise", "trail", "tape"):
             getattr(self, name).set_state(state[name])
 
-    def _finish(self, columns: dict[str, Nested]) -> dict[str, Nested]:
+    def _finish(self, version: int, columns: dict[str, Nested]) -> dict[str, Nested]:
         if hasattr(self.policy, "finish"):
             columns = self.policy.finish(columns)
-        return columns | {"versions": np.full(len(nested.leaves(columns["actions"])[0]), self.version, np.int32)}
+        return columns | {"versions": np.full(len(nested.leaves(columns["actions"])[0]), version, np.int32)}
 
 
 def _own(actions: Array, space: Any, count: int) -> Array:

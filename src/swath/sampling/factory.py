@@ -1,6 +1,7 @@
 """`WorkerFactory`: a picklable recipe for workers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -9,10 +10,13 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from swath.envs import streams
-from swath.envs.group import EnvGroup, Spaces
+from swath.envs.casting import casting_of
+from swath.envs.games import GameEnvs
+from swath.envs.group import DEFAULT, EnvGroup, Spaces
 from swath.envs.parameters.plan import Plan
 from swath.envs.recipes import EnvRecipe
 from swath.envs.separate import SeparateEnvs
+from swath.envs.turns import turns_of
 from swath.envs.vector import VectorEnvs
 from swath.errors import InputError, whole_number
 from swath.sampling.updates import as_plan
@@ -43,6 +47,10 @@ class WorkerFactory:
     keep_frames: bool = False
     hooks: Sequence[Any] = ()
     """Those with `on_episode_start`, `before_acting` or `after_step` run inside the workers."""
+    policy_for: Any = None
+    """In a game: patterns of agents by policy name, or a function from an agent to a policy's name."""
+    with_state: Sequence[str] = ()
+    """In a game: the policies whose observations get `env.state()` added, for a centralised critic."""
     sinks: Mapping[str, Any] = field(default_factory=dict)
     """By policy name: `sink(worker, name, batch)` runs in the worker, and gives the batch to return."""
 
@@ -73,10 +81,16 @@ class WorkerFactory:
         worker.start()
         return worker
 
-    def make_envs(self, index: int, generation: int = 0, recipe: EnvRecipe | None = None) -> EnvGroup:
+    def env_indices(self, index: int) -> range:
+        """Of worker `index`'s envs, among those of all workers."""
+        return range(index * self.envs_per_worker, (index + 1) * self.envs_per_worker)
+
+    def make_envs(
+        self, index: int, generation: int = 0, recipe: EnvRecipe | None = None, policies: Sequence[str] = (DEFAULT,)
+    ) -> EnvGroup:
         """The envs of worker `index`, not yet reset."""
         recipe, count = recipe or self.env, self.envs_per_worker
-        indices = range(index * count, (index + 1) * count)
+        indices = self.env_indices(index)
         first = recipe.make(count, self.max_episode_length, self.keep_frames)
         options: dict[str, Any] = {
             "name": recipe.name,
@@ -91,25 +105,35 @@ class WorkerFactory:
             if recipe.vector and isinstance(recipe.source, EnvSpec):
                 options["max_episode_length"] = None  # the env was made with the limit, and applies it itself
             return VectorEnvs(first, streams.integer(self.seed, "vector env", index, generation), **options)
-        if recipe.vector or not isinstance(first, Env):
-            wanted = "a gymnasium.vector.VectorEnv" if recipe.vector else "a gymnasium.Env"
+        if recipe.vector or not (isinstance(first, Env) or turns_of(first)):
+            wanted = "a gymnasium.vector.VectorEnv" if recipe.vector else "a Gymnasium or PettingZoo env"
             raise InputError(f"making {recipe.name} gave a {type(first).__name__}, which is not {wanted}")
         envs = [first, *(recipe.make(render=self.keep_frames, bare=True) for _ in range(count - 1))]
         if len({id(env.unwrapped) for env in envs}) < count:
             raise InputError("the env function returns the same env each time; it must make a new one")
         seeds = [streams.integer(self.seed, "env", each, generation) for each in indices]
-        return SeparateEnvs(envs, seeds, keep_frames=self.keep_frames, **options)
+        if isinstance(first, Env):
+            return SeparateEnvs(envs, seeds, keep_frames=self.keep_frames, **options)
+        options |= {"keep_frames": self.keep_frames, "with_state": self.with_state}
+        return GameEnvs(envs, seeds, casting_of(self.policy_for, policies), policies, **options)
 
-    def spaces(self) -> dict[str, Spaces]:
+    def spaces(self, policies: Sequence[str] = (DEFAULT,)) -> dict[str, Spaces]:
         """What each policy must know of the env, found by making one and resetting it."""
         probe = self if self.vector else replace(self, envs_per_worker=1)
-        envs = probe.make_envs(0)
-        try:
+        with closing(probe.make_envs(0, policies=policies)) as envs:
             Variation(envs, self.parameters, self.seed, 0)
-            masked = {event.policy for event in envs.reset(envs.waiting) if event.action_masks is not None}
-        finally:
-            envs.close()
-        return {
-            name: Spaces(checker.observation_space, checker.action_space, name in masked)
-            for name, checker in envs.checkers.items()
-        }
+            masked = [event.action_masks is not None for event in envs.reset(envs.waiting)]
+        return {name: Spaces(x.observation_space, x.action_space, any(masked)) for name, x in envs.checkers.items()}
+
+    def agents(self) -> dict[Any, tuple[Any, Any]] | None:
+        """The observation and action space of each agent that a game is known to have. None if it is no game."""
+        if self.vector or isinstance(self.env.source, EnvSpec):
+            return None
+        env = self.env.make()
+        with closing(env) if hasattr(env, "close") else nullcontext():
+            if (turns := turns_of(env)) is None:
+                return None
+            if not (agents := getattr(env, "possible_agents", None)):
+                turns.reset(self.seed, None)
+                agents = env.agents
+            return {agent: (env.observation_space(agent), env.action_space(agent)) for agent in agents}

@@ -56,6 +56,7 @@ class Worker:
         self._before_acting = [partial(hook, self) for hook in self._hooks["before_acting"]]
         self._after_step = self._hooks["after_step"]
         self._noise_epoch = 0
+        self._versions: dict[str, int] = {}
         self._has_other_task = False
 
     @property
@@ -65,11 +66,14 @@ class Worker:
 
     def start(self) -> None:
         """Make the envs."""
-        self._make_envs(self.factory.env, self.factory.parameters)
         # Consecutive ids from a random 62-bit start differ between envs, restarts and seeds.
-        starts = [streams.integer(self.factory.seed, "ids", i, self.generation, bits=62) for i in self.envs.indices]
+        starts = [
+            streams.integer(self.factory.seed, "ids", i, self.generation, bits=62)
+            for i in self.factory.env_indices(self.index)
+        ]
         self.episode_ids = np.array(starts, np.int64)
         """Of each env's latest episode."""
+        self._make_envs(self.factory.env, self.factory.parameters)
 
     def update_agent(self, update: Any, name: str = DEFAULT) -> None:
         """Take weights, or a whole policy."""
@@ -155,7 +159,11 @@ class Worker:
 
     def pack(self) -> Batches:
         """The steps completed since the last call."""
-        return {name: batch for name, actor in self.actors.items() if (batch := actor.pack()) is not None}
+        return {
+            name: batch
+            for name, actor in self.actors.items()
+            if (batch := actor.pack(self._versions.get(name, 0))) is not None
+        }
 
     def abandon(self) -> None:
         """Give up the running episodes. Their last chunks stay cut, and bootstrap like any other cut."""
@@ -175,7 +183,7 @@ class Worker:
             return envs
         state = {
             "envs": envs,
-            "counters": (self.generation, self._noise_epoch, self.episode_ids),
+            "counters": (self.generation, self._noise_epoch, self.episode_ids, self._versions),
             "variation": self.variation.get_state(),
             "actors": {name: actor.get_state() for name, actor in self.actors.items()},
             "hooks": [hook.get_state() for hook in self.factory.hooks if hasattr(hook, "get_state")],
@@ -197,18 +205,17 @@ class Worker:
             self.start()
             self.variation.set_state(state["variation"])
             return why
-        self.generation, self._noise_epoch, self.episode_ids = state["counters"]
-        for name, actor in self.actors.items():
-            actor.noise = self._make_noise(name)
-            actor.set_state(state["actors"][name])
+        self.generation, self._noise_epoch, self.episode_ids[:], self._versions = state["counters"]
+        for name, saved in state["actors"].items():
+            self.actors[name] = self._make_actor(name, self.policies[name])
+            self.actors[name].set_state(saved)
         return None
 
     def fulfil(self, order: Order) -> tuple[Batches, int]:
         """The batches that `order` asks for, and the env steps that they took."""
         for name, version, update in order.agent_updates:
             self.update_agent(update.get(), name)
-            if name in self.actors:
-                self.actors[name].version = version
+            self._versions[name] = version
         if order.env_update is not None:
             self.update_env(order.env_update)
         self.variation.set_clock(order.steps)
@@ -237,27 +244,39 @@ class Worker:
                 continue
             envs = event.slots % self.envs.count
             whose = {"episode_id": self.episode_ids[envs], "env": envs + self.envs.indices[0]}
+            if event.agents is not None:
+                whose["agent_id"] = event.agents
+                self._make_room(event.policy)
             self.actors[event.policy].begin(event, self.variation.records(envs), **whose)
 
+    def _make_room(self, name: str) -> None:
+        """In a game, a policy may meet its first agent, or more agents than ever before, at any time."""
+        if name not in self.actors:
+            self.actors[name] = self._make_actor(name, self.policies[name])
+        elif self.envs.slots[name] > self.actors[name].count:
+            self.actors[name].grow(self.envs.slots[name], self._make_noise(name))
+
     def _make_envs(self, recipe: EnvRecipe, plan: Plan) -> None:
-        versions = {name: actor.version for name, actor in self.actors.items()}
-        self.envs = self.factory.make_envs(self.index, self.generation, recipe)
+        self.envs = self.factory.make_envs(self.index, self.generation, recipe, list(self.policies))
+        self.envs.episode_ids = self.episode_ids
         self.variation = Variation(self.envs, plan, self.factory.seed, self.generation)
         for name in self.envs.checkers.keys() - self.policies.keys():
             raise InputError(f"the env needs a policy named {name}; the sampler has {', '.join(self.policies)}")
         self.actors = {name: self._make_actor(name, self.policies[name]) for name in self.envs.checkers}
-        for name, actor in self.actors.items():
-            actor.version = versions.get(name, 0)
 
     def _make_actor(self, name: str, policy: Any) -> Actor:
         if hasattr(policy, "join"):
             policy.join(self.index)
-        return Actor(policy, self.envs.checkers[name], self.envs.count, self.factory.lookback, self._make_noise(name))
+        count = self.envs.slots.get(name, self.envs.count)
+        return Actor(policy, self.envs.checkers[name], count, self.factory.lookback, self._make_noise(name))
 
     def _make_noise(self, name: str) -> Noise:
-        owners = self.envs.indices if self.envs.can_idle else self.envs.indices[:1]
-        keys = [(env, self.generation, self._noise_epoch, *name.encode()) for env in owners]
-        return Noise(self.factory.seed, keys, self.envs.count)
+        envs = self.envs
+        seats = envs.slots.get(name, envs.count) // envs.count
+        purpose = self.generation, self._noise_epoch, *name.encode()
+        owners = envs.indices if envs.can_idle else envs.indices[:1]
+        keys = [(env, *purpose, *((seat, seats) if seats > 1 else ())) for seat in range(seats) for env in owners]
+        return Noise(self.factory.seed, keys, seats * envs.count)
 
 
 def join_batches(parts: list[Batches]) -> Batches:

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from swath.algorithms.protocol import Setup
-from swath.envs.group import DEFAULT
+from swath.envs import streams
+from swath.envs.casting import PAST
+from swath.errors import InputError
 from swath.files import references
 from swath.learning.learner import Placement
 from swath.policies.model import Network
-from swath.policies.saving import read_policy
+from swath.policies.saving import read_policies, read_policy
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.sampling.worker import Worker
+from swath.training import casts
 from swath.training.config import Config, as_dict
 
 
@@ -37,18 +40,29 @@ def backend_options(config: Config) -> dict[str, Any]:
     return as_dict(config.sampling.ray) if config.sampling.backend == "ray" else {}
 
 
-def setups(config: Config, factory: WorkerFactory, fresh: bool) -> dict[str, tuple[Any, Setup]]:
+def setups(config: Config, factory: WorkerFactory, names: Sequence[str], fresh: bool) -> dict[str, tuple[Any, Setup]]:
     """The algorithm of each policy to train, and what it builds on. `fresh` is false when resuming."""
-    cluster = backend_options(config) or None
-    setup = Setup(
-        factory.spaces()[DEFAULT],
-        Network(**as_dict(config.network)),
-        config.connectors,
-        Placement(config.framework, config.device, config.learners, config.sampling.device, cluster),
-        config.seed,
-        read_policy(config.init_from)["weights"] if config.init_from and fresh else None,
-        factory.time_limit,
-        factory.workers,
-        factory.total_envs,
-    )
-    return {DEFAULT: (config.algorithm, setup)}
+    cluster, spaces, built = backend_options(config) or None, factory.spaces(names), {}
+    for index, (name, own) in enumerate(casts.trained(config).items()):
+        if (env := spaces.get(name) or (spaces.get(PAST) if config.self_play else None)) is None:
+            raise InputError(
+                f"the policy {name} plays no agent; the agents are {', '.join(map(str, factory.agents() or ()))}"
+            )
+        start_from = None
+        if own.init_from and fresh:
+            start_from = read_policy(own.init_from, name if len(read_policies(own.init_from)) > 1 else None)["weights"]
+        built[name] = (
+            own.algorithm,
+            Setup(
+                env,
+                Network(**as_dict(own.network)),
+                own.connectors,
+                Placement(config.framework, config.device, config.learners, config.sampling.device, cluster),
+                streams.integer(config.seed, "policy", index) if index else config.seed,
+                start_from,
+                factory.time_limit,
+                factory.workers,
+                factory.total_envs,
+            ),
+        )
+    return built

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from swath.algorithms.protocol import Algorithm
 from swath.algorithms.registry import find_algorithm, name_of
-from swath.algorithms.settings import Count, NonNegative, Number, Positive, Settings, Whole
+from swath.algorithms.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
 from swath.connectors.registry import describe_connector
 from swath.envs.parameters.plan import Plan
 from swath.files.references import describe
@@ -130,6 +130,48 @@ def short_forms(key: str, value: Any) -> Any:
     return value if field is None or value is None or isinstance(value, Mapping | Settings) else {field: value}
 
 
+AlgorithmField = Annotated[Algorithm, PlainValidator(_algorithm)]
+NetworkField = Annotated[NetworkConfig, BeforeValidator(lambda value: short_forms("network", value))]
+PathField = Annotated[str | None, BeforeValidator(lambda path: path and str(path))]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda each: (each,) if isinstance(each, str) else each)]
+
+
+class PolicyConfig(Settings):
+    """One policy of a game. Its `algorithm`, `network` and `connectors` are laid over those of the config."""
+
+    agents: Patterns = ()
+    """Names or patterns, such as `adversary_*`. By default, the agents that the policy is named for."""
+    algorithm: AlgorithmField | None = None
+    """As in the config."""
+    network: NetworkField | None = None
+    """As in the config."""
+    connectors: tuple[Any, ...] = ()
+    """As in the config."""
+    init_from: PathField = None
+    """As in the config."""
+    frozen: PathField = None
+    """A run folder or policy file to play with, and not train."""
+    script: Any = None
+    """`random`, a policy, or a function of an observation (and its mask) to play with."""
+
+    @property
+    def learns(self) -> bool:
+        return self.frozen is None and self.script is None
+
+
+class SelfPlayConfig(Settings):
+    share: Fraction = 0.5
+    """Of games that are played against a past version. In the others the policy meets itself."""
+    every: Count = 20_000
+    """Steps between versions that join the pool."""
+    pool: Count = 10
+    """How many of the latest are kept, beside the first."""
+    swap_every: Count = 2_000
+    """Steps between draws of the opponent from the pool."""
+    teams: Patterns = ()
+    """A pattern of agents for each. By default every agent plays for itself."""
+
+
 class Config(Settings):
     env: Annotated[EnvConfig, BeforeValidator(lambda value: short_forms("env", value))]
     """An id, or a mapping with more."""
@@ -143,11 +185,19 @@ class Config(Settings):
     """Where to learn. `auto` takes a GPU if there is one."""
     learners: Count = 1
     """Devices or processes that share each minibatch."""
-    algorithm: Annotated[Algorithm, PlainValidator(_algorithm)] = "ppo"  # type: ignore[assignment]
+    algorithm: AlgorithmField = "ppo"  # type: ignore[assignment]
     """`name` and that algorithm's settings."""
-    network: Annotated[NetworkConfig, BeforeValidator(lambda value: short_forms("network", value))] = NetworkConfig()
+    network: NetworkField = NetworkConfig()
     connectors: tuple[Any, ...] = ()
     """In order. A list replaces that of the preset or the algorithm."""
+    policies: dict[str, PolicyConfig] = Field(default_factory=dict)
+    """In a game: by name. Without any, agents with the same spaces share a policy."""
+    policy_for: Any = None
+    """In a game: a function from an agent to a policy's name, in place of the policies' `agents`."""
+    self_play: Annotated[
+        SelfPlayConfig | None, BeforeValidator(lambda x: {} if x is True else None if x is False else x)
+    ] = None
+    """In a game: `true`, or settings, to train one policy against itself and its past versions."""
     sampling: SamplingConfig = SamplingConfig()
     environment_parameters: Any = None
     """Values, distributions or lessons by name."""
@@ -159,9 +209,9 @@ class Config(Settings):
     logging: LoggingConfig = LoggingConfig()
     hooks: tuple[Any, ...] = ()
     """`module:name` or `{module:Class: arguments}` of each."""
-    dataset: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
+    dataset: PathField = None
     """The id or path of a local Minari dataset to learn from, in place of sampling."""
-    init_from: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
+    init_from: PathField = None
     """A run folder or policy file whose weights to start from."""
 
 
@@ -196,6 +246,7 @@ def identity(config: Config) -> dict[str, Any]:
     network = {f"network.{key}": value for key, value in plain["network"].items() if key != "log_std"}
     return {
         "env.id": plain["env"]["id"],
+        "dataset": plain["dataset"],
         "algorithm.name": plain["algorithm"]["name"],
         "connectors": plain["connectors"],
     } | network

@@ -3,27 +3,31 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from swath.envs import streams
+from swath.envs.casting import PAST
 from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import whole_number
 from swath.files.documents import Document, read_document
 from swath.files.states import load_state
+from swath.policies.protocol import RandomPolicy
 from swath.policies.saving import POLICY_FILE, load_policy, read_policies
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate, as_plan
 from swath.sampling.worker import Worker
+from swath.training import casts
 from swath.training.building import worker_factory
 from swath.training.config import Config
 from swath.training.folder import RunFolder
 from swath.training.hooks.metrics import info_number
+from swath.training.hooks.self_play import outcomes
 from swath.training.resolving import resolve_config
 
 log = logging.getLogger("swath")
@@ -33,14 +37,17 @@ MAX_ENVS = 16
 @dataclass(frozen=True)
 class Evaluation:
     episodes: list[EpisodeSummary]
+    """In a game each has the mean return of the trained policies' agents."""
     info_keys: Sequence[str] = ()
+    details: Mapping[str, float] = field(default_factory=dict)
+    """In a game: each policy's mean return per agent; in self-play, the outcomes against random play."""
 
     def __repr__(self) -> str:
         return f"Evaluation({self})"
 
     def __str__(self) -> str:
         spread = f"{self.return_mean:,.4g} ± {np.std(self.returns):,.3g}"
-        infos = "".join(f", {key} {value:.3g}" for key, value in self.info_means.items())
+        infos = "".join(f", {key} {value:.3g}" for key, value in (self.info_means | dict(self.details)).items())
         return f"return {spread} over {len(self.episodes)} episodes, mean length {self.length_mean:,.4g}{infos}"
 
     @property
@@ -68,6 +75,7 @@ class Evaluation:
             "length_mean": self.length_mean,
             "lengths": [episode.length for episode in self.episodes],
             "info_means": self.info_means,
+            **self.details,
         }
 
 
@@ -101,13 +109,38 @@ def evaluate_policies(
     """`parameters` are laid over those of training, which are in the given `lessons`."""
     episodes = whole_number(config.evaluation.episodes if episodes is None else episodes, "episodes", 1)
     factory = evaluation_factory(config, episodes, seed)
-    with Sampler(factory, {name: policy.greedy() for name, policy in policies.items()}) as sampler:
+    with greedy_sampler(policies, config, factory) as sampler:
         batches = sampler.sample(episodes=episodes, env_update=EnvUpdate(parameters, lessons=lessons))
-    finished = [episode for batch in batches.values() for episode in batch.finished()]
+    by_policy = {name: batch.finished() for name, batch in batches.items()}
+    finished = [episode for name in policies for episode in by_policy.get(name, ())]
     cap = config.evaluation.max_episode_length
     if not config.sampling.max_episode_length and factory.max_episode_length and any(e.length == cap for e in finished):
         log.warning("evaluation cut episodes off after %d steps; see evaluation.max_episode_length", cap)
-    return Evaluation(finished, config.logging.info_keys)
+    details = outcomes(finished, by_policy.get(PAST, ()))
+    if len(policies) > 1:
+        details = {
+            f"{name}/return_mean": Evaluation(by_policy[name]).return_mean for name in policies if by_policy.get(name)
+        }
+    return Evaluation(by_game(finished), config.logging.info_keys, details)
+
+
+def greedy_sampler(policies: Mapping[str, Any], config: Config, factory: WorkerFactory) -> Sampler:
+    """The trained `policies` play greedily, beside the run's others. After self-play the opponent is random."""
+    others = casts.untrained(config) | ({PAST: RandomPolicy()} if config.self_play else {})
+    factory = casts.cast(config, factory, casts.networks_of({**policies, **others}), share=1.0)
+    return Sampler(factory, {name: policy.greedy() for name, policy in policies.items()} | others)
+
+
+def by_game(episodes: Sequence[EpisodeSummary]) -> list[EpisodeSummary]:
+    games: dict[str, list[EpisodeSummary]] = {}
+    for episode in episodes:
+        games.setdefault(episode.id_, []).append(episode)
+    return [
+        replace(
+            max(agents, key=lambda x: x.length), return_=sum(x.return_ for x in agents) / len(agents), agent_id=None
+        )
+        for agents in games.values()
+    ]
 
 
 @dataclass(frozen=True)
@@ -124,8 +157,21 @@ class SavedRun:
         files = RunFolder(folder)
         files.require_run()
         saved = read_document(files.config)
-        playing = ("env", "seed", "sampling", "environment_parameters", "evaluation", "logging")
+        playing = (
+            "env",
+            "seed",
+            "sampling",
+            "environment_parameters",
+            "evaluation",
+            "logging",
+            "policy_for",
+            "self_play",
+        )
         data = {key: saved.data[key] for key in playing if key in saved.data} | {"preset": "none"}
+        kept = ("agents", "frozen", "script")
+        data["policies"] = {
+            name: {key: x[key] for key in kept if key in x} for name, x in saved.data.get("policies", {}).items()
+        }
         config = resolve_config(Document(data, saved.source, saved.lines), {} if env is None else {"env": env})
         config = config.model_copy(update={"sampling": config.sampling.model_copy(update={"worker_class": None})})
         policies = {name: load_policy(folder, name, allow_imports=True, **parts) for name in read_policies(folder)}

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -143,14 +144,11 @@ def _on_separate_envs(saved: SavedRun) -> SavedRun:
 def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:
     """Those of the lessons that the run reached, or else the env's default. Refuses what the env cannot take."""
     factory = evaluation_factory(saved.config, 1)
-    envs = factory.make_envs(0)
-    try:
-        if not envs.envs:
-            raise InputError(f"{envs.name} resets its envs by itself, so it cannot take environment parameters")
-        check(envs.envs[0], plan)
-        defaults = {name: default_of(envs.envs[0], name) for name in plan.names}
-    finally:
-        envs.close()
+    if factory.vector:
+        raise InputError(f"{factory.env.name} resets its envs by itself, so it cannot take environment parameters")
+    with closing(factory.env.make()) as env:
+        check(env, plan)
+        defaults = {name: default_of(env, name) for name in plan.names}
     fixed = {name: [] if value is None else [(value, value)] for name, value in defaults.items()}
     return {name: factory.parameters.support(name, saved.lessons) or fixed[name] for name in plan.names}
 

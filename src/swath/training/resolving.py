@@ -50,6 +50,10 @@ def resolve_config(
         if data.get("framework", needed) != needed:
             raise _error(layers, ("framework",), f"framework is {data['framework']}, but the network needs {needed}")
         data["framework"] = needed
+    if isinstance(data.get("policies"), Mapping):
+        data["policies"] = {
+            name: _policy(name, each or {}, data, given, layers) for name, each in data["policies"].items()
+        }
     return _with_horizon(_check(data, layers), layers)
 
 
@@ -130,11 +134,28 @@ def _preset(algorithm: str, given: dict[str, Any], layers: Sequence[Document]) -
     presets = read_document(file).data if algorithm.isidentifier() and file.is_file() else {}
     wanted, env = given.get("preset"), given["env"]["id"]
     if wanted is None:
-        matches = (name for name in presets if isinstance(env, str) and fnmatchcase(env.rpartition(":")[2], name))
+        ids = (env.rpartition(":")[2], env) if isinstance(env, str) else ()
+        matches = (name for name in presets for id_ in ids if fnmatchcase(id_, name))
         wanted = next(matches, "none")
     if wanted != "none" and (not isinstance(wanted, str) or wanted not in presets):
         raise _error(layers, ("preset",), f"{algorithm} has no preset {wanted}; {suggest(wanted, [*presets, 'none'])}")
     return wanted, presets.get(wanted, {})
+
+
+def _policy(name: str, own: Any, data: dict[str, Any], given: dict[str, Any], layers: Sequence[Document]) -> Any:
+    """A policy's settings over the config's; or, if it has another algorithm, over that one's defaults."""
+    if not isinstance(own, Mapping) or own.get("frozen") is not None or own.get("script") is not None:
+        return own
+    own = _merged([Document(dict(own))])
+    shared = data.get("algorithm", {}).get("name", "ppo")
+    try:
+        algorithm = find_algorithm(own.get("algorithm", {}).get("name", shared))
+    except InputError as error:
+        raise _error(layers, ("policies", name, "algorithm"), str(error)) from None
+    same, keys = algorithm is find_algorithm(shared), ("algorithm", "network", "connectors", "init_from")
+    below = [data] if same else [algorithm.defaults, given | {"algorithm": {}}]
+    below = [{"algorithm": {"name": algorithm}}, *({key: each[key] for key in keys if key in each} for each in below)]
+    return _merged([*map(Document, below), Document(own)])
 
 
 def _plan(parameters: Any, layers: Sequence[Document]) -> Plan:
@@ -159,7 +180,8 @@ def _with_horizon(config: Config, layers: Sequence[Document]) -> Config:
     if not any(value is not None for value in as_dict(stop).values()):
         stop = stop.model_copy(update={"steps": DEFAULT_STEPS})
     horizon = config.horizon or stop.steps
-    for name, value in config.algorithm.schedulable().items():
+    algorithms = [each.algorithm for each in config.policies.values() if each.algorithm] or [config.algorithm]
+    for name, value in (pair for each in algorithms for pair in each.schedulable().items()):
         if horizon is None and isinstance(value, Schedule) and value.steps is None:
             message = f"the schedule of algorithm.{name} has no length; set its steps, or stop.steps, or horizon"
             raise _error(layers, ("algorithm", name), message)

@@ -4,6 +4,7 @@ import inspect
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -95,6 +96,10 @@ class Run:
         """Whether an error now would leave the state torn. After one at any other time it is worth saving."""
         self.lessons: tuple[int, ...] | None = None
         """With a curriculum: the present lesson of each track."""
+        self.batches: dict[str, EpisodeBatch] = {}
+        """The latest experience of every policy, trained or not."""
+        self.other_updates: dict[str, Any] = {}
+        """Agent updates for policies that are not trained, which go to the workers before each batch."""
         self.metrics: dict[str, Any] = {}
         """The latest line of `metrics.jsonl`."""
         self.evaluation: Any = None
@@ -248,20 +253,21 @@ class Run:
                 n: role.agent_update(role.settings(self.env_steps, self.config.horizon))
                 for n, role in self.roles.items()
             }
-            self.sampler.publish(updates)
+            self.sampler.publish(updates | self.other_updates)
             batches = next(stream) if stream else self.sampler.sample(episodes=self.config.sampling.episodes)
-            yield {name: batch for name, batch in batches.items() if name in self.roles}
+            self.batches = batches
+            yield {name: batch for name, batch in batches.items() if name in self.roles and len(batch.chunks)}
 
     def _take_in(self, batches: dict[str, EpisodeBatch]) -> None:
         self.env_steps = self.sampler.steps
         self.episodes += sum(self.roles[name].count(batch) for name, batch in batches.items())
         if self._asynchronous:
             self.log(policy_lag=self.sampler.lag)
-        self.call("after_sampling", batches[DEFAULT] if list(self.roles) == [DEFAULT] and batches else batches)
+        self.call("after_sampling", self.batches.get(DEFAULT, batches) if list(self.roles) == [DEFAULT] else batches)
         if self._stages["on_episode_end"]:
-            for batch in batches.values():
+            for name, batch in batches.items():
                 for episode in batch.finished():
-                    self.call("on_episode_end", episode)
+                    self.call("on_episode_end", episode if episode.agent_id is None else replace(episode, policy=name))
 
     def _stateful_hooks(self) -> dict[str, Any]:
         """By class name, so that hooks without state can be added or dropped on resuming."""

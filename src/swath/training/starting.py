@@ -12,19 +12,24 @@ from dataclasses import replace
 from typing import Any
 
 from swath.algorithms.settings import Schedule
+from swath.datasets.passes import DatasetSampler
+from swath.envs.casting import PAST
+from swath.envs.group import DEFAULT
 from swath.errors import InputError
 from swath.files import references
 from swath.files.documents import read_document
 from swath.learning.threads import use_threads
 from swath.sampling.sampler import Sampler
-from swath.training import building
+from swath.training import building, casts
 from swath.training.config import Config, identity, to_plain
 from swath.training.folder import RunFolder
 from swath.training.hooks.checkpoints import SaveCheckpoints
 from swath.training.hooks.evaluating import Evaluate
 from swath.training.hooks.lessons import FollowCurriculum
 from swath.training.hooks.metrics import LogInfos, WriteMetrics
+from swath.training.hooks.self_play import SelfPlay
 from swath.training.hooks.stopping import stop_conditions
+from swath.training.recording import open_dataset
 from swath.training.resolving import ConfigSource, resolve_config
 from swath.training.run import Role, Run
 
@@ -70,6 +75,16 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
     hooks = [*(references.build(each, "hook", {}) for each in config.hooks), *hooks]
     factory = building.worker_factory(config, hooks)
     factory.parameters.check_timing(config.horizon, factory.total_envs, factory.time_limit)
+    config = casts.with_policies(config, factory)
+    casts.require_behaviors(config)
+    others = casts.untrained(config)
+    factory = casts.cast(
+        config,
+        factory,
+        {name: each.network for name, each in casts.trained(config).items()} | casts.networks_of(others),
+    )
+    names = [*casts.trained(config), *others, *([PAST] if config.self_play else [])]
+    dataset = open_dataset(config, factory)
     files = files or RunFolder.fresh(f"{factory.env.name}-{to_plain(config.algorithm)['name']}")
     with ExitStack() as cleanup:
         cleanup.callback(files.release)
@@ -82,7 +97,7 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
             files.require_unused()
 
         roles = {}
-        for name, (algorithm, setup) in building.setups(config, factory, fresh=state is None).items():
+        for name, (algorithm, setup) in building.setups(config, factory, names, fresh=state is None).items():
             roles[name] = Role(algorithm, algorithm.start(setup))
             cleanup.callback(getattr(roles[name].trainer, "close", lambda: None))
         for role in roles.values():  # a function that makes a network shows its framework only once it is called
@@ -92,18 +107,25 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
         lookback = max(getattr(trainer, "lookback", 0) for trainer in trainers.values())
         sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
         factory = replace(factory, lookback=lookback, sinks=sinks)
-        sampler = Sampler(
-            factory,
-            {name: getattr(role.trainer, "behaviour", role.trainer.policy) for name, role in roles.items()},
-            config.sampling.backend,
-            config.sampling.timeout,
-            max_restarts=config.sampling.max_restarts,
-            generation=0 if state is None else state["sampler"]["generation"] + 1,
-            **building.backend_options(config),
-        )
+        if config.self_play:
+            others[PAST] = trainers[DEFAULT].policy
+        sampler: Any
+        if dataset is not None:
+            sampler = DatasetSampler(dataset, factory, trainers[DEFAULT].policy)
+        else:
+            sampler = Sampler(
+                factory,
+                {name: getattr(trainer, "behaviour", trainer.policy) for name, trainer in trainers.items()} | others,
+                config.sampling.backend,
+                config.sampling.timeout,
+                max_restarts=config.sampling.max_restarts,
+                generation=0 if state is None else state["sampler"]["generation"] + 1,
+                **building.backend_options(config),
+            )
         run = Run(config, files, roles, cleanup.enter_context(sampler), _with_built_in(config, hooks, progress))
         if state is not None:
             run.set_state(state)
+            del state  # it may hold a whole replay buffer
         if not resuming:
             files.claim()
             files.require_unused()
@@ -124,6 +146,8 @@ def _with_built_in(config: Config, own: Sequence[Any], progress: bool) -> list[A
     plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
     if (config.logging.info_keys or plan.info_keys) and not config.sampling.keep_infos:
         raise InputError("values from the infos are asked for, but sampling.keep_infos is false")
+    if config.self_play:
+        hooks.append(SelfPlay(config.self_play, config.seed))
     if plan.has_curriculum:
         hooks.append(FollowCurriculum(plan))
     if config.logging.info_keys:
@@ -149,11 +173,12 @@ def _announce(run: Run) -> None:
     config = run.config
     preset = "no preset" if config.preset == "none" else f"the {config.preset} preset"
     what = f"{to_plain(config.algorithm)['name']} on {run.sampler.factory.env.name}"
+    under = f", under {config.framework}" if config.algorithm.uses_framework else ""
     log.info(
-        "%s with %s, under %s%s",
+        "%s with %s%s%s",
         what,
         preset,
-        config.framework,
+        under,
         f", from step {run.env_steps:,}" if run.env_steps else "",
     )
     if run.env_steps >= (config.stop.steps or math.inf):

@@ -20,7 +20,7 @@ from swath.nested import Array
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate
-from swath.training.evaluation import Evaluation, SavedRun, evaluation_factory
+from swath.training.evaluation import Evaluation, SavedRun, evaluation_factory, greedy_sampler
 
 FRAGMENT_LENGTH = 16
 """Frames go to the encoder this many at a time, so an episode of any length fits in memory."""
@@ -60,7 +60,7 @@ def record_video(
             raise InputError(f"{factory.env.name} cannot be filmed, because it has no render method")
         rate = env.metadata.get("render_fps") or 30
     finished: list[EpisodeSummary] = []
-    with Sampler(factory, {name: policy.greedy() for name, policy in saved.policies.items()}) as sampler:
+    with greedy_sampler(saved.policies, saved.config, factory) as sampler:
         sampler.publish(env_update=EnvUpdate(lessons=saved.lessons))
         _encode(_frames(sampler, episodes, finished), path, rate, ffmpeg)
     return Evaluation(finished, saved.config.logging.info_keys)

@@ -67,13 +67,19 @@ class Curriculum:
         return tuple(standing.lesson for standing in self._standings)
 
     def record(
-        self, episode_return: float, lessons: tuple[int, ...], measures: Mapping[str, float] | None = None
+        self,
+        episode_return: float,
+        lessons: tuple[int, ...],
+        measures: Mapping[str, float] | None = None,
+        policy: str | None = None,
     ) -> None:
         """Count a finished episode for each track that is still in the lesson where the episode began."""
         finite = {key: float(value) for key, value in (measures or {}).items() if math.isfinite(value)}
         for track, standing, began_in in zip(self.plan.tracks, self._standings, lessons, strict=True):
             criteria = track.lessons[standing.lesson].criteria
             if criteria is None or began_in != standing.lesson or not math.isfinite(episode_return):
+                continue
+            if policy is not None and criteria.behavior not in (None, policy):
                 continue
             if missing := [key for key in criteria.needed_keys if key not in finite]:
                 message = f"an episode's last info has no number {missing[0]!r}; such episodes do not count"

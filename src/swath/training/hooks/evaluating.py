@@ -25,4 +25,5 @@ class Evaluate:
             evaluation_length_mean=run.evaluation.length_mean,
         )
         run.log({f"evaluation_info/{key}": value for key, value in run.evaluation.info_means.items()})
+        run.log({f"evaluation_{key}": value for key, value in run.evaluation.details.items()})
         run.call("on_evaluation", run.evaluation)

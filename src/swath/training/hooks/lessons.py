@@ -30,7 +30,7 @@ class FollowCurriculum:
     def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
         measures = {key: info_number(episode.info, key) for key in self._info_keys if key in episode.info}
         lessons = episode.lessons or (-1,) * len(self.curriculum.lessons)  # a worker with another env has none
-        self.curriculum.record(episode.return_, lessons, measures)
+        self.curriculum.record(episode.return_, lessons, measures, episode.policy if len(run.roles) > 1 else None)
 
     def after_update(self, run: Run) -> None:
         if advances := self.curriculum.advance(run.progress):

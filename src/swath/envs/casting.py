@@ -1,0 +1,51 @@
+"""Which policy plays which agent."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from swath.envs.group import DEFAULT
+from swath.errors import InputError
+
+Casting = Callable[[Any, int], str | None]
+"""From an agent and the id of its episode to a policy's name."""
+PAST = "past"
+"""The policy that plays earlier versions in self-play."""
+
+
+def casting_of(given: Any, names: Sequence[str]) -> Casting:
+    """From `{policy: patterns}`, or a function of an agent and perhaps its episode's id.
+
+    With none given, a lone `default` plays every agent, and others play the agents that they are named for.
+    """
+    if given is None:
+        given = {name: ["*"] if name == DEFAULT else [name, f"{name}_*"] for name in sorted(names, key=DEFAULT.__eq__)}
+    if isinstance(given, Mapping):
+        return lambda agent, episode: next((name for name, each in given.items() if matches(agent, each)), None)
+    if not callable(given):
+        raise InputError(f"policy_for is a function of an agent, or patterns by policy name; not {given!r}")
+    wants_episode = sum(p.default is p.empty for p in inspect.signature(given).parameters.values()) > 1
+    return given if wants_episode else lambda agent, episode: given(agent)  # type: ignore[no-any-return]
+
+
+def matches(agent: Any, patterns: str | Sequence[str]) -> bool:
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    return any(str(agent) == each or fnmatchcase(str(agent), each) for each in listed)
+
+
+@dataclass(frozen=True)
+class AgainstThePast:
+    """In a share of episodes one team, drawn at random, meets `PAST` in all other places."""
+
+    teams: Sequence[str]
+    """A pattern for each."""
+    share: float
+
+    def __call__(self, agent: Any, episode: int) -> str:
+        draws = hashlib.blake2b(episode.to_bytes(8, "little"), digest_size=8).digest()
+        team = self.teams[int.from_bytes(draws[:4], "little") % len(self.teams)]
+        meets_the_past = int.from_bytes(draws[4:], "little") < self.share * 2**32
+        return PAST if meets_the_past and not matches(agent, team) else DEFAULT

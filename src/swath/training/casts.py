@@ -1,0 +1,100 @@
+"""Who plays in a run: the policies that learn, those that do not, and the agents of each."""
+
+import glob
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from swath.envs.casting import PAST, AgainstThePast
+from swath.envs.games import STATE_KEY, same_spaces
+from swath.envs.group import DEFAULT
+from swath.errors import InputError, suggest
+from swath.files import references
+from swath.policies.protocol import RandomPolicy, ScriptedPolicy
+from swath.policies.saving import load_policy, read_policies
+from swath.sampling.factory import WorkerFactory
+from swath.training.config import Config, PolicyConfig
+
+
+def with_policies(config: Config, factory: WorkerFactory) -> Config:
+    """Where the config names no policies, agents with the same spaces share one. Self-play gets its teams."""
+    agents = factory.agents()
+    if agents is None:
+        if config.policies or config.self_play or config.policy_for:
+            raise InputError(
+                f"policies, policy_for and self_play need a PettingZoo env; {factory.env.name} has one agent"
+            )
+        return config
+    if config.self_play is not None:
+        teams = config.self_play.teams or tuple(glob.escape(str(agent)) for agent in agents)
+        if config.policies or config.policy_for or len(teams) < 2:
+            raise InputError("self_play needs two teams or more, and one policy for all: leave out policies")
+        return config.model_copy(update={"self_play": config.self_play.model_copy(update={"teams": teams})})
+    groups: list[list[Any]] = []
+    for agent, spaces in agents.items():
+        if (group := next((each for each in groups if same_spaces(agents[each[0]], spaces)), None)) is None:
+            groups.append(group := [])
+        group.append(agent)
+    if config.policies or len(groups) < 2:
+        return config
+    roles = [str(group[0]).rstrip("0123456789").rstrip("_-") for group in groups]
+    names = roles if all(roles) and len(set(roles)) == len(roles) else [str(group[0]) for group in groups]
+    policies = {name: _shared(config, tuple(map(str, group))) for name, group in zip(names, groups, strict=True)}
+    return config.model_copy(update={"policies": policies})
+
+
+def trained(config: Config) -> dict[str, PolicyConfig]:
+    if not config.policies:
+        return {DEFAULT: _shared(config, ())}
+    if not (learning := {name: each for name, each in config.policies.items() if each.learns}):
+        raise InputError("every policy is frozen or scripted, so there is nothing to train")
+    return learning
+
+
+def untrained(config: Config) -> dict[str, Any]:
+    """The frozen and the scripted."""
+    policies: dict[str, Any] = {}
+    for name, each in config.policies.items():
+        if each.frozen is not None:
+            saved = read_policies(each.frozen)
+            policies[name] = load_policy(each.frozen, name if len(saved) > 1 else None, allow_imports=True)
+        elif each.script is not None:
+            script = references.build(each.script, "script", {"random": RandomPolicy})
+            policies[name] = script if hasattr(script, "act") else ScriptedPolicy(script)
+    return policies
+
+
+def cast(
+    config: Config, factory: WorkerFactory, networks: Mapping[str, Any], share: float | None = None
+) -> WorkerFactory:
+    """`factory`, knowing who plays whom. `share` replaces that of self-play's games against the past."""
+    with_state = [name for name, network in networks.items() if STATE_KEY in getattr(network, "critic_only", ())]
+    policy_for: Any = None
+    if (self_play := config.self_play) is not None:
+        policy_for = AgainstThePast(self_play.teams, self_play.share if share is None else share)
+        with_state += [PAST] * bool(with_state)
+    elif config.policy_for is not None:
+        policy_for = references.build(config.policy_for, "policy_for", {})
+    elif config.policies:
+        policy_for = {name: each.agents or (name, f"{name}_*") for name, each in config.policies.items()}
+    return replace(factory, policy_for=policy_for, with_state=with_state)
+
+
+def networks_of(policies: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: policy.model.network for name, policy in policies.items() if hasattr(policy, "model")}
+
+
+def require_behaviors(config: Config) -> None:
+    """With several policies, a lesson's `behavior` says whose episodes count."""
+    names = list(trained(config))
+    for track in config.environment_parameters.tracks if len(names) > 1 else ():
+        for lesson in track.lessons:
+            if (behavior := lesson.criteria and lesson.criteria.behavior) and behavior not in names:
+                raise InputError(
+                    f"the curriculum {track.name} names the behavior {behavior}; {suggest(behavior, names)}"
+                )
+
+
+def _shared(config: Config, agents: tuple[str, ...]) -> PolicyConfig:
+    parts = {name: getattr(config, name) for name in ("algorithm", "network", "connectors", "init_from")}
+    return PolicyConfig(agents=agents, **parts)
