@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal, Protocol, Self
 
+import numpy as np
 import pydantic
 
 from swath.algorithms.off_policy import ExplorationSettings
@@ -178,7 +179,8 @@ class TableTrainer:
         return self.behaviour.update(self._acting.amounts(settings, self._workers))
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        errors = self._learn(Values(self.policy), steps_of(batch, self.policy), settings)
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = self._learn(Values(self.policy), steps_of(batch, self.policy), settings)
         # Short of overflow, so that what is saved is finite.
         if not (total := sum(map(abs, errors))) < 1e100:
             raise LearningError("the values have diverged; lower learning_rate, or use replacing traces")

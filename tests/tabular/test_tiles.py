@@ -1,0 +1,49 @@
+import itertools
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+import swath
+from swath import nested
+from swath.policies.tiles import Tiling
+
+WHOLE = [
+    (Discrete(4, start=5), 4),
+    (Tuple([Discrete(3), Discrete(2, start=-1)]), 6),
+    (Dict(a=MultiDiscrete([2, 3], start=[1, 4]), b=MultiBinary(2)), 24),
+    (Box(-1, 1, (2,), np.int8), 9),
+]
+
+
+@pytest.mark.parametrize(("space", "size"), WHOLE)
+def test_each_whole_numbered_observation_has_a_row_of_its_own(space, size):
+    tiling, rows = Tiling(space), np.arange(size)
+    observations = tiling.observations(rows, None)
+    assert tiling.size == size
+    assert all(space.contains(each) for each in nested.unbatch(observations))
+    np.testing.assert_array_equal(tiling(observations), rows[:, None])
+
+
+def test_tuples_count_like_digits_and_a_mask_is_no_part_of_the_state():
+    tiling = Tiling(Dict(observation=Tuple([Discrete(3), Discrete(4, start=5)]), action_mask=MultiBinary(2)))
+    assert tiling.size == 12
+    assert tiling(swath.batch([{"observation": (2, 6), "action_mask": np.array([0, 1])}])).tolist() == [[9]]
+
+
+def test_nearer_points_share_more_tiles():
+    rows = Tiling(Box(0, 8, (1,)), tilings=4, tiles=8)(np.array([[3.1], [3.2], [3.35], [3.6], [3.85], [4.1]]))
+    assert (rows == rows[0]).sum(axis=1).tolist() == [4, 4, 3, 2, 1, 0]
+
+
+def test_tilings_and_discrete_fields_never_share_rows():
+    tiling = Tiling(Tuple([Discrete(2), Box(-1, 1, (2,))]), tilings=4, tiles=3)
+    points = np.array(list(itertools.product(np.linspace(-1, 1, 25), repeat=2)))
+    groups = [set(rows) for flag in (0, 1) for rows in tiling((np.full(len(points), flag), points)).T.tolist()]
+    assert len(set.union(*groups)) == sum(map(len, groups))
+    assert set.union(*groups) <= set(range(tiling.size))
+
+
+def test_numbers_beyond_the_bounds_count_as_at_them():
+    rows = Tiling(Box(-np.inf, np.inf, (1,)), bounds=[(-1, 1)])(np.array([[-1], [-1e30], [1], [1e30]]))
+    assert rows[0].tolist() == rows[1].tolist() != rows[2].tolist() == rows[3].tolist()
