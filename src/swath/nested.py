@@ -17,6 +17,8 @@ Array: TypeAlias = Any
 def map_leaves(function: Callable[..., Any], value: Nested, *others: Nested) -> Nested:
     """Apply `function` to each leaf of `value`, with the leaves at the same place in `others`."""
     if isinstance(value, dict):
+        if not others:
+            return {key: function(x) if type(x) is np.ndarray else map_leaves(function, x) for key, x in value.items()}
         return {key: map_leaves(function, part, *[o[key] for o in others]) for key, part in value.items()}
     if isinstance(value, tuple):
         parts = [map_leaves(function, *group) for group in zip(value, *others, strict=True)]
@@ -40,14 +42,15 @@ def named_leaves(value: Nested, name: str = "") -> Iterator[tuple[str, Any]]:
     """
     if isinstance(value, dict | tuple):
         for key in sorted(value, key=str) if isinstance(value, dict) else range(len(value)):
-            yield from named_leaves(value[key], f"{name}.{key}" if name else str(key))
+            part, path = value[key], f"{name}.{key}" if name else str(key)
+            yield from ((path, part),) if type(part) is np.ndarray else named_leaves(part, path)
     elif value is not None:
         yield name, value
 
 
 def leaves(value: Nested) -> list[Any]:
     """The leaves, in the order of `named_leaves`."""
-    return [leaf for _, leaf in named_leaves(value)]
+    return [value] if type(value) is np.ndarray else [leaf for _, leaf in named_leaves(value)]
 
 
 def take(value: Nested, index: Any) -> Nested:
@@ -59,7 +62,8 @@ def take(value: Nested, index: Any) -> Nested:
 
 def concatenate(values: Sequence[Nested]) -> Nested:
     """Join values of one structure along the first axis of their leaves."""
-    first = values[0]
+    if type(first := values[0]) is np.ndarray:
+        return np.concatenate(values)
     if isinstance(first, dict):
         return {key: concatenate([each[key] for each in values]) for key in first}
     if isinstance(first, tuple):

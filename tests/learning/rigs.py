@@ -12,6 +12,7 @@ from swath.episodes import rows
 from swath.frameworks import load_framework
 from swath.learning.learner import Placement
 from swath.policies.model import Network
+from swath.policies.predictions import BoundModel
 
 VECTOR = spaces.Box(-2, 2, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (6, 6, 2), np.uint8)
@@ -93,7 +94,7 @@ class Rig:
         data, (at, mask) = self.learner.load(batch), rows.lanes(batch.chunks, length)
 
         def compute(weights, columns, at, mask):
-            return log_probs(self.BoundModel(learner.model, weights), swath.Windows(columns, at, mask))
+            return log_probs(BoundModel(self.learner.model, weights), swath.Windows(columns, at, mask))
 
         ops, put = load_framework(self.learner.placement.framework), self.learner.optimizer.put
         result = ops.compiled(compute)(put(self.learner.get_weights()), data.on_device, put(at), put(mask))

@@ -12,8 +12,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.returns import n_step
 from swath.episodes.windows import Windows
 from swath.errors import InputError
-from swath.frameworks import namespace, stop_gradient
-from swath.frameworks.maths import masked, one_hot
+from swath.frameworks import framework_of, stop_gradient
 from swath.learning.learner import Learner
 from swath.nested import Array
 from swath.policies.explorers import Exploring
@@ -46,26 +45,24 @@ class DQN(Algorithm, QSettings):
 def q_loss(
     q: QSettings, model: BoundModel, windows: Windows, settings: dict[str, Array]
 ) -> tuple[Array, dict[str, Array]]:
-    xp, start = model.xp, int(model.model.action_space.start)  # type: ignore[attr-defined]
+    xp, ops, start = model.xp, framework_of(windows.rows), int(model.model.action_space.start)  # type: ignore[attr-defined]
     steps, returns, discounts, later = n_step(windows, q.n_step, q.gamma)
-    values = _of_actions(model(steps).outputs, steps.actions - start)
+    values = ops.pick(model(steps).outputs, steps.masked(steps.actions - start) if start else steps.actions)
     later_values = model.target(later).outputs
-    # With memory the trained network has passed over the later rows already.
-    chooser = (model if model.model.memory else model.frozen)(later).outputs if q.double else later_values
-    targets = returns + discounts * _of_actions(later_values, xp.argmax(chooser, axis=-1))
+    if q.double:
+        # With memory the trained network has passed over the later rows already.
+        chooser = model if model.model.memory else model.frozen
+        later_value = ops.pick(later_values, xp.argmax(chooser(later).outputs, axis=-1))
+    else:
+        later_value = xp.max(later_values, axis=-1)
+    targets = returns + discounts * later_value
 
-    errors = masked(values - stop_gradient(targets), steps.mask)
-    size = xp.abs(errors)
-    huber = xp.where(size < 1, 0.5 * errors * errors, size - 0.5)
+    errors = steps.masked(values - stop_gradient(targets))
+    huber = ops.huber(errors)
     if not q.prioritized:
         return steps.mean(huber), {"q_mean": steps.mean(values)}
     loss = steps.mean(huber * settings["importance"][:, None])
-    return loss, {"q_mean": steps.mean(values), "errors": xp.max(stop_gradient(size), axis=1)}
-
-
-def _of_actions(values: Array, actions: Array) -> Array:
-    xp = namespace(values)
-    return xp.sum(xp.where(one_hot(actions, values.shape[-1]), values, 0.0), axis=-1)
+    return loss, {"q_mean": steps.mean(values), "errors": xp.max(xp.abs(stop_gradient(errors)), axis=1)}
 
 
 def q_learner(q: QSettings, setup: Setup) -> Learner:

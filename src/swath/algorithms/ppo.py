@@ -51,7 +51,7 @@ class PPO(Algorithm):
         xp, prediction, clip_range = model.xp, model(steps), settings["clip_range"]
         advantages = steps["advantages"]
         # Padding gets a ratio of 1: junk there could overflow, and poison the gradient despite the mask.
-        log_ratio = xp.where(steps.mask, prediction.log_prob(steps.actions) - steps["log_probs"], 0.0)
+        log_ratio = steps.masked(prediction.log_prob(steps.actions) - steps["log_probs"])
         ratio = xp.exp(log_ratio)
         clipped = clip(ratio, 1 - clip_range, 1 + clip_range)
         policy_loss = -steps.mean(xp.minimum(ratio * advantages, clipped * advantages))

@@ -15,7 +15,6 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.returns import n_step
 from swath.episodes.windows import Windows
 from swath.frameworks import namespace, stop_gradient
-from swath.frameworks.maths import masked
 from swath.learning.replaying import Replaying
 from swath.nested import Array, Nested
 from swath.policies.explorers import Exploring
@@ -73,7 +72,7 @@ def soft_loss(
     fields = model.model.distribution.fields
     taken = xp.concat(nested.leaves(nested.map_leaves(lambda f, x: f.to_unit(x), fields, steps.actions)), axis=-1)
     estimates = values(model, now.critic_features, taken)
-    errors = [masked(each - targets, steps.mask) for each in estimates]
+    errors = [steps.masked(each - targets) for each in estimates]
     squares = 0.5 * (errors[0] ** 2 + errors[1] ** 2)
     critic_loss = steps.mean(squares * settings["importance"][:, None] if sac.prioritized else squares)
 

@@ -19,12 +19,15 @@ PAST = "past"
 def casting_of(given: Any, names: Sequence[str]) -> Casting:
     """From `{policy: patterns}`, or a function of an agent and perhaps its episode's id.
 
-    With none given, a lone `default` plays every agent, and others play the agents that they are named for.
+    The first policy that matches an agent plays it. One without patterns plays the agents that it is named
+    for; or, if it is `default`, all that are left.
     """
     if given is None:
-        given = {name: ["*"] if name == DEFAULT else [name, f"{name}_*"] for name in sorted(names, key=DEFAULT.__eq__)}
+        given = dict.fromkeys(names, ())
     if isinstance(given, Mapping):
-        return lambda agent, episode: next((name for name, each in given.items() if matches(agent, each)), None)
+        patterns = {name: each or (name, f"{name}_*") for name, each in given.items()}
+        rest = DEFAULT if DEFAULT in given and not given[DEFAULT] else None
+        return lambda agent, episode: next((name for name, each in patterns.items() if matches(agent, each)), rest)
     if not callable(given):
         raise InputError(f"policy_for is a function of an agent, or patterns by policy name; not {given!r}")
     wants_episode = sum(p.default is p.empty for p in inspect.signature(given).parameters.values()) > 1

@@ -7,36 +7,35 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from swath import nested
 from swath.envs import streams
 from swath.envs.casting import Casting
-from swath.envs.checks import BadValueError, Checker, as_rewards, store
+from swath.envs.checks import BadValueError, as_rewards, store
 from swath.envs.group import EnvGroup, Event
 from swath.envs.journal import MAX_STEPS
+from swath.envs.roster import Roster, beside_state
 from swath.envs.turns import Sighting, turns_of
 from swath.episodes.infos import copy_info
-from swath.episodes.spaces import MASK_KEY, flat_mask, outline
-from swath.errors import EnvOutputError, InputError, SwathError, suggest
+from swath.episodes.spaces import MASK_KEY, flat_mask
+from swath.errors import EnvOutputError
 from swath.nested import Array, Nested
-
-STATE_KEY = "state"
-"""The key under which a centralised critic finds `env.state()` in each observation."""
 
 
 @dataclass
 class Game:
     """One env's running episode. Every reset has a seed of its own, so `actions` can repeat it."""
 
-    seed: int = 0
+    number: int = 0
+    """How many episodes the env has begun."""
     seats: dict[Any, tuple[str, int]] = field(default_factory=dict)
     """Each living agent's policy and slot."""
     movers: list[Any] = field(default_factory=list)
     early: dict[Any, float] = field(default_factory=dict)
     """Rewards from before an agent's first action, which that action is credited with."""
-    gone: list[Any] = field(default_factory=list)
+    gone: dict[Any, None] = field(default_factory=dict)
+    """A set that can be saved."""
     actions: list[dict[Any, Nested]] = field(default_factory=list)
 
 
@@ -59,25 +58,23 @@ class GameEnvs(EnvGroup):
         with_state: Collection[str],
     ) -> None:
         super().__init__(name, indices, max_episode_length)
-        self.envs, self.turns = envs, {}
+        self.envs, self._seeds = envs, list(seeds)
         self._tables: list[Any] = [turns_of(env) for env in envs]
-        self._casting, self._policies, self._with_state = casting, policies, with_state
+        self._roster = Roster(envs[0], casting, policies, with_state)
+        self.checkers = self._roster.checkers
         self._reads_masks, self._keep_infos, self._keep_frames = action_masks, keep_infos, keep_frames
-        self._games = [Game(seed) for seed in seeds]
+        self._games = [Game() for _ in envs]
         self._latest: list[list[Sighting]] = [[] for _ in envs]
-        self._first_agents: dict[str, tuple[Any, Any, Any]] = {}
-        """For each policy: the agent that gave it its spaces, and those spaces."""
         self._has_masks: dict[str, bool] = {}
-        for agent in getattr(envs[0], "possible_agents", ()):
-            self._policy_of(agent, 0)
+        """By policy: whether its infos have masks. Its first observations decide."""
 
     def reset(self, envs: Array) -> list[Event]:
         self.calls += 1
         try:
             for index in envs.tolist():
                 self.calling = index
-                self._games[index] = game = Game(streams.integer(self._games[index].seed, "next episode"))
-                self._latest[index] = self._tables[index].reset(game.seed, self.before_reset(index))
+                self._games[index] = Game(self._games[index].number + 1)
+                self._latest[index] = self._deal(index, self.before_reset(index))
                 if all(each.terminated or each.truncated for each in self._latest[index]):
                     raise BadValueError("no agent is there to act")
             self._set_playing(envs, True)
@@ -106,10 +103,6 @@ class GameEnvs(EnvGroup):
         except (Exception, SystemExit) as error:
             raise self._failure(error, playing)  # noqa: B904
 
-    def abandon(self) -> None:
-        super().abandon()
-        self.turns = {}
-
     def close(self) -> None:
         for env in self.envs:
             env.close()
@@ -119,30 +112,33 @@ class GameEnvs(EnvGroup):
             return f"an episode of {self.name} had run for over {MAX_STEPS:,} steps"
         games = [vars(game) | {"actions": _plain(game.actions)} for game in self._games]
         marks = [_mark(self._latest[index]) if playing else None for index, playing in enumerate(self._is_playing)]
-        return {"games": games, "marks": marks, "slots": self.slots, "has_masks": self._has_masks}
+        policies = self.slots, self._has_masks, self._roster.get_state()
+        return {"games": games, "marks": marks, "seeds": self._seeds, "policies": policies}
 
     def set_state(self, state: dict[str, Any], prepare: Callable[[int], Any]) -> str | None:
-        self._games, self._has_masks = [Game(**game) for game in state["games"]], state["has_masks"]
+        self._games, self._seeds = [Game(**game) for game in state["games"]], state["seeds"]
+        self.slots, self._has_masks, roster = state["policies"]
         playing = [index for index, mark in enumerate(state["marks"]) if mark is not None]
         try:
+            self._roster.set_state(roster)
             for index in playing:
-                game = self._games[index]
-                self._latest[index] = self._tables[index].reset(game.seed, prepare(index))
-                for agent, (name, _) in game.seats.items():
-                    self._require_spaces(agent, name, index)
-                for actions in game.actions:
+                self._latest[index] = self._deal(index, prepare(index))
+                for actions in self._games[index].actions:
                     self._latest[index] = self._play(index, actions)
                 if _mark(self._latest[index]) != state["marks"][index]:
                     return f"repeating the actions of a running episode led {self.name} somewhere else"
         except Exception as error:
             return f"restoring {self.name} raised {type(error).__name__}: {error}"
-        self.slots = state["slots"]
         self._set_playing(playing, True)
         self._began[playing] -= np.array([len(self._games[index].actions) for index in playing], np.int64)
         self._list_turns()
         return None
 
-    # From sightings to events
+    # Playing
+
+    def _deal(self, index: int, options: Any) -> list[Sighting]:
+        seed = streams.integer(self._seeds[index], "episode", self._games[index].number)
+        return self._tables[index].reset(seed, options)  # type: ignore[no-any-return]
 
     def _play(self, index: int, actions: dict[Any, Nested]) -> list[Sighting]:
         # An env may change the action that it is given, which must not change the stored one.
@@ -150,11 +146,29 @@ class GameEnvs(EnvGroup):
         return self._tables[index].step(copies)  # type: ignore[no-any-return]
 
     def _cut_short(self, index: int) -> list[Sighting]:
-        sighted = {each.agent: each for each in self._latest[index]}
+        sighted = {each.agent: each.copy() for each in self._latest[index]}
         waiting = [self._tables[index].look(agent) for agent in self._games[index].seats if agent not in sighted]
         return [
             each._replace(truncated=each.truncated or not each.terminated) for each in (*sighted.values(), *waiting)
         ]
+
+    def _seat(self, game: Game, agent: Any, index: int) -> None:
+        if agent in game.gone:
+            raise BadValueError(f"agent {agent} has come back after it was done")
+        name = self._roster.policy_of(agent, self.envs[index], int(self.episode_ids[index]))
+        taken = set(game.seats.values())
+        slot = next(slot for slot in count(index, self.count) if (name, slot) not in taken)
+        game.seats[agent] = name, slot
+        self.slots[name] = max(self.slots.get(name, 0), slot - index + self.count)
+
+    def _list_turns(self) -> None:
+        turns: dict[str, list[int]] = {}
+        for index in self.playing.tolist():
+            for name, slot in map(self._games[index].seats.__getitem__, self._games[index].movers):
+                turns.setdefault(name, []).append(slot)
+        self.turns = {name: np.array(sorted(slots)) for name, slots in turns.items()}
+
+    # From sightings to events
 
     def _events(self, envs: Array) -> list[Event]:
         groups: dict[tuple[bool, str], list[tuple[int, Sighting]]] = {}
@@ -168,11 +182,16 @@ class GameEnvs(EnvGroup):
                     continue  # it never acted, so it has no steps
                 if begins:
                     self._seat(game, agent, index)
-                    game.early[agent] = self._reward(each)
-                elif game.early.get(agent):
-                    each = each._replace(reward=self._reward(each) + game.early.pop(agent))
-                name, slot = game.seats.pop(agent) if done else game.seats[agent]
-                (game.gone if done else game.movers).append(agent)
+                    if early := _reward(each):
+                        game.early[agent] = early
+                elif agent in game.early:
+                    each = each._replace(reward=_reward(each) + game.early.pop(agent))
+                name, slot = game.seats[agent]
+                if done:
+                    del game.seats[agent]
+                    game.gone[agent] = None
+                else:
+                    game.movers.append(agent)
                 groups.setdefault((begins, name), []).append((slot, each))
             if not game.movers:
                 for agent in game.seats:
@@ -190,107 +209,64 @@ class GameEnvs(EnvGroup):
         return events
 
     def _event(self, name: str, entries: list[tuple[int, Sighting]], begins: bool) -> Event:
-        checker, slots = self.checkers[name], np.array([slot for slot, _ in entries])
-        sightings, envs = [each for _, each in entries], slots % self.count
-        columns = {"observations": checker.empty(len(slots)), "env_t": self.t[envs].astype(np.int32)}
-        states = {env: self.envs[env].state() for env in set(envs.tolist())} if name in self._with_state else {}
+        slots, sightings = np.array([slot for slot, _ in entries]), [each for _, each in entries]
+        envs = slots % self.count
         infos = [(i, copy_info(each.info)) for i, each in enumerate(sightings) if each.info and self._keep_infos]
-        event, position = Event(name, slots, columns, infos), 0
+        event = Event(name, slots, {}, infos)
         if ended := [i for i, each in enumerate(sightings) if each.terminated or each.truncated]:
             event.ended = np.array(ended)
             event.terminated, event.truncated = np.array([sightings[i][3:5] for i in ended]).T
-        if self._has_masks.setdefault(
-            name, self._reads_masks and bool(checker.mask_sizes) and MASK_KEY in sightings[0].info
-        ):
-            columns["action_masks"] = np.ones((len(slots), sum(checker.mask_sizes)), bool)
-        if self._keep_frames:
-            columns["frames"] = np.array([self.envs[env].render() for env in envs])
         try:
-            for position, each in enumerate(sightings):
-                seen = each.observation
-                if states:
-                    seen = {
-                        **(seen if isinstance(seen, dict) else {"observation": seen}),
-                        STATE_KEY: states[envs[position]],
-                    }
-                store(columns["observations"], position, seen)
-                if "action_masks" in columns and position not in ended:
-                    if MASK_KEY not in each.info:
-                        raise BadValueError(f"the info has no {MASK_KEY}, but an earlier one had")
-                    checker.check_masks((mask := flat_mask(each.info[MASK_KEY]))[None], None, position)
-                    columns["action_masks"][position] = mask
+            event.columns = self._columns(name, envs, sightings)
             if begins:
                 event.agents = np.fromiter((each.agent for each in sightings), object)
             else:
                 event.rewards = as_rewards([each.reward for each in sightings], len(slots))
             return self._checked(event)
         except BadValueError as error:
-            position = position if error.position is None else error.position
-            raise EnvOutputError(
-                f"{self.where(envs[position])}: for agent {sightings[position].agent}, {error}"
-            ) from None
+            at = error.position or 0
+            raise EnvOutputError(f"{self.where(envs[at])}: for agent {sightings[at].agent}, {error}") from None
 
-    def _list_turns(self) -> None:
-        turns: dict[str, list[int]] = {}
-        for index in self.playing.tolist():
-            for name, slot in map(self._games[index].seats.__getitem__, self._games[index].movers):
-                turns.setdefault(name, []).append(slot)
-        self.turns = {name: np.array(sorted(slots)) for name, slots in turns.items()}
+    def _columns(self, name: str, envs: Array, sightings: list[Sighting]) -> dict[str, Nested]:
+        checker = self.checkers[name]
+        columns = {"observations": checker.empty(len(envs)), "env_t": self.t[envs].astype(np.int32)}
+        reads_masks = self._reads_masks and bool(checker.mask_sizes)
+        if name not in self._has_masks:
+            self._has_masks[name] = reads_masks and any(MASK_KEY in each.info for each in sightings)
+        if has_masks := self._has_masks[name]:
+            columns["action_masks"] = np.ones((len(envs), sum(checker.mask_sizes)), bool)
+        if self._keep_frames:
+            columns["frames"] = np.array(self._ask(envs, "render"))
+        states = self._ask(envs, "state") if name in self._roster.with_state else None
+        for position, each in enumerate(sightings):
+            try:
+                seen = each.observation if states is None else beside_state(each.observation, states[position])
+                store(columns["observations"], position, seen)
+                if not reads_masks or each.terminated or each.truncated:
+                    continue
+                if has_masks != (MASK_KEY in each.info):
+                    raise BadValueError(f"some infos have an {MASK_KEY} and some have none")
+                if has_masks:
+                    checker.check_masks((mask := flat_mask(each.info[MASK_KEY]))[None], None)
+                    columns["action_masks"][position] = mask
+            except BadValueError as error:
+                raise BadValueError(str(error), position) from None
+        return columns
 
-    @staticmethod
-    def _reward(sighting: Sighting) -> float:
-        try:
-            return float(as_rewards([sighting.reward], 1)[0])
-        except BadValueError as error:
-            raise BadValueError(f"for agent {sighting.agent}, {error}") from None
-
-    # Seats and spaces
-
-    def _seat(self, game: Game, agent: Any, index: int) -> None:
-        if agent in game.gone:
-            raise BadValueError(f"agent {agent} has come back after it was done")
-        name = self._policy_of(agent, index)
-        taken = set(game.seats.values())
-        slot = next(slot for slot in count(index, self.count) if (name, slot) not in taken)
-        game.seats[agent] = name, slot
-        self.slots[name] = max(self.slots.get(name, 0), slot - index + self.count)
-
-    def _policy_of(self, agent: Any, index: int) -> str:
-        if (name := self._casting(agent, int(self.episode_ids[index]))) is None:
-            raise InputError(f"agent {agent} has no policy; the policies are {', '.join(self._policies)}")
-        if name not in self._policies:
-            raise InputError(f"agent {agent} is given the unknown policy {name}; {suggest(name, self._policies)}")
-        self._require_spaces(agent, name, index)
-        return name
-
-    def _require_spaces(self, agent: Any, name: str, index: int) -> None:
-        env = self.envs[index]
-        spaces = env.observation_space(agent), env.action_space(agent)
-        first, *known = self._first_agents.setdefault(name, (agent, *spaces))
-        try:
-            if name not in self.checkers:
-                self.checkers[name] = Checker(
-                    self._with_the_state(spaces[0]) if name in self._with_state else spaces[0], spaces[1]
-                )
-            if (spaces[0] is known[0] and spaces[1] is known[1]) or same_spaces(spaces, known):
-                return
-        except SwathError as error:
-            raise InputError(f"for agent {agent}, {error}") from None
-        raise InputError(
-            f"agents {first} and {agent} cannot share the policy {name}: one has the spaces {known[0]} and "
-            f"{known[1]}, the other {spaces[0]} and {spaces[1]}; give each a policy of its own"
-        )
-
-    def _with_the_state(self, space: gymnasium.Space[Any]) -> gymnasium.Space[Any]:
-        parts = dict(space.items()) if isinstance(space, gymnasium.spaces.Dict) else {"observation": space}
-        if (state_space := getattr(self.envs[0], "state_space", None)) is None:
-            raise InputError(f"the critic is to read {self.name}'s state(), but it has no state_space")
-        return gymnasium.spaces.Dict(parts | {STATE_KEY: state_space})
+    def _ask(self, envs: Array, method: str) -> list[Any]:
+        """What a method of each of `envs` returns. One that is listed several times is asked once."""
+        answers = {}
+        for index in dict.fromkeys(envs.tolist()):
+            self.calling = index
+            answers[index] = getattr(self.envs[index], method)()
+        return [answers[index] for index in envs.tolist()]
 
 
-def same_spaces(one: Sequence[Any], other: Sequence[Any]) -> bool:
-    """Whether one policy can serve both pairs of observation and action space."""
-    return bool(outline(one[0]) == outline(other[0]) and one[1] == other[1])
+def _reward(sighting: Sighting) -> float:
+    try:
+        return float(as_rewards([sighting.reward], 1)[0])
+    except BadValueError as error:
+        raise BadValueError(f"for agent {sighting.agent}, {error}") from None
 
 
 def _plain(actions: list[dict[Any, Nested]]) -> list[dict[Any, Nested]]:

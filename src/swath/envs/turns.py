@@ -18,6 +18,10 @@ class Sighting(NamedTuple):
     truncated: bool
     info: dict[Any, Any]
 
+    def copy(self) -> "Sighting":
+        """One that outlasts further calls to an env that reuses its arrays."""
+        return self._replace(observation=copy.deepcopy(self.observation), info=copy_info(self.info))
+
 
 def turns_of(env: Any) -> "ParallelTurns | AlternatingTurns | None":
     """None if `env` is no PettingZoo env."""
@@ -41,7 +45,7 @@ class ParallelTurns:
 
     def step(self, actions: dict[Any, Nested]) -> list[Sighting]:
         result = self.env.step(dict(actions))
-        if len(result) != 5:
+        if not isinstance(result, tuple | list) or len(result) != 5:
             raise BadValueError("step must return five dicts, as in PettingZoo")
         observations, rewards, terminations, truncations, infos = result
         living, sightings = dict.fromkeys(self.env.agents), []
@@ -54,9 +58,6 @@ class ParallelTurns:
             seen = _entry(observations, agent, "observation"), _entry(rewards, agent, "reward")
             sightings.append(Sighting(agent, *seen, terminated, truncated, infos.get(agent) or {}))
         return sightings
-
-    def look(self, agent: Any) -> Sighting:
-        raise AssertionError("every agent of a parallel env is sighted at every step")
 
 
 class AlternatingTurns:
@@ -77,8 +78,11 @@ class AlternatingTurns:
     def look(self, agent: Any) -> Sighting:
         """What an agent that is waiting for its turn would be told now."""
         env = self.env
+        if agent not in env.agents:
+            raise BadValueError(f"agent {agent} has gone from env.agents without being done")
+        seen = env.observe(agent), env._cumulative_rewards[agent]
         flags = bool(env.terminations[agent]), bool(env.truncations[agent])
-        return Sighting(agent, env.observe(agent), env._cumulative_rewards[agent], *flags, env.infos[agent] or {})
+        return Sighting(agent, *seen, *flags, env.infos[agent] or {}).copy()
 
     def _until_a_turn(self) -> list[Sighting]:
         env, sightings = self.env, []
@@ -86,14 +90,10 @@ class AlternatingTurns:
             if (agent := env.agent_selection) not in env.agents:
                 raise BadValueError(f"agent {agent} is selected but is not in env.agents")
             observation, reward, terminated, truncated, info = env.last()
+            sighting = Sighting(agent, observation, reward, bool(terminated), bool(truncated), info or {})
             if not (terminated or truncated):
-                return [*sightings, Sighting(agent, observation, reward, False, False, info or {})]
-            # The dead step may change arrays that the env reuses.
-            sightings.append(
-                Sighting(
-                    agent, copy.deepcopy(observation), reward, bool(terminated), bool(truncated), copy_info(info or {})
-                )
-            )
+                return [*sightings, sighting]
+            sightings.append(sighting.copy())
             env.step(None)
             if agent in env.agents:
                 raise BadValueError(f"agent {agent} is done, but step(None) left it in env.agents")

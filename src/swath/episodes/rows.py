@@ -24,7 +24,9 @@ from swath.nested import Array, Nested
 
 def ranges(starts: Array, counts: Array) -> Array:
     """`arange(start, start + count)` for each pair, joined."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    if len(starts) == 1:
+        return np.arange(start := int(starts[0]), start + int(counts[0]))
+    return (starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
 
 
 def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> dict[str, Nested]:
@@ -46,7 +48,7 @@ def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> di
     }
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Chunks:
     """One entry per chunk: a run of consecutive rows from one agent's episode."""
 
@@ -80,6 +82,8 @@ class Chunks:
         sizes = [len(part) for part in parts]
         tables = [part.table() for part in parts]
         parameters = [table.pop("parameters") for table in tables]
+        if not any(parameters) and all(table.keys() == tables[0].keys() and "lessons" not in table for table in tables):
+            return Chunks(**nested.concatenate(tables))
         if len({tuple((name, column.dtype) for name, column in each.items()) for each in parameters}) > 1:
             parameters = [nested.map_leaves(lambda column: column.astype(object), each) for each in parameters]
         if tracks := max(np.shape(table.get("lessons", [[]]))[1] for table in tables):
@@ -98,7 +102,7 @@ class Chunks:
 
     @cached_property
     def end_rows(self) -> Array:
-        return np.cumsum(self.sizes) - 1
+        return self.sizes.cumsum() - 1
 
     @cached_property
     def first_rows(self) -> Array:
@@ -125,7 +129,7 @@ class Chunks:
 
     def per_step(self, values: Array) -> Array:
         """One value per chunk, repeated for each of its steps."""
-        return np.repeat(values, self.length, axis=0)
+        return values.repeat(self.length, axis=0)
 
     def sums(self, column: Array) -> Array:
         """The sum of a column over each chunk's steps."""
@@ -142,8 +146,7 @@ class Chunks:
 
     def require_lookback(self, needed: int) -> None:
         """Refuse chunks in which reading `needed` rows back would leave the chunk but not the episode."""
-        short = self.lookback < np.minimum(self.t_started, needed)
-        if short.any():
+        if needed and (short := self.lookback < np.minimum(self.t_started, needed)).any():
             index = int(short.argmax())
             raise InputError(
                 f"the model looks {needed} steps back, but the chunk of episode {self.episode_id[index]} "
@@ -308,7 +311,7 @@ def next_values(chunks: Chunks, values: Array) -> Array:
 def block(count: int, before: int, size: int, lengths: Array) -> tuple[Array, Array]:
     """Rows `(count, size)` and mask of windows that each have `before` rows in front and one behind."""
     starts = np.arange(before, count * (before + size + 1), before + size + 1)
-    return _padded(starts, starts + lengths, size)
+    return (starts[:, None], np.ones((count, 1), bool)) if size == 1 else _padded(starts, starts + lengths, size)
 
 
 def since_stored_state(t: Array, burn_in: int, interval: int) -> Array:

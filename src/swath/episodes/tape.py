@@ -123,10 +123,10 @@ class Tape:
             parts.append(Chunks(**fields, **blank, earlier_return=np.zeros(len(zero))))
         starts = row_of[np.concatenate(entries)]
         chunks = parts[0] if len(parts) == 1 else Chunks.concatenate(parts)
-        if (starts[1:] < starts[:-1]).any():
+        if len(starts) > 1 and (starts[1:] < starts[:-1]).any():
             order = starts.argsort()
             chunks, starts = chunks.take(order), starts[order]
-        end_rows = np.append(starts[1:], len(row_of)) - 1
+        end_rows = np.concatenate([starts[1:], [len(row_of)]]) - 1
         flags = np.zeros((2, len(starts)), bool)
         if self._endings:
             ended, terminated, truncated = nested.concatenate(self._endings)

@@ -30,6 +30,8 @@ class Windows:
     """From replay, for memory: `(N, C)` consecutive rows from a stored state to the last next observation."""
     burn_in: int = 0
     """How many of `span` precede the window."""
+    is_full: bool = False
+    """Whether it is known that there is no padding, which saves masking."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -41,7 +43,7 @@ class Windows:
         """Any column, such as an extra model output."""
         if name not in self.columns:
             raise InputError(f"there is no column {name}; {suggest(name, self.columns)}")
-        return nested.map_leaves(lambda leaf: masked(leaf[self.rows], self.mask), self.columns[name])
+        return nested.map_leaves(lambda leaf: self.masked(leaf[self.rows]), self.columns[name])
 
     @cached_property
     def observations(self) -> Nested:
@@ -83,7 +85,8 @@ class Windows:
 
     def first(self, size: int) -> "Windows":
         """The first `size` steps of each window."""
-        return replace(self, rows=self.rows[:, :size], mask=self.mask[:, :size])
+        whole = size == self.rows.shape[1]
+        return self if whole else replace(self, rows=self.rows[:, :size], mask=self.mask[:, :size])
 
     def later(self, steps: Array) -> "Windows":
         """The same windows with each entry moved on by its number of `steps`, for a model to read."""
@@ -91,4 +94,8 @@ class Windows:
 
     def mean(self, values: Array) -> Array:
         """The mean of one value per step, leaving out padding."""
-        return masked_mean(values, self.mask)
+        return values.mean() if self.is_full else masked_mean(values, self.mask)
+
+    def masked(self, values: Array) -> Array:
+        """`values` with zeros in the padding."""
+        return values if self.is_full else masked(values, self.mask)

@@ -27,6 +27,12 @@ class Framework(Protocol):
 
     def sigmoid(self, x: Array) -> Array: ...
 
+    def huber(self, errors: Array) -> Array:
+        """Half the square of errors up to 1, and straight beyond."""
+
+    def pick(self, values: Array, indices: Array) -> Array:
+        """One entry of the last axis of `values` for each of `indices`, which must lie within it."""
+
     def split(self, x: Array, parts: int) -> Sequence[Array]:
         """Equal parts of the last axis. Slices would each fill an array of zeros in the backward pass."""
 

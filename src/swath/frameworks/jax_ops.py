@@ -26,6 +26,15 @@ def sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5
 
 
+def huber(errors: Array) -> Array:
+    return jnp.where(jnp.abs(errors) < 1, 0.5 * errors * errors, jnp.abs(errors) - 0.5)
+
+
+def pick(values: Array, indices: Array) -> Array:
+    # The gradient of a gather is a scatter, which is slower on the CPU than this.
+    return jnp.where(indices[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
+
+
 def split(x: Array, parts: int) -> list[Array]:
     return jnp.split(x, parts, axis=-1)
 

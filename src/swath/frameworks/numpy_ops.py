@@ -28,6 +28,14 @@ def sigmoid(x: Array) -> Array:
     return 0.5 * np.tanh(0.5 * x) + 0.5  # 1 / (1 + exp(-x)) overflows
 
 
+def huber(errors: Array) -> Array:
+    return np.where(np.abs(errors) < 1, 0.5 * errors * errors, np.abs(errors) - 0.5)
+
+
+def pick(values: Array, indices: Array) -> Array:
+    return np.take_along_axis(values, indices[..., None], axis=-1)[..., 0]
+
+
 def split(x: Array, parts: int) -> list[Array]:
     size = x.shape[-1] // parts
     return [x[..., index * size : (index + 1) * size] for index in range(parts)]

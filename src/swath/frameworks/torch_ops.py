@@ -24,6 +24,14 @@ def dense(x: Array, weight: Array, bias: Array) -> Array:
     return torch.addmm(bias, x, weight) if x.ndim == 2 else x @ weight + bias
 
 
+def huber(errors: Array) -> Array:
+    return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+
+
+def pick(values: Array, indices: Array) -> Array:
+    return values.gather(-1, indices.long().unsqueeze(-1)).squeeze(-1)
+
+
 def split(x: Array, parts: int) -> tuple[Array, ...]:
     return torch.chunk(x, parts, dim=-1)
 
@@ -87,6 +95,8 @@ def to_device(value: Nested, device: Any) -> Nested:
         if isinstance(leaf, torch.Tensor):
             return leaf.to(device)
         array = np.asarray(leaf)
+        if array.flags.carray and array.dtype != np.float64:
+            return torch.from_numpy(array).to(device)
         # from_numpy takes neither read-only arrays nor negative strides.
         array = np.require(array, np.float32 if array.dtype == np.float64 else array.dtype, ["C", "W"])
         return torch.from_numpy(array).to(device)

@@ -1,5 +1,6 @@
 """Gradient steps under JAX: all the minibatches of an update in one compiled loop."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -71,7 +72,7 @@ class JaxOptimizer:
         table, metrics, start = np.concatenate(tables), {}, 1
         table = table[table[:, 0] != 0]
         for name, shape in self._metrics[_outline(minibatches, 1)].items():
-            size = int(np.prod(shape)) if shape else 1
+            size = math.prod(shape)
             metrics[name], start = table[:, start : start + size].reshape(-1, *shape), start + size
         return metrics
 
@@ -174,6 +175,8 @@ def _devices(platform: str, count: int) -> list[Any]:
 
 
 def make(objective: Objective, layout: Layout, device: str, learners: int, **cluster: Any) -> JaxOptimizer:
+    # Every result is needed at once, so handing a step to another thread only adds two switches.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if learners > 1:
         with suppress(RuntimeError):  # JAX has started already; `_devices` says so if it has too few
             jax.config.update("jax_num_cpu_devices", max(learners, jax.config.values["jax_num_cpu_devices"]))

@@ -61,7 +61,8 @@ class Minibatches:
 
     columns: dict[str, Nested]
     rows: Array
-    mask: Array
+    mask: Array | None
+    """None if there is no padding."""
     inputs: dict[str, Array] = field(default_factory=dict)
     """Whatever else the loss needs for each window, such as its noise. It finds them among its settings."""
     span: Array | None = None
@@ -170,11 +171,17 @@ class Learner:
             at = chunks.step_rows[chosen]
         else:
             lanes, filled = rows.lanes(chunks, length := min(sequence_length, size))
-            chosen, real = deal(len(lanes), size // length, epochs, self.rng, self.placement.learners)
+            chosen, real = deal(
+                len(lanes),
+                size // length if minibatch_size else next_power_of_two(len(lanes)),
+                epochs,
+                self.rng,
+                self.placement.learners,
+            )
             at, mask = lanes[chosen], filled[chosen] & real[..., None]
         table = data.on_device | self.optimizer.put(padded(columns or {}, data.capacity))
         extras = [self._windows_for(each, data, table, len(at), min(size, at[0].size)) for each in self.extra_losses]
-        metrics = self.learn(Minibatches(table, at, mask), settings, extras)
+        metrics = self.learn(Minibatches(table, at, None if mask.all() else mask), settings, extras)
         self.observe(data.columns, chunks)
         return metrics
 
@@ -193,10 +200,10 @@ class Learner:
             len(minibatches.rows),
             {i: (each.rows, each.mask, each.inputs, each.span) for i, each in groups.items()},
         )
-        stacks = padded(stacks, next_power_of_two(count))
+        stacks = stacks if count == next_power_of_two(count) else padded(stacks, next_power_of_two(count))
         history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
         stopped = history.pop("stop", [0])[-1] > 0
-        metrics = {name: float(x.sum()) / len(x) if x.ndim == 1 else x for name, x in history.items()}
+        metrics = {name: sum(x.tolist()) / len(x) if x.ndim == 1 else x for name, x in history.items()}
         vector = self.optimizer.vector()
         if not math.isfinite(metrics["loss"]) or not (math.isfinite(vector @ vector) or np.isfinite(vector).all()):
             shown = ", ".join(f"{name} {value:.3g}" for name, value in metrics.items() if isinstance(value, float))
@@ -241,13 +248,13 @@ class Learner:
 
     def _windows_for(self, extra: Any, data: Loaded, table: Nested, count: int, size: int) -> Minibatches | None:
         """An extra loss's share of each of `count` minibatches of `size` steps."""
-        at, mask = rows.windows(data.batch.chunks, extra.window, extra.stride)
+        at, _ = rows.windows(data.batch.chunks, extra.window, extra.stride)
         self.note_windows(extra, len(at) > 0, data.batch.chunks)
         if len(at) == 0:
             return None
         width = extra.count or -(-size // extra.stride)
         chosen = cycle(len(at), count, width + -width % self.placement.learners, self.rng)
-        return Minibatches(table, at[chosen], mask[chosen])
+        return Minibatches(table, at[chosen], None)
 
     def note_windows(self, extra: Any, found: bool, chunks: rows.Chunks) -> None:
         """Refuse an extra loss that has had no window by the time that every env has finished an episode."""
@@ -264,7 +271,7 @@ class Learner:
 
 
 def _at_rows(model: Model, function: Any, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
-    return function(BoundModel(model, weights), Windows(columns, at, at >= 0))
+    return function(BoundModel(model, weights), Windows(columns, at, at >= 0, is_full=True))
 
 
 def _total_loss(
@@ -278,9 +285,14 @@ def _total_loss(
 ) -> tuple[Array, dict[str, Array]]:
     bound = BoundModel(model, weights)
     windows = {
-        index: Windows(tables.get(index, tables[0]), at, mask)
-        if span is None
-        else Windows(tables[index], at, mask, span=span, burn_in=span.shape[1] - at.shape[1] - 1)
+        index: Windows(
+            tables.get(index, tables[0]),
+            at,
+            at >= 0 if mask is None else mask,
+            span=span,
+            burn_in=0 if span is None else span.shape[1] - at.shape[1] - 1,
+            is_full=mask is None,
+        )
         for index, (at, mask, _, span) in groups.items()
     }
     total, metrics = loss(bound, windows[0], settings | groups[0][2])

@@ -142,7 +142,7 @@ def for_replay(model: Model, batch: EpisodeBatch) -> EpisodeBatch:
 def _stacked(windows: Windows, count: int, inputs: dict[str, Array]) -> Minibatches:
     arrays = windows.rows, windows.mask, windows.span
     rows, mask, span = (None if x is None else x.reshape(count, -1, x.shape[1]) for x in arrays)
-    return Minibatches(windows.columns, rows, mask, inputs, span)
+    return Minibatches(windows.columns, rows, None if windows.is_full else mask, inputs, span)
 
 
 def _combined(history: list[dict[str, Any]]) -> dict[str, Any]:

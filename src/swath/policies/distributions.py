@@ -58,7 +58,8 @@ class Categorical(_Field):
     def mode(self, logits: Array) -> Array:
         xp, start = namespace(logits), self._choices[0][1]
         if not self._is_multi:
-            return xp.argmax(logits, axis=-1) + start if start else xp.argmax(logits, axis=-1)
+            best = logits.argmax(-1) if xp is np else xp.argmax(logits, axis=-1)  # the method is the quicker call
+            return best + start if start else best
         pairs = zip(self._parts, self._choices, strict=True)
         best = [xp.argmax(logits[..., part], axis=-1) + start for part, (_, start) in pairs]
         return self._shaped(xp.stack(best, axis=-1))
@@ -196,6 +197,8 @@ class ActionDistribution:
         return nested.map_leaves(lambda field, part: field.sample(part, noise), self.fields, outputs)
 
     def mode(self, outputs: Nested) -> Nested:
+        if isinstance(self.fields, _Field):
+            return self.fields.mode(outputs)  # type: ignore[attr-defined]
         return nested.map_leaves(lambda field, part: field.mode(part), self.fields, outputs)
 
     def log_prob(self, outputs: Nested, actions: Nested) -> Array:

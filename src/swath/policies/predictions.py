@@ -38,7 +38,8 @@ class BoundModel:
     def target(self) -> "BoundModel":
         """The model with the slow copies of its weights, where it has any."""
         slow = {name.removeprefix(TARGET): each for name, each in self.weights.items() if name.startswith(TARGET)}
-        return BoundModel(self.model, self.frozen.weights | slow)
+        others = {name: stop_gradient(x) for name, x in self.weights.items() if name not in slow and TARGET not in name}
+        return BoundModel(self.model, others | slow)
 
     def __call__(self, windows: Windows) -> "Prediction":
         return Prediction(self, windows)

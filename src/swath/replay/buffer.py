@@ -194,7 +194,7 @@ class ReplayBuffer:
         at, mask, span = self._ops.to_device((at, mask, span), self._device)
         starts = rows[:, before]
         indices, weights = self._links.numbers(starts), selection.weights(starts, beta)
-        return Windows(self._gather(rows, before), at, mask, indices, weights, span, longest)
+        return Windows(self._gather(rows, before), at, mask, indices, weights, span, longest, window == 1 or not pad)
 
     def _draw(self, count: int, selection: Any, candidates: Any, what: str) -> Any:
         """Draw and reject, which is exact and nearly always quick; failing that, list all that qualify."""

@@ -1,19 +1,22 @@
 """Who plays in a run: the policies that learn, those that do not, and the agents of each."""
 
 import glob
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from swath.envs.casting import PAST, AgainstThePast
-from swath.envs.games import STATE_KEY, same_spaces
+from swath.envs.casting import PAST, AgainstThePast, casting_of, matches
 from swath.envs.group import DEFAULT
+from swath.envs.roster import STATE_KEY, kind_of
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.policies.protocol import RandomPolicy, ScriptedPolicy
 from swath.policies.saving import load_policy, read_policies
 from swath.sampling.factory import WorkerFactory
-from swath.training.config import Config, PolicyConfig
+from swath.training.config import Config, PolicyConfig, SelfPlayConfig
+
+log = logging.getLogger("swath")
 
 
 def with_policies(config: Config, factory: WorkerFactory) -> Config:
@@ -25,17 +28,20 @@ def with_policies(config: Config, factory: WorkerFactory) -> Config:
                 f"policies, policy_for and self_play need a PettingZoo env; {factory.env.name} has one agent"
             )
         return config
-    if config.self_play is not None:
-        teams = config.self_play.teams or tuple(glob.escape(str(agent)) for agent in agents)
-        if config.policies or config.policy_for or len(teams) < 2:
-            raise InputError("self_play needs two teams or more, and one policy for all: leave out policies")
-        return config.model_copy(update={"self_play": config.self_play.model_copy(update={"teams": teams})})
+    if config.policies and config.self_play is None:
+        _warn_of_idle(config, list(agents))
+        return config
+    kinds = {agent: kind_of(agent, *spaces) for agent, spaces in agents.items()}
     groups: list[list[Any]] = []
-    for agent, spaces in agents.items():
-        if (group := next((each for each in groups if same_spaces(agents[each[0]], spaces)), None)) is None:
+    for agent in agents:
+        if (group := next((each for each in groups if kinds[each[0]] == kinds[agent]), None)) is None:
             groups.append(group := [])
         group.append(agent)
-    if config.policies or len(groups) < 2:
+    if config.self_play is not None:
+        if config.policies or config.policy_for:
+            raise InputError("self_play trains one policy for all agents; leave out policies and policy_for")
+        return config.model_copy(update={"self_play": _with_teams(config.self_play, groups)})
+    if len(groups) < 2:
         return config
     roles = [str(group[0]).rstrip("0123456789").rstrip("_-") for group in groups]
     names = roles if all(roles) and len(set(roles)) == len(roles) else [str(group[0]) for group in groups]
@@ -55,6 +61,8 @@ def untrained(config: Config) -> dict[str, Any]:
     """The frozen and the scripted."""
     policies: dict[str, Any] = {}
     for name, each in config.policies.items():
+        if each.frozen is not None and each.script is not None:
+            raise InputError(f"the policy {name} is both frozen and a script; leave out one")
         if each.frozen is not None:
             saved = read_policies(each.frozen)
             policies[name] = load_policy(each.frozen, name if len(saved) > 1 else None, allow_imports=True)
@@ -76,7 +84,7 @@ def cast(
     elif config.policy_for is not None:
         policy_for = references.build(config.policy_for, "policy_for", {})
     elif config.policies:
-        policy_for = {name: each.agents or (name, f"{name}_*") for name, each in config.policies.items()}
+        policy_for = {name: each.agents for name, each in config.policies.items()}
     return replace(factory, policy_for=policy_for, with_state=with_state)
 
 
@@ -93,6 +101,29 @@ def require_behaviors(config: Config) -> None:
                 raise InputError(
                     f"the curriculum {track.name} names the behavior {behavior}; {suggest(behavior, names)}"
                 )
+
+
+def _with_teams(self_play: SelfPlayConfig, groups: list[list[Any]]) -> SelfPlayConfig:
+    """`groups` are the agents, by their spaces."""
+    if len(groups) > 1:
+        raise InputError(f"self_play needs agents with the same spaces, unlike {groups[0][0]} and {groups[1][0]}")
+    agents = [str(agent) for group in groups for agent in group]
+    if len(teams := self_play.teams or tuple(map(glob.escape, agents))) < 2:
+        raise InputError(f"self_play needs two teams or more; the agents are {', '.join(agents)}")
+    for team in teams:
+        if not any(matches(agent, team) for agent in agents):
+            raise InputError(f"self_play's team {team} has no agent; {suggest(team, agents)}")
+    return self_play.model_copy(update={"teams": teams})
+
+
+def _warn_of_idle(config: Config, agents: list[Any]) -> None:
+    """Of untrained policies without an agent. It is no error, since theirs may be unknown until they join."""
+    casting = casting_of({name: each.agents for name, each in config.policies.items()}, ())
+    playing = {casting(agent, 0) for agent in agents}
+    for name, each in config.policies.items():
+        if config.policy_for is None and not each.learns and name not in playing:
+            listed = ", ".join(map(str, agents))
+            log.warning("the policy %s plays none of %s; an agent goes to the first policy that matches", name, listed)
 
 
 def _shared(config: Config, agents: tuple[str, ...]) -> PolicyConfig:

@@ -10,20 +10,26 @@ from swath.training.config import SelfPlayConfig
 from swath.training.hooks.periods import Every
 from swath.training.run import Run
 
+Sides = tuple[list[float], list[float]]
+"""In one game, the returns of the policy's agents and of their opponents."""
+
+
+def outcome(ours: list[float], theirs: list[float]) -> dict[str, float]:
+    """A side wins if its agents earned more on average. A game that lacks a side has no outcome."""
+    if not (ours and theirs):
+        return {}
+    lead = sum(ours) / len(ours) - sum(theirs) / len(theirs)
+    return {"win_rate": lead > 0, "draw_rate": lead == 0, "loss_rate": lead < 0}
+
 
 def outcomes(own: Iterable[EpisodeSummary], opponents: Iterable[EpisodeSummary]) -> dict[str, float]:
-    """The shares of games in which the policy's agents earned more than, as much as and less than the others."""
-    returns: dict[str, tuple[list[float], list[float]]] = {}
+    """The shares of complete games that were won, drawn and lost."""
+    games: dict[str, Sides] = {}
     for side, episodes in enumerate((own, opponents)):
         for episode in episodes:
-            returns.setdefault(episode.id_, ([], []))[side].append(episode.return_)
-    leads = [sum(ours) / len(ours) - sum(theirs) / len(theirs) for ours, theirs in returns.values() if ours and theirs]
-    counts = {
-        "win_rate": sum(x > 0 for x in leads),
-        "draw_rate": leads.count(0),
-        "loss_rate": sum(x < 0 for x in leads),
-    }
-    return {name: count / len(leads) for name, count in counts.items()} if leads else {}
+            games.setdefault(episode.id_, ([], []))[side].append(episode.return_)
+    results = [result for sides in games.values() if (result := outcome(*sides))]
+    return {name: sum(each[name] for each in results) / len(results) for name in results[0]} if results else {}
 
 
 class SelfPlay:
@@ -32,28 +38,38 @@ class SelfPlay:
     def __init__(self, config: SelfPlayConfig, seed: int) -> None:
         self._config, self._rng = config, streams.generator(seed, "self-play")
         self._pool: list[Any] = []
-        self._opponent = 0
+        self._opponent: Any = None
+        self._games: dict[tuple[int, int], Sides] = {}
+        """By env and episode id: the games that may have agents left."""
 
     def on_run_start(self, run: Run) -> None:
-        self._pool = self._pool or [run.policy.get_weights()]
+        if not self._pool:
+            self._opponent = run.policy.get_weights()
+            self._pool.append(self._opponent)
         self._saving, self._swapping = (Every(n, run.env_steps) for n in (self._config.every, self._config.swap_every))
-        run.other_updates[PAST] = self._pool[self._opponent]
+        run.other_updates[PAST] = self._opponent
 
     def after_sampling(self, run: Run) -> None:
-        finished = {name: batch.finished() for name, batch in run.batches.items()}
-        own = [episode for name in run.roles for episode in finished.get(name, ())]
-        run.log({f"self_play/{name}": rate for name, rate in outcomes(own, finished.get(PAST, ())).items()})
+        """A game's agents may finish in different batches, so it is scored once its env has moved on to another."""
+        latest: dict[int, int] = {}
+        for name, batch in run.batches.items():
+            columns = batch.chunks.env, batch.chunks.episode_id, batch.chunks.done, batch.returns()
+            for env, id_, done, return_ in zip(*(column.tolist() for column in columns), strict=True):
+                latest[env] = max(id_, latest.get(env, id_))
+                if done:
+                    self._games.setdefault((env, id_), ([], []))[name == PAST].append(return_)
+        for key in [(env, id_) for env, id_ in self._games if latest.get(env, id_) != id_]:
+            run.log({f"self_play/{name}": value for name, value in outcome(*self._games.pop(key)).items()})
 
     def after_update(self, run: Run) -> None:
         if self._saving.due(run.env_steps):
             self._pool.append(run.policy.get_weights())
             del self._pool[1 : -self._config.pool]
         if self._swapping.due(run.env_steps):
-            self._opponent = int(self._rng.integers(len(self._pool)))
-        run.other_updates[PAST] = self._pool[self._opponent]
+            run.other_updates[PAST] = self._opponent = self._pool[self._rng.integers(len(self._pool))]
 
-    def get_state(self) -> dict[str, Any]:
-        return {"pool": self._pool, "opponent": self._opponent, "rng": self._rng.bit_generator.state}
+    def get_state(self) -> tuple[Any, ...]:
+        return self._pool, self._opponent, self._games, self._rng.bit_generator.state
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._pool, self._opponent, self._rng.bit_generator.state = state["pool"], state["opponent"], state["rng"]
+    def set_state(self, state: tuple[Any, ...]) -> None:
+        self._pool, self._opponent, self._games, self._rng.bit_generator.state = state
