@@ -46,9 +46,15 @@ def test_the_torch_module_trains_and_loads(example):
     assert "network/embed.weight" in names["run"].policy.get_weights()
 
 
-@pytest.mark.parametrize("name", ["window_loss.py", "forward_model.py", "custom_connector.py", "torch_module.py"])
+@pytest.mark.parametrize("name", ["window_loss.py", "forward_model.py", "custom_connector.py", "torch_module.py", "a2c.py"])
 def test_examples_use_only_public_names(name):
     nodes = list(ast.walk(ast.parse((EXAMPLES / name).read_text())))
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "swath"}
     assert {"train"} <= used <= set(swath.__all__)
     assert not [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("swath")]
+
+
+def test_a2c_is_written_in_under_a_hundred_lines_and_learns(example, capsys):
+    example("a2c.py", 15_000)
+    assert float(capsys.readouterr().out.split()[1]) > 50  # random play scores about 22
+    assert len((EXAMPLES / "a2c.py").read_text().splitlines()) < 100

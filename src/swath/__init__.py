@@ -59,6 +59,7 @@ _EXPORTS = {
     "reports.comparison": ["compare"],
     "training.sweeping": ["sweep"],
     "training.videos": ["record_video"],
+    "episodes.multi_agent": ["MultiAgentEpisode"],
 }
 _HOMES = {name: f"swath.{module}" for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -108,6 +108,13 @@ class EnvGroup(ABC):
         """How many steps each env's episode has had."""
         return self.ticks - self._began
 
+    def expects_masks(self, policy: str) -> bool:
+        """Whether a policy that has not been shown an observation yet will get action masks."""
+        checker = self.checkers[policy]
+        in_infos = any(spaces.MASK_KEY in info for env in self.envs for info in getattr(env, "infos", {}).values())
+        in_observations = isinstance(checker.fields, dict) and spaces.MASK_KEY in checker.fields
+        return bool(checker.mask_sizes) and (in_observations or in_infos)
+
     def abandon(self) -> None:
         """Give up every running episode."""
         self._set_playing(self.playing, False)

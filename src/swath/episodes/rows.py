@@ -88,7 +88,7 @@ class Chunks:
             parameters = [nested.map_leaves(lambda column: column.astype(object), each) for each in parameters]
         if tracks := max(np.shape(table.get("lessons", [[]]))[1] for table in tables):
             for table, size in zip(tables, sizes, strict=True):  # an episode outside the curriculum is in no lesson
-                if np.shape(table.get("lessons")) != (size, tracks):
+                if np.shape(table.get("lessons", ())) != (size, tracks):
                     table["lessons"] = np.full((size, tracks), -1)
         return Chunks(**join_tables(tables, sizes), parameters=join_tables(parameters, sizes))
 

@@ -26,7 +26,7 @@ def _memory(device: Any) -> int:
         import torch
 
         return int(torch.cuda.get_device_properties(device).total_memory)
-    if limit := (getattr(device, "memory_stats", dict)() or {}).get("bytes_limit"):
+    if hasattr(device, "memory_stats") and (limit := (device.memory_stats() or {}).get("bytes_limit")):
         return int(limit)
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for file in (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")):

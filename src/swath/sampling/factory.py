@@ -122,8 +122,11 @@ class WorkerFactory:
         probe = self if self.vector else replace(self, envs_per_worker=1)
         with closing(probe.make_envs(0, policies=policies)) as envs:
             Variation(envs, self.parameters, self.seed, 0)
-            masked = [event.action_masks is not None for event in envs.reset(envs.waiting)]
-        return {name: Spaces(x.observation_space, x.action_space, any(masked)) for name, x in envs.checkers.items()}
+            given = {event.policy: event.action_masks is not None for event in envs.reset(envs.waiting)}
+            return {
+                name: Spaces(x.observation_space, x.action_space, given.get(name, envs.expects_masks(name)))
+                for name, x in envs.checkers.items()
+            }
 
     def agents(self) -> dict[Any, tuple[Any, Any]] | None:
         """The observation and action space of each agent that a game is known to have. None if it is no game."""

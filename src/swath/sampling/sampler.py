@@ -129,23 +129,29 @@ class Sampler:
         self.steps += sum(steps for _, steps in results.values())
         return self._result(join_batches([results[index][0] for index in sorted(results)]))
 
-    def stream(self, max_lag: int | None = None) -> Iterator[Any]:
+    def stream(self, max_lag: int | None = None, episodes: int | None = None) -> Iterator[Any]:
         """One worker's fragments at a time, as they become ready, while all workers go on sampling.
 
         A worker starts its next fragment, with the newest published weights, when its last is taken. So at
         most one batch per worker ever waits. One that is over `max_lag` versions behind is dropped and counted.
+        With `episodes`, each batch is that many complete episodes.
         """
-        return self._stream(None if max_lag is None else whole_number(max_lag, "max_lag", 0))
+        order = (
+            Order(episodes=whole_number(episodes, "episodes", 1), alone=True)
+            if episodes is not None
+            else Order(fragments=1)
+        )
+        return self._stream(order, None if max_lag is None else whole_number(max_lag, "max_lag", 0))
 
-    def _stream(self, max_lag: int | None) -> Iterator[Any]:
+    def _stream(self, order: Order, max_lag: int | None) -> Iterator[Any]:
         while True:
-            self.publish()
-            for index in range(len(self._seats)):
-                if index not in self._busy:
-                    self._send(index, Order(fragments=1))
+            self._require_open()
+            if len(self._busy) < len(self._seats):
+                for index in sorted(set(range(len(self._seats))) - set(self._busy)):
+                    self._send(index, order)
             index, (batches, steps) = self._receive()
             lag = self.version - self._seats[index].version
-            self._send(index, Order(fragments=1))
+            self._send(index, order)
             if max_lag is not None and lag > max_lag:
                 self.dropped_steps += steps
             else:
@@ -158,8 +164,9 @@ class Sampler:
         An agent update is weights or a whole policy; or, if policies have names, `{name: update}`.
         An env update is a mapping of parameters, another env, or an `EnvUpdate`.
         """
-        if not self._finalizer.alive:
-            raise InputError("this sampler is closed")
+        self._require_open()
+        if agent_update is None and env_update is None:
+            return
         agents = self._per_worker(agent_update, "agent_update", self._agent_updates)
         envs = self._per_worker(env_update, "env_update", EnvUpdate.of)
         self.version += any(each is not None for each in agents)
@@ -206,10 +213,16 @@ class Sampler:
 
     # Orders and replies
 
+    def _require_open(self) -> None:
+        if not self._finalizer.alive:
+            raise InputError("this sampler is closed")
+
     def _send(self, index: int, order: Order) -> None:
         seat = self._seats[index]
         seat.sent, seat.unsent, seat.version = seat.unsent, _Updates(), self.version
-        seat.order = Order(list(seat.sent.agents.values()), seat.sent.env, order.fragments, order.episodes, self.steps)
+        seat.order = Order(
+            list(seat.sent.agents.values()), seat.sent.env, order.fragments, order.episodes, self.steps, order.alone
+        )
         self._backend.send(index, "fulfil", seat.order)
         self._busy.append(index)
 
@@ -232,7 +245,7 @@ class Sampler:
             self.dropped_steps += self._receive()[1][1]
 
     def _call_each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
-        self.publish()
+        self._require_open()
         self._drain()
         for index in range(len(self._seats)):  # published updates come first
             self._send(index, Order())

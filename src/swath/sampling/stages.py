@@ -50,3 +50,18 @@ def by_stage(hooks: Iterable[Any]) -> dict[str, list[Callable[..., Any]]]:
     """For each stage, what to call, in order. An unused stage is an empty list, and costs nothing."""
     found = [stages_of(each) for each in hooks]
     return {stage: [each[stage] for each in found if stage in each] for stage in STAGES}
+
+
+def taking_any_arguments(hook: Callable[..., Any], stage: str) -> Callable[..., Any]:
+    """A hook may leave out the parameters that it has no use for."""
+    parameters = inspect.signature(hook).parameters.values()
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return hook
+    count = sum(
+        each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+        for each in parameters
+    )
+    if count > (offered := 1 if stage in ("on_run_start", "on_run_end") else 2):
+        name = getattr(hook, "__qualname__", type(hook).__name__)
+        raise InputError(f"the hook {name} takes {count} arguments, but {stage} gives {offered}")
+    return hook if count > 1 else lambda *arguments: hook(*arguments[:count])

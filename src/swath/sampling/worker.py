@@ -41,6 +41,8 @@ class Order:
     """Over all workers."""
     steps: int = 0
     """How many the sampler has had so far, which is the clock of a resampling interval."""
+    alone: bool = False
+    """Whether this worker is to play all of `episodes` itself."""
 
 
 class Worker:
@@ -48,7 +50,9 @@ class Worker:
 
     def __init__(self, factory: "WorkerFactory", index: int, policies: Mapping[str, Any], generation: int) -> None:
         self.factory, self.index, self.generation = factory, index, generation
-        self.policies = dict(policies)
+        self.policies: dict[str, Any] = {}
+        for name, policy in policies.items():  # one object under two names must not share its weights
+            self.policies[name] = copy.deepcopy(policy) if any(policy is x for x in self.policies.values()) else policy
         self.steps = 0
         """The env steps that this worker has taken."""
         self.actors: dict[str, Actor] = {}
@@ -188,9 +192,9 @@ class Worker:
             "actors": {name: actor.get_state() for name, actor in self.actors.items()},
             "hooks": [hook.get_state() for hook in self.factory.hooks if hasattr(hook, "get_state")],
         }
-        return (
-            copy.deepcopy(state) if can_save(state) else "the state of an env, a parameter or a hook is not plain data"
-        )
+        if not can_save(state):
+            return "the state of an env, a parameter or a hook is not plain data"
+        return copy.deepcopy(state)
 
     def set_state(self, state: dict[str, Any] | str) -> str | None:
         """Go on from `get_state`. If that cannot be done exactly, start new episodes and return why."""
@@ -222,18 +226,15 @@ class Worker:
         before = self.steps
         if not order.episodes:
             return self._delivered(self.collect(order.fragments) if order.fragments else {}), self.steps - before
-        share, rest = divmod(order.episodes, self.factory.total_envs)
-        batches = self.collect_episodes(share + (np.array(self.envs.indices) < rest))
+        indices = range(self.envs.count) if order.alone else self.envs.indices
+        share, rest = divmod(order.episodes, self.envs.count if order.alone else self.factory.total_envs)
+        batches = self.collect_episodes(share + (np.array(indices) < rest))
         steps = self.steps - before if self.envs.can_idle else sum(batch.num_steps for batch in batches.values())
         return self._delivered(batches), steps
 
     def _delivered(self, batches: Batches) -> Batches:
         sinks = self.factory.sinks
-        return (
-            {name: sinks[name](self, name, x) if name in sinks else x for name, x in batches.items()}
-            if sinks
-            else batches
-        )
+        return {name: sinks[name](self, name, x) if name in sinks else x for name, x in batches.items()}
 
     def _record(self, events: list[Event]) -> None:
         for event in events:

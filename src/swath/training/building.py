@@ -1,21 +1,27 @@
 """The parts of a run, from its config."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from swath.algorithms.protocol import Setup
+from swath.datasets.passes import DatasetSampler
 from swath.envs import streams
 from swath.envs.casting import PAST
+from swath.envs.group import DEFAULT
 from swath.errors import InputError
 from swath.files import references
 from swath.learning.learner import Placement
 from swath.policies.model import Network
 from swath.policies.saving import read_policies, read_policy
 from swath.sampling.factory import WorkerFactory
+from swath.sampling.sampler import Sampler
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.sampling.worker import Worker
 from swath.training import casts
 from swath.training.config import Config, as_dict
+from swath.training.roles import Role
 
 
 def worker_factory(config: Config, hooks: Sequence[Any] = ()) -> WorkerFactory:
@@ -40,29 +46,72 @@ def backend_options(config: Config) -> dict[str, Any]:
     return as_dict(config.sampling.ray) if config.sampling.backend == "ray" else {}
 
 
-def setups(config: Config, factory: WorkerFactory, names: Sequence[str], fresh: bool) -> dict[str, tuple[Any, Setup]]:
-    """The algorithm of each policy to train, and what it builds on. `fresh` is false when resuming."""
-    cluster, spaces, built = backend_options(config) or None, factory.spaces(names), {}
-    for index, (name, own) in enumerate(casts.trained(config).items()):
+def players(config: Config, hooks: Sequence[Any]) -> tuple[Config, WorkerFactory, dict[str, Any]]:
+    """The config with its policies spelt out, the workers' recipe, and the policies that are not trained."""
+    factory = worker_factory(config, hooks)
+    factory.parameters.check_timing(config.horizon, factory.total_envs, factory.time_limit)
+    config = casts.with_policies(config, factory)
+    casts.require_behaviors(config)
+    others = casts.untrained(config)
+    networks = {name: each.network for name, each in casts.trained(config).items()} | casts.networks_of(others)
+    return config, casts.cast(config, factory, networks), others
+
+
+def roles(
+    config: Config, factory: WorkerFactory, others: Mapping[str, Any], cleanup: ExitStack, fresh: bool
+) -> tuple[Config, dict[str, Role]]:
+    """Each policy to train, started; and the config with the framework in use. `fresh` is false when resuming."""
+    trained, started = casts.trained(config), {}
+    if len({own.algorithm.asynchronous for own in trained.values() if own.algorithm}) > 1:
+        raise InputError("the policies share workers, so their algorithms must be all synchronous or all asynchronous")
+    spaces = factory.spaces([*trained, *others, *([PAST] if config.self_play else [])])
+    cluster = backend_options(config) or None
+    placement = Placement(config.framework, config.device, config.learners, config.sampling.device, cluster)
+    for index, (name, own) in enumerate(trained.items()):
+        assert own.algorithm is not None
         if (env := spaces.get(name) or (spaces.get(PAST) if config.self_play else None)) is None:
-            raise InputError(
-                f"the policy {name} plays no agent; the agents are {', '.join(map(str, factory.agents() or ()))}"
-            )
-        start_from = None
-        if own.init_from and fresh:
-            start_from = read_policy(own.init_from, name if len(read_policies(own.init_from)) > 1 else None)["weights"]
-        built[name] = (
-            own.algorithm,
-            Setup(
-                env,
-                Network(**as_dict(own.network)),
-                own.connectors,
-                Placement(config.framework, config.device, config.learners, config.sampling.device, cluster),
-                streams.integer(config.seed, "policy", index) if index else config.seed,
-                start_from,
-                factory.time_limit,
-                factory.workers,
-                factory.total_envs,
-            ),
+            agents = ", ".join(map(str, factory.agents() or ()))
+            raise InputError(f"the policy {name} plays no agent; the agents are {agents}")
+        setup = Setup(
+            env,
+            Network(**as_dict(own.network)),
+            own.connectors,
+            placement,
+            streams.integer(config.seed, "policy", index) if index else config.seed,
+            _saved_weights(own.init_from, name) if own.init_from and fresh else None,
+            factory.time_limit,
+            factory.workers,
+            factory.total_envs,
         )
-    return built
+        trainer = own.algorithm.start(setup)
+        started[name] = Role(own.algorithm, trainer)
+        cleanup.callback(getattr(trainer, "close", lambda: None))
+        if learner := getattr(trainer, "learner", None):  # what a function makes is known only once it is called
+            config = config.model_copy(update={"framework": learner.placement.framework})
+    return config, started
+
+
+def sampler(
+    config: Config,
+    factory: WorkerFactory,
+    trained: Mapping[str, Role],
+    others: Mapping[str, Any],
+    dataset: Any,
+    generation: int,
+) -> Any:
+    """Where experience comes from: workers, or else passes over `dataset`."""
+    trainers = {name: role.trainer for name, role in trained.items()}
+    lookback = max(getattr(trainer, "lookback", 0) for trainer in trainers.values())
+    sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
+    factory = replace(factory, lookback=lookback, sinks=sinks)
+    if dataset is not None:
+        return DatasetSampler(dataset, factory, trainers[DEFAULT].policy)
+    policies = {name: getattr(trainer, "behaviour", trainer.policy) for name, trainer in trainers.items()}
+    policies |= {**others, **({PAST: trainers[DEFAULT].policy} if config.self_play else {})}
+    sampling = config.sampling
+    options = backend_options(config) | {"max_restarts": sampling.max_restarts, "generation": generation}
+    return Sampler(factory, policies, sampling.backend, sampling.timeout, **options)
+
+
+def _saved_weights(path: str, name: str) -> Any:
+    return read_policy(path, name if len(read_policies(path)) > 1 else None)["weights"]

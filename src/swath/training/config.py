@@ -243,10 +243,12 @@ def to_plain(value: Any) -> Any:
 def identity(config: Config) -> dict[str, Any]:
     """The settings that give a checkpoint its meaning, and so cannot change when a run is resumed."""
     plain = to_plain(config)
-    network = {f"network.{key}": value for key, value in plain["network"].items() if key != "log_std"}
-    return {
-        "env.id": plain["env"]["id"],
-        "dataset": plain["dataset"],
-        "algorithm.name": plain["algorithm"]["name"],
-        "connectors": plain["connectors"],
-    } | network
+    kept = {"env.id": plain["env"]["id"], "dataset": plain["dataset"], "policies": list(plain["policies"])}
+    kept["self_play"] = plain["self_play"] is not None
+    for prefix, own in ({f"policies.{name}.": each for name, each in plain["policies"].items()} or {"": plain}).items():
+        kept |= {
+            f"{prefix}algorithm.name": (own["algorithm"] or {}).get("name"),
+            f"{prefix}connectors": own["connectors"],
+        }
+        kept |= {f"{prefix}network.{key}": value for key, value in (own["network"] or {}).items() if key != "log_std"}
+    return kept

@@ -1,79 +1,22 @@
 """`Run`: the state of training, and the one loop that drives it."""
 
-import inspect
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from swath.algorithms.protocol import Algorithm, Trainer
-from swath.algorithms.settings import Schedule, scheduled
+from swath.algorithms.protocol import Trainer
 from swath.envs.group import DEFAULT
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
 from swath.learning.threads import thread_count
 from swath.sampling.sampler import Sampler
-from swath.sampling.stages import DRIVER_STAGES, by_stage
+from swath.sampling.stages import DRIVER_STAGES, by_stage, taking_any_arguments
 from swath.training.config import Config, identity
 from swath.training.folder import RunFolder
-
-RECENT_EPISODES = 100
-
-
-class Role:
-    """One policy under training: its trainer, its settings and its latest episodes."""
-
-    def __init__(self, algorithm: Algorithm, trainer: Trainer) -> None:
-        self.algorithm, self.trainer = algorithm, trainer
-        self.schedules = algorithm.schedulable()
-        self.recent: deque[tuple[float, int]] = deque()
-        """Returns and lengths: the last hundred, or all of the latest batch if it had more."""
-        self._set_by_hooks: dict[str, Any] = {}
-
-    def settings(self, steps: int, horizon: int | None) -> dict[str, float]:
-        return {name: x.at(steps, horizon) if type(x) is Schedule else x for name, x in self.schedules.items()}  # type: ignore[misc]
-
-    def set(self, name: str, value: Any) -> None:
-        if name not in self.schedules:
-            raise InputError(f"{name} is not a schedulable setting; {suggest(name, self.schedules)}")
-        try:
-            self.schedules[name] = checked = scheduled(value)
-        except ValueError:
-            raise InputError(f"{name} must be a schedule or a finite number of 0 or more, not {value!r}") from None
-        self._set_by_hooks[name] = checked.model_dump() if isinstance(checked, Schedule) else checked
-
-    def agent_update(self, settings: dict[str, float]) -> Any:
-        own = getattr(self.trainer, "agent_update", None)
-        return own(settings) if own else self.trainer.policy.get_weights()
-
-    def count(self, batch: EpisodeBatch) -> int:
-        """Note the episodes that ended in a batch, and return how many did."""
-        chunks = batch.chunks
-        if not (done := chunks.done).any():
-            return 0
-        lengths = (chunks.t_started + chunks.length)[done].tolist()
-        self.recent = deque(self.recent, max(RECENT_EPISODES, len(lengths)))
-        self.recent.extend(zip(batch.returns()[done].tolist(), lengths, strict=True))
-        return len(lengths)
-
-    def mean(self, part: int = 0) -> float | None:
-        return sum(each[part] for each in self.recent) / len(self.recent) if self.recent else None
-
-    def get_state(self) -> dict[str, Any]:
-        return {
-            "trainer": self.trainer.get_state(),
-            "recent": list(self.recent),
-            "settings": self._set_by_hooks,
-        }
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.trainer.set_state(state["trainer"])
-        self.recent = deque(state["recent"])
-        for name, value in state["settings"].items():
-            self.set(name, value)
+from swath.training.roles import Role
 
 
 class Run:
@@ -82,13 +25,8 @@ class Run:
     def __init__(
         self, config: Config, files: RunFolder, roles: dict[str, Role], sampler: Sampler, hooks: Sequence[Any]
     ) -> None:
-        self.config, self.files, self.roles, self.sampler, self.hooks = (
-            config,
-            files,
-            roles,
-            sampler,
-            list(hooks),
-        )
+        self.config, self.files, self.roles, self.sampler = config, files, roles, sampler
+        self.hooks = list(hooks)
         self.env_steps = self.episodes = self.iterations = 0
         self.stop_reason: str | None = None
         self.interrupted = False
@@ -112,9 +50,7 @@ class Run:
         self._started = time.perf_counter()
         self._stopped: float | None = None
         stages = by_stage(self.hooks)
-        self._stages = {
-            stage: [_taking_any_arguments(each, stage) for each in stages[stage]] for stage in DRIVER_STAGES
-        }
+        self._stages = {stage: [taking_any_arguments(each, stage) for each in stages[stage]] for stage in DRIVER_STAGES}
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}, env_steps={self.env_steps}, return_mean={self.return_mean})"
@@ -247,15 +183,12 @@ class Run:
 
     def _experience(self) -> Iterator[dict[str, EpisodeBatch]]:
         """Batches by policy. Workers get the newest weights before each."""
-        stream = self.sampler.stream(self.config.sampling.max_lag) if self._asynchronous else None
+        sampling, horizon = self.config.sampling, self.config.horizon
+        stream = self.sampler.stream(sampling.max_lag, sampling.episodes) if self._asynchronous else None
         while True:
-            updates = {
-                n: role.agent_update(role.settings(self.env_steps, self.config.horizon))
-                for n, role in self.roles.items()
-            }
+            updates = {name: x.agent_update(x.settings(self.env_steps, horizon)) for name, x in self.roles.items()}
             self.sampler.publish(updates | self.other_updates)
-            batches = next(stream) if stream else self.sampler.sample(episodes=self.config.sampling.episodes)
-            self.batches = batches
+            self.batches = batches = next(stream) if stream else self.sampler.sample(episodes=sampling.episodes)
             yield {name: batch for name, batch in batches.items() if name in self.roles and len(batch.chunks)}
 
     def _take_in(self, batches: dict[str, EpisodeBatch]) -> None:
@@ -277,18 +210,3 @@ class Run:
                 name = type(hook).__name__
                 named[name if name not in named else f"{name} {sum(n.split()[0] == name for n in named) + 1}"] = hook
         return named
-
-
-def _taking_any_arguments(hook: Callable[..., Any], stage: str) -> Callable[..., Any]:
-    """A hook may leave out the parameters that it has no use for."""
-    parameters = inspect.signature(hook).parameters.values()
-    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
-        return hook
-    count = sum(
-        each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-        for each in parameters
-    )
-    if count > (offered := 1 if stage in ("on_run_start", "on_run_end") else 2):
-        name = getattr(hook, "__qualname__", type(hook).__name__)
-        raise InputError(f"the hook {name} takes {count} arguments, but {stage} gives {offered}")
-    return hook if count > 1 else lambda *arguments: hook(*arguments[:count])

@@ -8,19 +8,14 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 from swath.algorithms.settings import Schedule
-from swath.datasets.passes import DatasetSampler
-from swath.envs.casting import PAST
-from swath.envs.group import DEFAULT
 from swath.errors import InputError
 from swath.files import references
 from swath.files.documents import read_document
 from swath.learning.threads import use_threads
-from swath.sampling.sampler import Sampler
-from swath.training import building, casts
+from swath.training import building
 from swath.training.config import Config, identity, to_plain
 from swath.training.folder import RunFolder
 from swath.training.hooks.checkpoints import SaveCheckpoints
@@ -31,7 +26,7 @@ from swath.training.hooks.self_play import SelfPlay
 from swath.training.hooks.stopping import stop_conditions
 from swath.training.recording import open_dataset
 from swath.training.resolving import ConfigSource, resolve_config
-from swath.training.run import Role, Run
+from swath.training.run import Run
 
 log = logging.getLogger("swath")
 Path = str | os.PathLike[str]
@@ -73,17 +68,7 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
     if not isinstance(hooks, list | tuple):
         raise InputError(f"hooks is a list, such as hooks=[my_hook], not {hooks!r}")
     hooks = [*(references.build(each, "hook", {}) for each in config.hooks), *hooks]
-    factory = building.worker_factory(config, hooks)
-    factory.parameters.check_timing(config.horizon, factory.total_envs, factory.time_limit)
-    config = casts.with_policies(config, factory)
-    casts.require_behaviors(config)
-    others = casts.untrained(config)
-    factory = casts.cast(
-        config,
-        factory,
-        {name: each.network for name, each in casts.trained(config).items()} | casts.networks_of(others),
-    )
-    names = [*casts.trained(config), *others, *([PAST] if config.self_play else [])]
+    config, factory, others = building.players(config, hooks)
     dataset = open_dataset(config, factory)
     files = files or RunFolder.fresh(f"{factory.env.name}-{to_plain(config.algorithm)['name']}")
     with ExitStack() as cleanup:
@@ -96,33 +81,10 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
         else:
             files.require_unused()
 
-        roles = {}
-        for name, (algorithm, setup) in building.setups(config, factory, names, fresh=state is None).items():
-            roles[name] = Role(algorithm, algorithm.start(setup))
-            cleanup.callback(getattr(roles[name].trainer, "close", lambda: None))
-        for role in roles.values():  # a function that makes a network shows its framework only once it is called
-            if learner := getattr(role.trainer, "learner", None):
-                config = config.model_copy(update={"framework": learner.placement.framework})
-        trainers = {name: role.trainer for name, role in roles.items()}
-        lookback = max(getattr(trainer, "lookback", 0) for trainer in trainers.values())
-        sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
-        factory = replace(factory, lookback=lookback, sinks=sinks)
-        if config.self_play:
-            others[PAST] = trainers[DEFAULT].policy
-        sampler: Any
-        if dataset is not None:
-            sampler = DatasetSampler(dataset, factory, trainers[DEFAULT].policy)
-        else:
-            sampler = Sampler(
-                factory,
-                {name: getattr(trainer, "behaviour", trainer.policy) for name, trainer in trainers.items()} | others,
-                config.sampling.backend,
-                config.sampling.timeout,
-                max_restarts=config.sampling.max_restarts,
-                generation=0 if state is None else state["sampler"]["generation"] + 1,
-                **building.backend_options(config),
-            )
-        run = Run(config, files, roles, cleanup.enter_context(sampler), _with_built_in(config, hooks, progress))
+        config, roles = building.roles(config, factory, others, cleanup, fresh=state is None)
+        generation = 0 if state is None else state["sampler"]["generation"] + 1
+        sampler = cleanup.enter_context(building.sampler(config, factory, roles, others, dataset, generation))
+        run = Run(config, files, roles, sampler, _with_built_in(config, hooks, progress))
         if state is not None:
             run.set_state(state)
             del state  # it may hold a whole replay buffer
@@ -174,13 +136,8 @@ def _announce(run: Run) -> None:
     preset = "no preset" if config.preset == "none" else f"the {config.preset} preset"
     what = f"{to_plain(config.algorithm)['name']} on {run.sampler.factory.env.name}"
     under = f", under {config.framework}" if config.algorithm.uses_framework else ""
-    log.info(
-        "%s with %s%s%s",
-        what,
-        preset,
-        under,
-        f", from step {run.env_steps:,}" if run.env_steps else "",
-    )
+    since = f", from step {run.env_steps:,}" if run.env_steps else ""
+    log.info("%s", f"{what} with {preset}{under}{since}")
     if run.env_steps >= (config.stop.steps or math.inf):
         log.warning("the run has had its %s steps; give a larger total to go further", f"{config.stop.steps:,}")
     elif run.inexact_resume:

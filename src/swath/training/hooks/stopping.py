@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from swath.training.config import StopConfig
-from swath.training.run import RECENT_EPISODES, Run
+from swath.training.roles import RECENT_EPISODES
+from swath.training.run import Run
 
 
 class Stop(ABC):

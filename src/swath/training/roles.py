@@ -1,0 +1,64 @@
+"""`Role`: one policy under training."""
+
+from collections import deque
+from typing import Any
+
+from swath.algorithms.protocol import Algorithm, Trainer
+from swath.algorithms.settings import Schedule, scheduled
+from swath.episodes.batch import EpisodeBatch
+from swath.errors import InputError, suggest
+
+RECENT_EPISODES = 100
+
+
+class Role:
+    """Its trainer, its settings and its latest episodes."""
+
+    def __init__(self, algorithm: Algorithm, trainer: Trainer) -> None:
+        self.algorithm, self.trainer = algorithm, trainer
+        self.schedules = algorithm.schedulable()
+        self.recent: deque[tuple[float, int]] = deque()
+        """Returns and lengths: the last hundred, or all of the latest batch if it had more."""
+        self._set_by_hooks: dict[str, Any] = {}
+
+    def settings(self, steps: int, horizon: int | None) -> dict[str, float]:
+        return {name: x.at(steps, horizon) if type(x) is Schedule else x for name, x in self.schedules.items()}  # type: ignore[misc]
+
+    def set(self, name: str, value: Any) -> None:
+        if name not in self.schedules:
+            raise InputError(f"{name} is not a schedulable setting; {suggest(name, self.schedules)}")
+        try:
+            self.schedules[name] = checked = scheduled(value)
+        except ValueError:
+            raise InputError(f"{name} must be a schedule or a finite number of 0 or more, not {value!r}") from None
+        self._set_by_hooks[name] = checked.model_dump() if isinstance(checked, Schedule) else checked
+
+    def agent_update(self, settings: dict[str, float]) -> Any:
+        own = getattr(self.trainer, "agent_update", None)
+        return own(settings) if own else self.trainer.policy.get_weights()
+
+    def count(self, batch: EpisodeBatch) -> int:
+        """Note the episodes that ended in a batch, and return how many did."""
+        chunks = batch.chunks
+        if not (done := chunks.done).any():
+            return 0
+        lengths = (chunks.t_started + chunks.length)[done].tolist()
+        self.recent = deque(self.recent, max(RECENT_EPISODES, len(lengths)))
+        self.recent.extend(zip(batch.returns()[done].tolist(), lengths, strict=True))
+        return len(lengths)
+
+    def mean(self) -> float | None:
+        return sum(each[0] for each in self.recent) / len(self.recent) if self.recent else None
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "trainer": self.trainer.get_state(),
+            "recent": list(self.recent),
+            "settings": self._set_by_hooks,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.trainer.set_state(state["trainer"])
+        self.recent = deque(state["recent"])
+        for name, value in state["settings"].items():
+            self.set(name, value)
