@@ -11,6 +11,7 @@ import sys
 import sysconfig
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -91,6 +92,8 @@ def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Sessio
     options: dict[str, Any] = {"address": address, "logging_level": logging.ERROR}
     with ExitStack() as undo, ExitStack() as starting:
         starting.enter_context(_keeping_sigterm())
+        starting.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called")  # JAX's; Ray forks only to exec at once
         if session.private:
             # The head looks in its home some time after it has started, so the folder lasts as long as it does.
             folder = Path(tempfile.mkdtemp(prefix="swath", dir="/tmp" if os.name == "posix" else None))
