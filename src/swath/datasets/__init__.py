@@ -1,0 +1,1 @@
+"""Recorded episodes, kept as Minari datasets."""

@@ -1,0 +1,109 @@
+"""Episodes to a Minari dataset, whole or not at all."""
+
+import itertools
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from swath import nested
+from swath.datasets.dataset import Dataset, datasets_folder, take_steps
+from swath.episodes import spaces
+from swath.episodes.episode import Episode
+from swath.errors import InputError, require
+
+_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v(0|[1-9]\d*)")
+_STEPS_PER_WRITE = 1000
+
+
+def place_for(dataset_id: str) -> Path:
+    """The folder of a new dataset. An id that is malformed or taken is refused."""
+    require("minari", extra="minari")
+    if not _ID.fullmatch(dataset_id):
+        raise InputError(f"a dataset's id is name-v0 or namespace/name-v0, not {dataset_id!r}")
+    if (place := datasets_folder() / dataset_id).exists():
+        raise InputError(f"the dataset {dataset_id} exists already; choose another version, or delete {place}")
+    return place
+
+
+def write_dataset(
+    dataset_id: str, episodes: Iterable[Episode], env_spec: EnvSpec | None = None, **metadata: Any
+) -> Dataset:
+    """Write episodes that start at their reset and know their spaces, a few at a time. Images are lossless.
+
+    An unfinished episode is marked truncated. Of the infos, what is kept is the action mask, and numbers that
+    come with every observation of an episode. `metadata` is Minari's, such as `description`.
+    """
+    place_for(dataset_id)
+    episodes = iter(episodes)
+    try:
+        datasets_folder().mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=datasets_folder())  # Minari skips hidden ones
+    except OSError as error:
+        raise InputError(f"cannot write in {datasets_folder()}: {error.strerror}") from None
+    with scratch:
+        if (first := next(episodes, None)) is None:
+            raise InputError("a dataset needs at least one episode")
+        (folder := Path(scratch.name, "dataset")).mkdir()
+        storage, episodes = _storage(folder / "data", first, env_spec), itertools.chain([first], episodes)
+        version = require("minari", extra="minari").__version__
+        authors = {key: {metadata[key]} for key in ("author", "author_email") if isinstance(metadata.get(key), str)}
+        storage.update_metadata(metadata | authors | {"dataset_id": dataset_id, "minari_version": version})
+        while taken := take_steps(episodes, _STEPS_PER_WRITE):
+            storage.update_episodes([_buffer(episode, first) for episode in taken])
+        namespaces, namespace = require("minari.namespace", extra="minari"), dataset_id.rpartition("/")[0]
+        if namespace and namespace not in namespaces.list_local_namespaces():
+            namespaces.create_namespace(namespace)
+        folder.rename(place_for(dataset_id))
+    return Dataset(dataset_id)
+
+
+def _storage(folder: Path, first: Episode, env_spec: EnvSpec | None) -> Any:
+    if first.observation_space is None or first.action_space is None:
+        raise InputError("the episodes of a dataset need their observation_space and action_space")
+    fields = spaces.fields(first.observation_space, "observation"), spaces.fields(first.action_space, "action")
+    for name, _ in nested.named_leaves({"observation": fields[0], "action": fields[1]}):
+        if "/" in name:
+            raise InputError(f"Minari cannot store {name}, because its key has a slash")
+    storage = require("minari.dataset.minari_storage", extra="minari").MinariStorage
+    return storage.new(folder, first.observation_space, first.action_space, env_spec, jpeg_encoding=False)
+
+
+def _buffer(episode: Episode, first: Episode) -> Any:
+    if episode.t_started or episode.lookback or not len(episode):
+        raise InputError(f"a dataset holds episodes from their reset on, with at least one step; not {episode}")
+    if (episode.observation_space, episode.action_space) != (first.observation_space, first.action_space):
+        raise InputError(f"{episode} has other spaces than the dataset's first episode")
+    data, last = episode.to_arrays(), np.arange(len(episode)) == len(episode) - 1
+    infos = _columns(data["infos"])
+    if all(spaces.MASK_KEY in info for info in data["infos"][:-1]):
+        masks = [spaces.flat_mask(info[spaces.MASK_KEY]) for info in data["infos"] if spaces.MASK_KEY in info]
+        infos[spaces.MASK_KEY] = np.array([*masks, np.ones_like(masks[0])][: len(episode) + 1], np.int8)
+    return require("minari.data_collector", extra="minari").EpisodeBuffer(
+        observations=data["observations"],
+        actions=data["actions"],
+        rewards=data["rewards"],
+        terminations=last & episode.is_terminated,
+        truncations=last & (episode.is_truncated or not episode.is_terminated),
+        infos=infos,
+    )
+
+
+def _columns(infos: Sequence[dict[Any, Any]]) -> dict[str, Any]:
+    """The numbers of one shape that all these infos have, as Minari keeps them."""
+    columns: dict[str, Any] = {}
+    for key in infos[0]:
+        values: list[Any] = [info.get(key) for info in infos]
+        if not isinstance(key, str) or "/" in key or key in ("", "."):
+            continue
+        if all(isinstance(value, dict) for value in values):
+            columns[key] = _columns(values)
+        elif all(isinstance(value, int | float | np.generic | np.ndarray) for value in values):
+            regular = len({np.shape(value) for value in values}) == 1
+            if regular and (column := np.array(values)).dtype.kind in "biuf" and column.size:
+                columns[key] = column
+    return columns

@@ -1,0 +1,246 @@
+"""`Ensemble`: probabilistic neural models of an env's dynamics (Chua et al., 2018)."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.connectors.moments import Moments
+from swath.envs import streams
+from swath.episodes import spaces
+from swath.episodes.batch import EpisodeBatch
+from swath.episodes.rows import Chunks
+from swath.episodes.windows import Windows
+from swath.errors import InputError, LearningError
+from swath.frameworks import namespace
+from swath.frameworks.maths import as_float, sigmoid, softplus
+from swath.learning.learner import Placement
+from swath.learning.optimizer import Layout, Objective, make_optimizer
+from swath.nested import Array, Nested
+from swath.policies.layers import Weights, uniform
+from swath.policies.noise import Noise
+from swath.policies.protocol import View
+from swath.replay.buffer import ReplayBuffer
+
+BURST = 32
+"""Gradient steps are taken this many at a time, so that one shape is compiled."""
+LOG_VARIANCES = (-10.0, 0.5)
+"""Soft bounds, for changes that have been standardised."""
+
+
+class Vectors:
+    """Values of a space of float Boxes as flat vectors, and back."""
+
+    def __init__(self, space: gymnasium.Space[Any], name: str) -> None:
+        self.space, self._fields = space, spaces.fields(space, name)
+        for field, leaf in nested.named_leaves(self._fields, name):
+            if not isinstance(leaf, gymnasium.spaces.Box) or np.dtype(leaf.dtype).kind != "f":
+                raise InputError(f"a model of the dynamics needs Boxes of floats, and {field} is {leaf}")
+        self._sizes = nested.map_leaves(lambda leaf: math.prod(leaf.shape), self._fields)
+        self.size = sum(nested.leaves(self._sizes))
+
+    def flat(self, values: Nested) -> Array:
+        def flatten(leaf: Any, x: Array) -> Array:
+            return namespace(x).reshape(as_float(x), (*x.shape[: x.ndim - len(leaf.shape)], math.prod(leaf.shape)))
+
+        parts = nested.leaves(nested.map_leaves(flatten, self._fields, values))
+        return namespace(parts[0]).concat(parts, axis=-1)
+
+    def shaped(self, flat: Array) -> Nested:
+        """From NumPy vectors `(B, size)`, as float32 within the space's bounds."""
+
+        def shape(leaf: Any, x: Array) -> Array:
+            return np.clip(x.reshape(-1, *leaf.shape), leaf.low, leaf.high).astype(np.float32)
+
+        return nested.map_leaves(shape, self._fields, spaces.split_last_axis(flat, self._sizes))
+
+
+class Ensemble:
+    """A `Model` whose `members` each give a Gaussian over a step's change and reward, and its chance to terminate.
+
+    Real steps are kept in `replay`. Once `starts` have come, each has earned `updates_per_step` gradient steps, in
+    which every member draws its own `batch_size` windows of `window` steps.
+    """
+
+    def __init__(
+        self,
+        observation_space: gymnasium.Space[Any],
+        action_space: gymnasium.Space[Any],
+        replay: ReplayBuffer,
+        placement: Placement,
+        *,
+        seed: int = 0,
+        members: int = 5,
+        hidden: Sequence[int] = (64, 64),
+        window: int = 1,
+        batch_size: int = 64,
+        learning_rate: float = 1e-3,
+        updates_per_step: float = 1.0,
+        starts: int = 0,
+    ) -> None:
+        self._observations, self._actions = Vectors(observation_space, "observation"), Vectors(action_space, "action")
+        self.replay, self.learning_rate = replay, learning_rate
+        self.rollout_length = 1
+        """The most steps that `imagine` takes from one real observation."""
+        self._shape, self._per_step, self._starts = (BURST, members, batch_size, window), updates_per_step, starts
+        self._rng = rng = streams.generator(seed, "dynamics")
+        inputs, self._outcomes = self._observations.size + self._actions.size, self._observations.size + 1
+        self._moments = {"inputs": Moments.empty((inputs,)), "outcomes": Moments.empty((self._outcomes,))}
+        self._steps = self._terminations = self._updates = self._rollouts = 0
+
+        self.weights: Weights = {}
+        for index, (rows, columns) in enumerate(itertools.pairwise([inputs, *hidden, 2 * self._outcomes + 1])):
+            self.weights[f"{index}/weight"] = uniform(rng, rows, members, rows, columns)
+            self.weights[f"{index}/bias"] = uniform(rng, rows, members, 1, columns)
+        self._depth, self._layout = len(hidden) + 1, Layout(self.weights, ())
+        self._optimizer = make_optimizer(
+            placement.framework,
+            Objective(self.loss, max_grad_norm=10.0),
+            self._layout,
+            self._layout.pack(self.weights),
+            device=placement.device,
+            learners=1,
+        )
+
+    @property
+    def is_trained(self) -> bool:
+        return self._updates > 0
+
+    @property
+    def statistics(self) -> Weights:
+        """What standardises the networks' inputs and outputs. An env that never terminated is not imagined to."""
+        odds = (self._terminations + 1e-9) / (self._steps - self._terminations + 1e-9)
+        scales = {"log_odds": np.array([math.log(odds)], np.float32)}
+        for name, moments in self._moments.items():
+            scales |= {f"{name}/mean": moments.mean, f"{name}/std": moments.std}
+        # An input that has been constant may yet move, and must not then be magnified without bound.
+        return scales | {"inputs/std": np.where(scales["inputs/std"] > 1e-6, scales["inputs/std"], np.float32(1))}
+
+    def predict(self, weights: Weights, observations: Array, actions: Array) -> tuple[Array, Array, Array]:
+        """From vectors `(members, B, ...)`: the mean and log variance of the standardised outcome, which is the
+        observation's change followed by the reward; and the logit of terminating.
+        """
+        xp, (low, high), size = namespace(observations), LOG_VARIANCES, self._outcomes
+        x = (xp.concat([observations, actions], axis=-1) - weights["inputs/mean"]) / weights["inputs/std"]
+        for index in range(self._depth):
+            x = (x * sigmoid(x) if index else x) @ weights[f"{index}/weight"] + weights[f"{index}/bias"]
+        log_variance = low + softplus(high - softplus(high - x[..., size:-1]) - low)
+        return x[..., :size], log_variance, x[..., -1] + weights["log_odds"]
+
+    def loss(
+        self, weights: Weights, columns: Nested, minibatch: Nested, settings: dict[str, Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        """Minus the log-likelihood of windows `(members, B, size)`. Each step starts where the last was predicted
+        to lead, as in a rollout.
+        """
+        windows, xp = Windows(columns, *minibatch), namespace(minibatch[0])
+        actions, following = self._actions.flat(windows.actions), self._observations.flat(windows.next_observations)
+        rewards, terminated = as_float(windows.rewards)[..., None], as_float(windows.terminated)
+        state, losses = self._observations.flat(windows.observations)[:, :, 0, :], []
+        for t in range(windows.rows.shape[-1]):
+            mean, log_variance, logit = self.predict(weights, state, actions[:, :, t, :])
+            outcome = xp.concat([following[:, :, t, :] - state, rewards[:, :, t, :]], axis=-1)
+            errors = (outcome - weights["outcomes/mean"]) / weights["outcomes/std"] - mean
+            errors = xp.where(windows.mask[:, :, t, None], errors, 0.0)
+            gaussian = 0.5 * xp.sum(errors * errors * xp.exp(-log_variance) + log_variance, axis=-1)
+            losses.append(gaussian + softplus(logit) - terminated[:, :, t] * logit)
+            state = state + (weights["outcomes/mean"] + weights["outcomes/std"] * mean)[..., :-1]
+        return windows.mean(xp.stack(losses, axis=-1)), {}
+
+    def learn(self, batch: EpisodeBatch) -> dict[str, Any]:
+        """`model_error` is on steps not yet learnt from: the squared error of the members' mean, by the variance."""
+        steps, metrics = batch.steps(), {}
+        observations, actions = self._observations.flat(steps.observations), self._actions.flat(steps.actions)
+        outcomes = np.column_stack([self._observations.flat(steps.next_observations) - observations, steps.rewards])
+        for name, values in (("inputs", np.hstack([observations, actions])), ("outcomes", outcomes)):
+            self._moments[name] = self._moments[name].including(values)
+        self._steps, self._terminations = self._steps + len(steps), self._terminations + int(steps.terminated.sum())
+        self.replay.add(batch)
+        if self.is_trained:
+            mean = self.predict(self.weights | self.statistics, observations[None], actions[None])[0].mean(axis=0)
+            _, middle, scale = self._moments["outcomes"]
+            metrics["model_error"] = float(np.mean(np.square((outcomes - middle) / scale - mean)))
+        losses = []
+        while self._steps >= self._starts and self._updates < self._steps * self._per_step:
+            losses.append(self._train())
+        return metrics | ({"model_loss": float(np.mean(losses))} if losses else {})
+
+    def _train(self) -> float:
+        drawn = self.replay.sample(math.prod(self._shape[:-1]), self._shape[-1], pad=True, uniform=True)
+        columns = {name: drawn.columns[name] for name in ("observations", "actions", "rewards", "terminated")}
+        stacks = drawn.rows.reshape(self._shape), drawn.mask.reshape(self._shape)
+        history = self._optimizer.run(self.statistics, columns, stacks, BURST, {"learning_rate": self.learning_rate})
+        if not np.isfinite(vector := self._optimizer.vector()).all():
+            raise LearningError("an update of the dynamics model was not finite; lower its learning rate")
+        self.weights, self._updates = self._layout.unpack(vector), self._updates + BURST
+        return float(history["loss"].mean())
+
+    def imagine(self, steps: int, policy: Any = None) -> EpisodeBatch:
+        """Rollouts from real observations, each an episode of its own. Every step is drawn from a random member."""
+        if policy is None or any(getattr(policy, name, None) for name in ("lookback", "state_size")):
+            raise InputError("imagining needs a policy that acts on the present observation alone")
+        members, length = self._shape[1], self.rollout_length
+        count, weights = members * math.ceil(steps / length / members), self.weights | self.statistics
+        observations = [nested.take(self.replay.sample(count, uniform=True).observations, np.s_[:, 0])]
+        noise = Noise(int(self._rng.integers(1 << 62)), [()], count)
+        actions, rewards, ends = [], [], []
+        for _ in range(length):
+            actions.append(policy.act(View(observations[-1], None, None, None, noise, self._actions.space))[0])
+            state = self._observations.flat(observations[-1])
+            outcome, ended = self._draw_step(weights, state, self._actions.flat(actions[-1]))
+            observations.append(self._observations.shaped(state + outcome[:, :-1]))
+            rewards.append(outcome[:, -1])
+            ends.append(ended)
+        return self._packed(observations, actions, rewards, np.array(ends))
+
+    def _draw_step(self, weights: Weights, state: Array, actions: Array) -> tuple[Array, Array]:
+        dealt = self._rng.permutation(len(state)).reshape(self._shape[1], -1)
+        mean, log_variance, logit = self.predict(weights, state[dealt], actions[dealt])
+        drawn = mean + np.exp(0.5 * log_variance) * self._rng.standard_normal(mean.shape, np.float32)
+        outcome, ended = np.empty((len(state), self._outcomes), np.float32), np.empty(len(state), bool)
+        outcome[dealt] = weights["outcomes/mean"] + weights["outcomes/std"] * drawn
+        ended[dealt] = self._rng.logistic(size=logit.shape) < logit
+        return outcome, ended
+
+    def _packed(self, observations: list[Any], actions: list[Any], rewards: list[Array], ends: Array) -> EpisodeBatch:
+        """From lists over time. A rollout stops at its first termination, and is truncated if it has none."""
+        terminated, zeros = ends.any(axis=0), np.zeros(ends.shape[1], np.int64)
+        lengths, times = np.where(terminated, ends.argmax(axis=0) + 1, len(ends)), np.arange(len(ends) + 1)
+        ids, self._rollouts = self._rollouts + np.arange(len(zeros)), self._rollouts + len(zeros)
+        chunks = Chunks(ids, zeros, zeros, zeros, lengths, terminated, ~terminated, np.zeros(len(zeros)))
+
+        def acted(*parts: Array) -> Array:
+            column = np.zeros((chunks.sizes.sum(), *parts[0].shape[1:]), np.float32)
+            column[chunks.step_rows] = np.stack(parts, axis=1)[times[:-1] < lengths[:, None]]
+            return column
+
+        columns = {
+            "observations": nested.map_leaves(lambda *x: np.stack(x, axis=1)[times <= lengths[:, None]], *observations),
+            "actions": nested.map_leaves(acted, *actions),
+            "rewards": acted(*rewards).astype(np.float64),
+        }
+        return EpisodeBatch(columns, chunks, {}, self._observations.space, self._actions.space)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "optimizer": self._optimizer.get_state(),
+            "shapes": self._layout.shapes,
+            "replay": self.replay.get_state(),
+            "moments": {name: tuple(moments) for name, moments in self._moments.items()},
+            "counts": (self._steps, self._terminations, self._updates, self._rollouts),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        if state["shapes"] != self._layout.shapes:
+            raise InputError("the checkpoint's dynamics model has another size; resume with the run's own settings")
+        self._optimizer.set_state(state["optimizer"])
+        self.weights = self._layout.unpack(self._optimizer.vector())
+        self.replay.set_state(state["replay"])
+        self._moments = {name: Moments(*moments) for name, moments in state["moments"].items()}
+        self._steps, self._terminations, self._updates, self._rollouts = state["counts"]
+        self._rng.bit_generator.state = state["rng"]

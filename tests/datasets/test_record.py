@@ -1,0 +1,95 @@
+"""`swath record`."""
+
+import sys
+
+import minari
+import numpy as np
+import pytest
+from datasets.recorded import assert_same, config
+from gymnasium import spaces
+from toy_envs import MaskedEnv, SpacesEnv
+from typer.testing import CliRunner
+
+import swath
+from swath.cli import app
+
+
+def trained(env, folder, **more):
+    return swath.train(config(env, None, 32, {"name": "ppo", "epochs": 1}, **more), out=folder).folder
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return trained("CartPole-v1", tmp_path_factory.mktemp("run"))
+
+
+def record(*arguments, status=0):
+    result = CliRunner().invoke(app, ["record", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+def test_the_recorded_actions_are_the_policys_and_minari_can_make_the_env(run):
+    output = record(run, "--episodes", 19, "--dataset", "cartpole/early-v0")
+    dataset, player = minari.load_dataset("cartpole/early-v0"), swath.load_policy(run).player()
+    assert f"{dataset.total_steps:,} steps in 19 episodes" in output
+    assert dataset.recover_environment().spec.id == "CartPole-v1"
+    assert len({episode.observations[0].tobytes() for episode in dataset}) == 19
+    for episode in dataset:
+        player.reset()
+        assert [player.act(each) for each in episode.observations[:-1]] == episode.actions.tolist()
+        assert episode.terminations[-1] or episode.truncations[-1]
+
+
+def test_a_seed_decides_the_episodes_and_sampling_departs_from_greedy(run):
+    options = {"a-v0": [], "b-v0": [], "c-v0": ["--seed", 1], "d-v0": ["--sampled"]}
+    for name, more in options.items():
+        record(run, "--episodes", 2, "--dataset", name, *more)
+    first, *others = (next(swath.Dataset(name).batches()).columns["observations"].tobytes() for name in options)
+    assert [each == first for each in others] == [True, False, False]
+
+
+class Remembering(SpacesEnv):
+    def step(self, action):
+        observation, *rest, _ = super().step(action)
+        return observation, *rest, {"got": action, "saw": observation}
+
+    def reset(self, **options):
+        observation, _ = super().reset(**options)
+        return observation, {"got": np.zeros(2, np.float32), "saw": observation}
+
+
+@pytest.mark.parametrize("connectors", [[], ["rescale_actions"]])
+def test_actions_are_those_that_the_env_got_and_images_are_lossless(tmp_path, connectors):
+    def env():
+        return Remembering(spaces.Box(0, 255, (32, 32), np.uint8), spaces.Box(10, 30, (2,), np.float32), length=3)
+
+    folder = trained(env, tmp_path / "run", connectors=connectors)
+    swath.record_dataset(folder, "pictures-v0", 2, greedy=False, env=env)
+    for episode in minari.load_dataset("pictures-v0"):
+        assert_same((episode.actions, episode.observations), (episode.infos["got"][1:], episode.infos["saw"]))
+        assert episode.actions.min() >= 10
+
+
+def test_masks_are_recorded_even_if_the_run_kept_no_infos(tmp_path):
+    def env():
+        return MaskedEnv(source="info")
+
+    folder = trained(env, tmp_path / "run", sampling={"keep_infos": False, "envs_per_worker": 1, "fragment_length": 32})
+    steps = next(swath.record_dataset(folder, "masked-v0", 2, env=env).batches()).steps()
+    assert steps.action_masks.sum(axis=1).tolist() == [3] * 10
+    assert steps.action_masks[np.arange(10), steps.actions].all()
+
+
+def test_an_existing_id_is_refused_before_the_run_is_even_opened(run, tmp_path):
+    record(run, "--episodes", 1, "--dataset", "a-v0")
+    assert "a-v0 exists already" in record(tmp_path / "absent", "--episodes", 2, "--dataset", "a-v0", status=2)
+    assert len(swath.Dataset("a-v0")) == 1
+
+
+def test_bad_input_writes_nothing(run, root, tmp_path, monkeypatch):
+    assert "episodes must be a whole number" in record(run, "--episodes", 0, "--dataset", "a-v0", status=2)
+    assert "absent" in record(tmp_path / "absent", "--episodes", 1, "--dataset", "a-v0", status=2)
+    monkeypatch.setitem(sys.modules, "minari", None)
+    assert "pip install '.[minari]'" in record(run, "--episodes", 1, "--dataset", "a-v0", status=2)
+    assert not root.exists()
