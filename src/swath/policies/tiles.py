@@ -64,7 +64,7 @@ class Tiling:
         columns = dict(zip(self._whole, parts, strict=True))
 
         def field(name: str, leaf: Any) -> Array:
-            return columns.get(name, masks).reshape(len(rows), *leaf.shape).astype(leaf.dtype)
+            return np.asarray(columns.get(name, masks), leaf.dtype).reshape(len(rows), *leaf.shape)
 
         return nested.map_named(field, self._fields, "observation")
 
