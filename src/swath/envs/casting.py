@@ -31,7 +31,7 @@ def casting_of(given: Any, names: Sequence[str]) -> Casting:
     if not callable(given):
         raise InputError(f"policy_for is a function of an agent, or patterns by policy name; not {given!r}")
     wants_episode = sum(p.default is p.empty for p in inspect.signature(given).parameters.values()) > 1
-    return given if wants_episode else lambda agent, episode: given(agent)  # type: ignore[no-any-return]
+    return given if wants_episode else lambda agent, episode: given(agent)
 
 
 def matches(agent: Any, patterns: str | Sequence[str]) -> bool:

@@ -83,7 +83,8 @@ class GameEnvs(EnvGroup):
             raise self._failure(error, envs)  # noqa: B904
 
     def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
-        playing, chosen = self.playing, {}
+        playing = self.playing
+        chosen: dict[tuple[str, int], Nested] = {}
         for name, slots in self.turns.items():
             each = actions[name] if type(actions[name]) is np.ndarray else nested.unbatch(actions[name])
             chosen.update(zip([(name, slot) for slot in slots.tolist()], each, strict=True))
@@ -102,6 +103,15 @@ class GameEnvs(EnvGroup):
             return self._events(playing)
         except (Exception, SystemExit) as error:
             raise self._failure(error, playing)  # noqa: B904
+
+    def expects_masks(self, policy: str) -> bool:
+        """In a game of turns, the infos of the agents that are waiting tell."""
+        checker, env, episode = self.checkers[policy], self.envs[0], int(self.episode_ids[0])
+        infos = getattr(env, "infos", {}) if self._reads_masks else {}
+        masked = (agent for agent in env.agents if MASK_KEY in (infos.get(agent) or ()))
+        in_infos = any(self._roster.policy_of(agent, env, episode) == policy for agent in masked)
+        in_observations = isinstance(checker.fields, dict) and MASK_KEY in checker.fields
+        return bool(checker.mask_sizes) and (in_observations or in_infos)
 
     def close(self) -> None:
         for env in self.envs:

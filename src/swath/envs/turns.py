@@ -85,7 +85,8 @@ class AlternatingTurns:
         return Sighting(agent, *seen, *flags, env.infos[agent] or {}).copy()
 
     def _until_a_turn(self) -> list[Sighting]:
-        env, sightings = self.env, []
+        env = self.env
+        sightings: list[Sighting] = []
         while env.agents:
             if (agent := env.agent_selection) not in env.agents:
                 raise BadValueError(f"agent {agent} is selected but is not in env.agents")
