@@ -8,6 +8,7 @@ from pathlib import Path
 # Tests run side by side, on tiny arrays, where a second thread per library only gets in the way.
 for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+os.environ.pop("MINARI_DATASETS_PATH", None)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 

@@ -60,6 +60,10 @@ _EXPORTS = {
     "training.sweeping": ["sweep"],
     "training.videos": ["record_video"],
     "episodes.multi_agent": ["MultiAgentEpisode"],
+    "algorithms.td": ["QLearning", "Sarsa", "ExpectedSarsa"],
+    "algorithms.prediction": ["TDPrediction", "MonteCarlo"],
+    "algorithms.dyna": ["DynaQ", "DynaQPlus", "PrioritizedSweeping"],
+    "learning.tabular_model": ["TabularModel"],
 }
 _HOMES = {name: f"swath.{module}" for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

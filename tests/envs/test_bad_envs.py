@@ -125,7 +125,7 @@ def test_a_vector_env_that_raises_is_named_with_its_step():
         ("toy_envs:CountingEnvv", {}, "CountingEnvv"),
         (CountingEnv(), {}, "lambda: MyEnv"),
         (lambda env=CountingEnv(): env, {"envs_per_worker": 2}, "same env each time"),  # noqa: B008
-        (lambda: None, {}, "NoneType, which is not a gymnasium.Env"),
+        (lambda: None, {}, "NoneType, which is not a Gymnasium"),
         ({"id": "CartPole-v1", "kwarg": {}}, {}, "env.kwarg; did you mean kwargs"),
         ({"id": "CartPole-v1", "kwargs": {"gravityy": 1}}, {}, "cannot make CartPole-v1.*gravityy"),
         ({"id": "CartPole-v1", "wrappers": ["TimeLimt"]}, {}, "did you mean TimeLimit"),

@@ -59,10 +59,13 @@ def q_loss(
 
     errors = steps.masked(values - stop_gradient(targets))
     huber = ops.huber(errors)
-    if not q.prioritized:
-        return steps.mean(huber), {"q_mean": steps.mean(values)}
-    loss = steps.mean(huber * settings["importance"][:, None])
-    return loss, {"q_mean": steps.mean(values), "errors": xp.max(xp.abs(stop_gradient(errors)), axis=1)}
+    metrics = {"q_mean": steps.mean(stop_gradient(values))}
+    if q.prioritized:
+        huber, metrics["errors"] = (
+            huber * settings["importance"][:, None],
+            xp.max(xp.abs(stop_gradient(errors)), axis=1),
+        )
+    return steps.mean(huber), metrics
 
 
 def q_learner(q: QSettings, setup: Setup) -> Learner:

@@ -130,6 +130,7 @@ class History:
             if type(count := getattr(self, name)) is not int or count < least:
                 raise InputError(f"history needs a whole number of {name}, {least} or more, not {count!r}")
         self.lookback = max(self.observations - 1, self.actions, self.rewards)
+        self.reads_actions = bool(self.actions or self.rewards)
 
     def __call__(self, recent: Recent) -> Nested:
         if not self.lookback:

@@ -55,7 +55,7 @@ class Pipeline:
         self.lookback = self.device_lookback + self._host_lookback
         plain = isinstance(self._fields, gymnasium.spaces.Box) and self._fields.dtype == np.float32
         self._may_work_in_place = any(not getattr(part, "__module__", "").startswith("swath.") for part in connectors)
-        self._changes_nothing = plain and not connectors
+        self.changes_nothing = plain and not connectors
         self.initial_statistics: Weights = {}
         self._statistics: dict[str, list[str]] = {}
         self.example = self._try_out()
@@ -70,7 +70,7 @@ class Pipeline:
 
         `stop` gives instead what the connector of that index is given for the present step.
         """
-        if self._changes_nothing:
+        if self.changes_nothing:
             return raw
         stages = self._stages if stop is None else self._stages[:stop]
         if not self.device_lookback:
@@ -83,7 +83,7 @@ class Pipeline:
         x, span = self._numbers(nested.map_leaves(_fold, raw.observations)), self.device_lookback + 1
         for part, prefix in stages:
             if lookback := lookback_of(part):
-                x = self._windows(raw, x, span, lookback)
+                x = self._windows(raw, x, span, lookback, getattr(part, "reads_actions", True))
                 span -= lookback
             x = self._apply(part, prefix, weights, x)
         return x if span == 1 else nested.map_leaves(lambda leaf: _unfold(leaf, span)[:, -1, ...], x)
@@ -176,12 +176,15 @@ class Pipeline:
                 f"swath.namespace(x), or declare on_episodes=True: {str(error).partition(chr(10))[0]}"
             ) from error
 
-    def _windows(self, raw: Recent, x: Nested, span: int, lookback: int) -> Recent:
+    def _windows(self, raw: Recent, x: Nested, span: int, lookback: int, with_actions: bool) -> Recent:
         """What a connector with lookback is given, with zeros before the episode's start."""
-        last = np.s_[:, 1 - span :, ...]
-        actions = nested.map_leaves(as_numbers, nested.take(raw.actions, last), self._action_fields)
-        steps = nested.map_leaves(lambda leaf: _unfold(leaf, span), x), actions, as_float(raw.rewards[last])
-        recent = _slide(Recent(*steps, raw.t[:, -span:]), span, lookback)
+        actions = rewards = None
+        if with_actions:
+            last = np.s_[:, 1 - span :, ...]
+            actions = nested.map_leaves(as_numbers, nested.take(raw.actions, last), self._action_fields)
+            rewards = as_float(raw.rewards[last])
+        observations = nested.map_leaves(lambda leaf: _unfold(leaf, span), x)
+        recent = _slide(Recent(observations, actions, rewards, raw.t[:, -span:]), span, lookback)
         mask = recent.mask
         observations = nested.map_leaves(lambda leaf: masked(leaf, mask), recent.observations)
         acted = nested.map_leaves(lambda leaf: masked(leaf, mask[:, :-1]), (recent.actions, recent.rewards))

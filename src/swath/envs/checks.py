@@ -79,6 +79,9 @@ class Checker:
         self._leaves = list(nested.named_leaves(self.fields, "observation"))
         self._nested = isinstance(self.fields, dict | tuple)
         self._only_floats = not self._nested and self.fields.dtype.kind == "f"
+        self._range = None
+        if isinstance(self.fields, gymnasium.spaces.Discrete):
+            self._range = int(self.fields.start), int(self.fields.start + self.fields.n)
         self._layout = None if self._nested else (self.fields.shape, self.fields.dtype)
         self._mask_starts = np.cumsum([0, *self.mask_sizes[:-1]])
 
@@ -90,6 +93,12 @@ class Checker:
     def check(self, observations: Nested) -> None:
         if self._only_floats:
             require_finite(observations, "observation")
+            return
+        if (
+            self._range is not None
+            and len(values := observations.tolist())
+            and self._range[0] <= min(values) <= max(values) < self._range[1]
+        ):
             return
         for (name, space), column in zip(self._leaves, nested.leaves(observations), strict=True):
             if column.dtype.kind == "f":
@@ -108,7 +117,10 @@ class Checker:
                 f"action_mask has {masks.shape[1]} entries, but {self.action_space} needs {sum(self.mask_sizes)}",
                 position,
             )
-        playable: Array = np.logical_or.reduceat(masks, self._mask_starts, axis=1).all(axis=1)
+        allowed = np.logical_or.reduceat(masks, self._mask_starts, axis=1)
+        if allowed.all():
+            return
+        playable: Array = allowed.all(axis=1)
         if ended is not None:
             playable[ended] = True
         if not playable.all():

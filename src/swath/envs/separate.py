@@ -73,7 +73,7 @@ class SeparateEnvs(EnvGroup):
         observations, rewards, infos, endings = self._checker.empty(len(playing)), [], [], []
         # An env may change the action that it is given, which must not change the stored one.
         chosen = chosen.copy() if type(chosen) is np.ndarray else nested.unbatch(nested.map_leaves(np.array, chosen))
-        ndarray, scalar = np.ndarray, self._scalar
+        ndarray, scalar, keeps_infos = np.ndarray, self._scalar, self._keep_infos
         self.ticks += 1
         self.calls += 1
         try:
@@ -90,8 +90,8 @@ class SeparateEnvs(EnvGroup):
                 rewards.append(reward if type(reward) is float else _number(reward))
                 if terminated or truncated:
                     endings.append((position, bool(terminated), bool(truncated)))
-                if info:
-                    infos.append((position, copy_info(info)))
+                if info and (keeps_infos or MASK_KEY in info):
+                    infos.append((position, copy_info(info if keeps_infos else {MASK_KEY: info[MASK_KEY]})))
             event = Event(DEFAULT, playing, {"observations": observations}, infos)
             event.rewards = as_rewards(rewards, len(playing))
             if endings or truncate or self.max_episode_length:

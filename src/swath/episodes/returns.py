@@ -60,7 +60,7 @@ def n_step(windows: Windows, n: int, gamma: float) -> tuple[Windows, Array, Arra
     """
     xp, size = namespace(windows.rows), windows.rows.shape[1] - n + 1
     if n == 1:
-        return windows, as_float(windows.rewards), gamma * as_float(~windows.terminated), windows.next
+        return windows, as_float(windows.rewards), ~windows.terminated * gamma, windows.next
     shifts = [slice(shift, shift + size) for shift in range(n)]
     returns = sum(gamma**shift * as_float(windows.rewards[:, part]) for shift, part in enumerate(shifts))
     reach = xp.sum(xp.stack([xp.astype(windows.mask[:, part], windows.rows.dtype) for part in shifts]), axis=0)

@@ -90,7 +90,7 @@ class Windows:
 
     def later(self, steps: Array) -> "Windows":
         """The same windows with each entry moved on by its number of `steps`, for a model to read."""
-        return replace(self, rows=self.rows + steps)
+        return Windows(self.columns, self.rows + steps, self.mask, None, None, self.span, self.burn_in, self.is_full)
 
     def mean(self, values: Array) -> Array:
         """The mean of one value per step, leaving out padding."""

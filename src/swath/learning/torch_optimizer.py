@@ -1,6 +1,7 @@
 """Gradient steps under PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from swath.frameworks import torch_ops
 from swath.learning.optimizer import TARGET, Layout, Objective
 from swath.nested import Array, Nested
 from swath.policies.layers import Weights
+
+SMALL_STEP = 20_000_000
+"""Rows times weights."""
 
 
 class TorchOptimizer:
@@ -25,17 +29,25 @@ class TorchOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
+        with self._threads_for(nested.leaves(minibatches)[0][0].reshape(-1).shape[0]):
+            return self._steps_on(fixed, data, minibatches, count, settings)
+
+    def _steps_on(
+        self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
+    ) -> dict[str, Array]:
         weights, history = self._named | self.put(fixed), []
         data, minibatches = self.put(data), self.put(minibatches)
-        for index in range(count):
-            loss, metrics = self._objective.loss(weights, data, nested.take(minibatches, index), settings)
+        each = nested.map_leaves(lambda stack: iter(stack.unbind()), minibatches)
+        for _ in range(count):
+            loss, metrics = self._objective.loss(weights, data, nested.map_leaves(next, each), settings)
             parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
             gradient, metrics = self._agree(torch.cat([part.ravel() for part in parts]), metrics | {"loss": loss})
             history.append(metrics)
             with torch.no_grad():
                 if (limit := self._objective.max_grad_norm) is not None:
                     metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
-                    gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
+                    if norm.is_cuda or norm.item() + 1e-6 > limit:  # on a GPU, asking would wait for it
+                        gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
                 if metrics.get("stop", 0) > 0:
                     break
                 self._apply(gradient, settings["learning_rate"])
@@ -43,7 +55,7 @@ class TorchOptimizer:
             return {name: torch.stack([each[name] for each in history]).cpu().numpy() for name in history[0]}
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
-        with torch.no_grad():
+        with torch.no_grad(), self._threads_for(1024):
             return function(self._named | self.put(fixed), *self.put(arguments))
 
     def vector(self) -> Array:
@@ -62,6 +74,19 @@ class TorchOptimizer:
 
     def close(self) -> None:
         pass
+
+    @contextmanager
+    def _threads_for(self, rows: int) -> Iterator[None]:
+        """Small steps gain nothing from more threads, and on a busy machine they wait for each other at length."""
+        threads = torch.get_num_threads()
+        if threads == 1 or self._objective.heavy or rows * sum(self._layout.sizes) > SMALL_STEP:
+            yield
+            return
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
 
     def _agree(self, gradient: Array, metrics: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         """Where there are several learners, their joint gradient and metrics."""

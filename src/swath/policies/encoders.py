@@ -43,13 +43,13 @@ class BuiltInEncoder:
         size = sum(self._cnns[path].size if path in self._cnns else math.prod(shapes[path]) for path in shapes)
         self.sizes: tuple[int, ...] = (size,)
         self.heavy = bool(self._cnns)
-        self._is_vector = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype == np.float32
+        self.changes_nothing = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype == np.float32
 
     def initial_weights(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
         return {name: value for cnn in self._cnns.values() for name, value in cnn.initial_weights(rng).items()}, {}
 
     def __call__(self, weights: Weights, inputs: Nested) -> Array:
-        if self._is_vector:
+        if self.changes_nothing:
             return inputs
 
         def encode(path: str, x: Array) -> Array:

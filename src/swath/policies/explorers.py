@@ -55,7 +55,16 @@ def stochastic(choice: Choice, amount: float) -> Nested:
 
 def epsilon_greedy(choice: Choice, epsilon: float) -> Nested:
     """A random legal action with probability ε."""
-    explores = choice.view.noise.uniform(1)[:, 0] < epsilon
+    draws, space = choice.view.noise.uniform(1)[:, 0], choice.view.action_space
+    explores = draws < epsilon
+    if type(space) is gymnasium.spaces.Discrete:
+        # A draw below ε is uniform below it, so it can choose the action too, and most steps need no more.
+        actions = choice.greedy
+        if len(rows := explores.nonzero()[0]):
+            masks, shares = choice.view.action_masks, draws[rows] / min(epsilon, 1.0)
+            legal = np.arange(1, space.n + 1)[None] if masks is None else masks[rows].cumsum(axis=1)
+            actions[rows] = (legal > shares[:, None] * legal[:, -1:]).argmax(axis=1) + space.start
+        return actions
 
     def pick(random: Array, best: Array) -> Array:
         return np.where(explores if best.ndim == 1 else explores.reshape(-1, *[1] * (best.ndim - 1)), random, best)

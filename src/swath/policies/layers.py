@@ -59,7 +59,7 @@ class MLP:
     def __call__(self, weights: Weights, x: Array) -> Array:
         ops = framework_of(x)
         if x.ndim > 2:  # folded once here, not in every layer
-            return ops.xp.reshape(self(weights, ops.xp.reshape(x, (-1, x.shape[-1]))), (*x.shape[:-1], -1))
+            return self(weights, x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
         activation = ops.relu if self._activation == "relu" else ops.xp.tanh
         for weight, bias in self._names[:-1]:
             x = activation(ops.dense(x, weights[weight], weights[bias]))

@@ -82,6 +82,7 @@ class Model:
         self.size = self.memory.size if self.memory else self.size
         self._critic_inputs = self._build_critic_inputs(to_model) if network.critic_only else None
         self.critic_size = self.size + (self._critic_inputs[1].sizes[0] if self._critic_inputs else 0)
+        self._reads_raw_vectors = self.pipeline.changes_nothing and getattr(self.encoder, "changes_nothing", False)
         self._build_heads()
         if network.critic_only and head in ("q", "dueling"):
             raise InputError("network.critic_only needs an algorithm with a critic apart from its actor")
@@ -115,7 +116,7 @@ class Model:
 
     def step(self, weights: Weights, raw: Nested, state: Array, masks: Array) -> tuple[Nested, Array | None]:
         """Outputs and the next state, for a batch of agents. `raw` is what `pipeline.present` gives."""
-        features = self.encoder(weights, self.pipeline(weights, raw))
+        features = raw if self._reads_raw_vectors else self.encoder(weights, self.pipeline(weights, raw))
         if self.memory is not None:
             state = self.memory.step(weights, features, state)
             features = state[:, : self.size]
@@ -151,7 +152,10 @@ class Model:
     def features(self, weights: Weights, windows: Windows) -> Array:
         """What the heads read at each step of `windows`. Memory starts from the state that acted."""
         columns, at = windows.columns, windows.rows
-        features = per_row(at, lambda flat: self.encoder(weights, self.inputs(weights, columns, flat)))
+        if self._reads_raw_vectors:
+            features = columns["observations"][at]
+        else:
+            features = per_row(at, lambda flat: self.encoder(weights, self.inputs(weights, columns, flat)))
         if self.memory is None:
             return features
         stored = rows.previous(columns, STATE, at)

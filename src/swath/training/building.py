@@ -105,6 +105,8 @@ def sampler(
     sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
     factory = replace(factory, lookback=lookback, sinks=sinks)
     if dataset is not None:
+        if list(trainers) != [DEFAULT] or config.self_play:
+            raise InputError("a dataset holds one agent's episodes, so it cannot train the policies of a game")
         return DatasetSampler(dataset, factory, trainers[DEFAULT].policy)
     policies = {name: getattr(trainer, "behaviour", trainer.policy) for name, trainer in trainers.items()}
     policies |= {**others, **({PAST: trainers[DEFAULT].policy} if config.self_play else {})}
