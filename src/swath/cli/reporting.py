@@ -19,10 +19,7 @@ from swath.errors import InputError, SwathError
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, because a progress bar replaces the stream to keep lines above itself.
-        print(
-            f"{'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}",
-            file=sys.stderr,
-        )
+        print(f"{'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}", file=sys.stderr)
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:

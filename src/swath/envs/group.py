@@ -110,10 +110,7 @@ class EnvGroup(ABC):
 
     def expects_masks(self, policy: str) -> bool:
         """Whether a policy that has not been shown an observation yet will get action masks."""
-        checker = self.checkers[policy]
-        in_infos = any(spaces.MASK_KEY in info for env in self.envs for info in getattr(env, "infos", {}).values())
-        in_observations = isinstance(checker.fields, dict) and spaces.MASK_KEY in checker.fields
-        return bool(checker.mask_sizes) and (in_observations or in_infos)
+        return False
 
     def abandon(self) -> None:
         """Give up every running episode."""

@@ -116,13 +116,7 @@ class VectorEnvs(EnvGroup):
         return f"{self.name} at batched step {self.ticks}" if env == ALL else super().where(env)
 
     def _read_step(
-        self,
-        truncate: bool,
-        observations: Nested,
-        rewards: Array,
-        terminated: Array,
-        truncated: Array,
-        infos: Any,
+        self, truncate: bool, observations: Nested, rewards: Array, terminated: Array, truncated: Array, infos: Any
     ) -> Event:
         playing = self.playing
         terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)

@@ -168,10 +168,7 @@ class Tape:
         if len(running) == 0:
             return
         earned = chunks.earlier_return + chunks.sums(seen["rewards"])
-        end_rows, cut = (
-            chunks.end_rows[running],
-            chunks.take(running),
-        )
+        end_rows, cut = (chunks.end_rows[running], chunks.take(running))
         lookback = np.minimum(cut.lookback + cut.length, self.lookback)
         rows = action_rows = ranges(end_rows - lookback, lookback + 1) if self.lookback else end_rows
         if pending is not None or self.lookback:

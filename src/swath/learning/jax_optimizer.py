@@ -98,13 +98,7 @@ class JaxOptimizer:
         return self._layout.unpack(weights) | self._layout.unpack(targets, TARGET) | fixed
 
     def _steps(
-        self,
-        names: tuple[str, ...],
-        state: State,
-        fixed: Weights,
-        data: Nested,
-        minibatches: Nested,
-        numbers: Array,
+        self, names: tuple[str, ...], state: State, fixed: Weights, data: Nested, minibatches: Nested, numbers: Array
     ) -> tuple[State, Array]:
         """The new state, and a row of metrics per step. Each transfer costs, so numbers travel together.
 

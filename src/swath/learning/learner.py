@@ -275,13 +275,7 @@ def _at_rows(model: Model, function: Any, weights: Weights, columns: dict[str, N
 
 
 def _total_loss(
-    model: Model,
-    loss: Loss,
-    extras: Any,
-    weights: Weights,
-    tables: Nested,
-    groups: Nested,
-    settings: dict[str, Array],
+    model: Model, loss: Loss, extras: Any, weights: Weights, tables: Nested, groups: Nested, settings: dict[str, Array]
 ) -> tuple[Array, dict[str, Array]]:
     bound = BoundModel(model, weights)
     windows = {

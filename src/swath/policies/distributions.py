@@ -67,10 +67,7 @@ class Categorical(_Field):
     def log_prob(self, logits: Array, actions: Array) -> Array:
         xp, flat = namespace(logits), self._flat(actions)
         return _total(
-            xp.sum(
-                xp.where(one_hot(flat[..., i], *self._choices[i]), log_softmax(logits[..., part]), 0.0),
-                axis=-1,
-            )
+            xp.sum(xp.where(one_hot(flat[..., i], *self._choices[i]), log_softmax(logits[..., part]), 0.0), axis=-1)
             for i, part in enumerate(self._parts)
         )
 

@@ -44,16 +44,10 @@ class MLP:
         weights = {}
         for (weight, bias), (inputs, outputs) in zip(self._names, self._shapes, strict=True):
             if self._gain is None:
-                weights[weight], weights[bias] = (
-                    uniform(rng, inputs, inputs, outputs),
-                    uniform(rng, inputs, outputs),
-                )
+                weights[weight], weights[bias] = (uniform(rng, inputs, inputs, outputs), uniform(rng, inputs, outputs))
             else:
                 gain = self._gain if weight == self._names[-1][0] else math.sqrt(2)
-                weights[weight], weights[bias] = (
-                    orthogonal(rng, inputs, outputs, gain),
-                    np.zeros(outputs, np.float32),
-                )
+                weights[weight], weights[bias] = (orthogonal(rng, inputs, outputs, gain), np.zeros(outputs, np.float32))
         return weights
 
     def __call__(self, weights: Weights, x: Array) -> Array:
@@ -115,11 +109,7 @@ class Memory:
 
         bias = np.zeros(self._gates * self.size, np.float32)
         bias[: self.size] = 1.0  # both cells' first gate keeps the old state, so they start by remembering
-        return {
-            "memory/input": per_gate(self._inputs),
-            "memory/recurrent": per_gate(self.size),
-            "memory/bias": bias,
-        }
+        return {"memory/input": per_gate(self._inputs), "memory/recurrent": per_gate(self.size), "memory/bias": bias}
 
     def step(self, weights: Weights, x: Array, state: Array) -> Array:
         """The next state."""

@@ -221,11 +221,7 @@ class Model:
         return pipeline, BuiltInEncoder("critic_encoder", pipeline.example)
 
     def _build_heads(self) -> None:
-        hidden, activation, on_policy = (
-            self.network.hidden,
-            self.network.activation,
-            self.head == "actor_critic",
-        )
+        hidden, activation, on_policy = (self.network.hidden, self.network.activation, self.head == "actor_critic")
         outputs = self.distribution.size + (self.head == "dueling")
         self._actor: Callable[[Weights, Array], Array]
         self._critic: Callable[[Weights, Array], Array] | None

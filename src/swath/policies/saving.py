@@ -48,10 +48,7 @@ def load_policy(
 def _build(state: dict[str, Any], network: Any, connectors: Sequence[Any], allow_imports: bool) -> Any:
     if state["kind"] == "random":
         return RandomPolicy()
-    observations, actions = (
-        spaces.from_json(state["observation_space"]),
-        spaces.from_json(state["action_space"]),
-    )
+    observations, actions = (spaces.from_json(state["observation_space"]), spaces.from_json(state["action_space"]))
     env = Spaces(observations, actions, state["masked"])
     if state["kind"] == "network":
         return _build_network(state, env, network, connectors, allow_imports)

@@ -101,12 +101,7 @@ class Sampler:
         self._finalizer()
 
     def sample(
-        self,
-        steps: int | None = None,
-        *,
-        episodes: int | None = None,
-        agent_update: Any = None,
-        env_update: Any = None,
+        self, steps: int | None = None, *, episodes: int | None = None, agent_update: Any = None, env_update: Any = None
     ) -> Any:
         """Whole fragments with at least `steps` steps (one from each env by default), or complete `episodes`.
 
@@ -184,12 +179,7 @@ class Sampler:
         """The counters and, if `exact`, what each worker needs to go on with its running episodes."""
         counters = {name: getattr(self, name) for name in ("version", "steps", "restarts", "dropped_steps")}
         workers = self.call("get_state") if exact else None
-        return {
-            "counters": counters,
-            "layout": self._layout,
-            "workers": workers,
-            "generation": self._generation,
-        }
+        return {"counters": counters, "layout": self._layout, "workers": workers, "generation": self._generation}
 
     def set_state(self, state: dict[str, Any]) -> str | None:
         """Go on from `get_state`. Returns why, if running episodes had to be given up.

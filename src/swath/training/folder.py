@@ -76,10 +76,7 @@ class RunFolder:
         self._checkpoints.mkdir(exist_ok=True)
         save_state(self._checkpoints / f"step-{steps:012d}.safetensors", state)
         earlier = [(step, path) for step, path in self.checkpoints().items() if step <= steps]
-        for path in (
-            *(path for step, path in earlier[:-keep] if step != best),
-            *self._checkpoints.glob(".*"),
-        ):
+        for path in (*(path for step, path in earlier[:-keep] if step != best), *self._checkpoints.glob(".*")):
             path.unlink()
 
     def load_checkpoint(self) -> dict[str, Any] | None:

@@ -101,17 +101,7 @@ def _merged(layers: Sequence[Document]) -> dict[str, Any]:
     return merged
 
 
-_SECTIONS = (
-    "algorithm",
-    "network",
-    "connectors",
-    "sampling",
-    "stop",
-    "evaluation",
-    "checkpoint",
-    "logging",
-    "hooks",
-)
+_SECTIONS = ("algorithm", "network", "connectors", "sampling", "stop", "evaluation", "checkpoint", "logging", "hooks")
 
 
 def _merge(lower: Any, upper: Any) -> Any:

@@ -51,11 +51,7 @@ class Role:
         return sum(each[0] for each in self.recent) / len(self.recent) if self.recent else None
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            "trainer": self.trainer.get_state(),
-            "recent": list(self.recent),
-            "settings": self._set_by_hooks,
-        }
+        return {"trainer": self.trainer.get_state(), "recent": list(self.recent), "settings": self._set_by_hooks}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.trainer.set_state(state["trainer"])

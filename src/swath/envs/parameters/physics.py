@@ -131,9 +131,7 @@ _CLASSICS = {
     ),
     "MountainCarEnv": _Classic({"force": NUMBER, "gravity": NUMBER} | _CAR, ("low", "high")),
     "Continuous_MountainCarEnv": _Classic(
-        {"power": NUMBER} | _CAR,
-        ("low", "high"),
-        refused={"gravity": _FIXED, "force": "it calls that power"},
+        {"power": NUMBER} | _CAR, ("low", "high"), refused={"gravity": _FIXED, "force": "it calls that power"}
     ),
     "LunarLander": _Classic(
         {"gravity": _NEGATIVE, "enable_wind": _one_of(True, False)}

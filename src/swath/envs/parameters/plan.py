@@ -112,10 +112,7 @@ class Track:
 
     def _lesson_config(self, lesson: Lesson) -> dict[str, Any]:
         values = {name: each.to_config() for name, each in zip(self.names, lesson.variations, strict=True)}
-        config = {
-            "name": lesson.name,
-            **({"values": values} if self.is_group else {"value": values[self.name]}),
-        }
+        config = {"name": lesson.name, **({"values": values} if self.is_group else {"value": values[self.name]})}
         return config | ({"completion_criteria": lesson.criteria.to_config()} if lesson.criteria else {})
 
 

@@ -20,10 +20,7 @@ class Evaluate:
         run.mid_update = False  # an env that fails here must not cost the training
         run.evaluation = evaluate_policies(policies, run.config, lessons=run.lessons)
         run.mid_update = True
-        run.log(
-            evaluation_return_mean=run.evaluation.return_mean,
-            evaluation_length_mean=run.evaluation.length_mean,
-        )
+        run.log(evaluation_return_mean=run.evaluation.return_mean, evaluation_length_mean=run.evaluation.length_mean)
         run.log({f"evaluation_info/{key}": value for key, value in run.evaluation.info_means.items()})
         run.log({f"evaluation_{key}": value for key, value in run.evaluation.details.items()})
         run.call("on_evaluation", run.evaluation)
