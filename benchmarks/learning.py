@@ -90,6 +90,8 @@ ROWS = {
     "dqn_hidden_lstm": Row("dqn", HIDDEN, 300_000, 300, LSTM),
     "apex_cartpole": Row("apex", "CartPole-v1", 500_000, 475),
     "sac_pendulum": Row("sac", "Pendulum-v1", 20_000, -180),
+    "sarsa_mountaincar": Row("sarsa", "MountainCar-v0", 150_000, -115),
+    "q_learning_taxi": Row("q_learning", "Taxi-v4", 100_000, 7.5),
     "shared_simple_spread": Row("ppo", "mpe2.simple_spread_v4:parallel_env", 500_000, -21),
     "self_play_tictactoe": Row(
         "ppo", "pettingzoo.classic.tictactoe_v3:env", 1_000_000, 0.03, under=True, score=share_lost_to_random_play

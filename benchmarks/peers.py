@@ -18,7 +18,7 @@ PACKAGES = {
         "opencv-python-headless",
         f"gymnasium=={version('gymnasium')}",  # so that both sides step the same envs
     ],
-    "rllib": ["ray[rllib]"],  # apart, because it pins an old Gymnasium
+    "rllib": ["ray[rllib]", "mpe2"],  # apart, because it pins an old Gymnasium
 }
 HOMES = {"sb3": "peers", "sbx": "peers", "cpprb": "peers", "rllib": "rllib"}
 

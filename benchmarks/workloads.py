@@ -67,6 +67,11 @@ DQN_BURSTS = DQN | {"fragment": 32, "updates": 8}
 DQN_PONG = DQN | {"env": "ALE/Pong-v5", "batch": 32, "buffer": 4000, "starts": 4000, "hidden": None}
 SAC = DQN | {"env": "Pendulum-v1", "fragment": 1, "batch": 256, "starts": 300, "hidden": [256, 256]}
 
+SPREAD = {"env": "mpe2.simple_spread_v4", "envs": 16, "fragment": 25}
+TAXI = {"env": "Taxi-v4", "envs": 16, "fragment": 128}
+CAR = TAXI | {"env": "MountainCar-v0"}
+SARSA = {"name": "sarsa", "trace_lambda": 0.9, "traces": "replacing"}
+
 WINDOWS = {"fragment": 1000, "size": 10}
 UNIFORM = {"floats": 17, "batch": 256, "prioritized": False}
 PRIORITIZED = UNIFORM | {"capacity": 2**20, "prioritized": True}
@@ -99,6 +104,15 @@ ROWS = {
     "dqn_bursts_torch": Row([swath("dqn", DQN_BURSTS, framework="torch"), sb3("dqn", DQN_BURSTS, 2)]),
     "sac": Row([swath("sac", SAC), sb3("sac", SAC), sbx("sac", SAC, 1, 1.3)]),
     "sac_torch": Row([swath("sac", SAC, framework="torch"), sb3("sac", SAC, 1.3)]),
+    "simple_spread": Row(
+        [
+            swath("sample_game", SPREAD),
+            bare(SPREAD, 0.75, job="sample_game"),
+            Entry("RLlib", "rllib", "sample_game", SPREAD),
+        ]
+    ),
+    "q_learning": Row([swath("tabular", TAXI, algorithm={"name": "q_learning"}), bare(TAXI, 0.5)]),
+    "sarsa_tiles": Row([swath("tabular", CAR, algorithm=SARSA), bare(CAR, 0.5)]),
     "pong_dqn": Row([swath("dqn", DQN_PONG), sb3("dqn", DQN_PONG)], memory=True),
     "pong_ppo": Row([swath("ppo", PPO_PONG), sb3("ppo", PPO_PONG)], memory=True),
     # The larger job falls out of the caches, so the same cost for each step is held only within a factor of two.

@@ -46,7 +46,9 @@ def test_the_torch_module_trains_and_loads(example):
     assert "network/embed.weight" in names["run"].policy.get_weights()
 
 
-@pytest.mark.parametrize("name", ["window_loss.py", "forward_model.py", "custom_connector.py", "torch_module.py", "a2c.py"])
+@pytest.mark.parametrize(
+    "name", ["window_loss.py", "forward_model.py", "custom_connector.py", "torch_module.py", "a2c.py"]
+)
 def test_examples_use_only_public_names(name):
     nodes = list(ast.walk(ast.parse((EXAMPLES / name).read_text())))
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "swath"}

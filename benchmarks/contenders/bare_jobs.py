@@ -1,5 +1,6 @@
 """Ceilings: the envs alone, on random actions drawn beforehand, with nothing stored."""
 
+import importlib
 import multiprocessing
 from dataclasses import replace
 from itertools import repeat
@@ -19,6 +20,24 @@ def sample_in_processes(meter, env, envs, fragment, workers):
     """Like a synchronous sampler's, each process waits for the others after every fragment."""
     with multiprocessing.get_context("fork").Pool(workers, _start, (env, envs // workers, fragment)) as pool:
         meter.repeat(lambda: sum(pool.map(_step, repeat(None, workers), chunksize=1)))
+
+
+def sample_game(meter, env, envs, fragment):
+    games = [importlib.import_module(env).parallel_env() for _ in range(envs)]
+    for seed, game in enumerate(games):
+        game.reset(seed=seed)
+    agents = games[0].possible_agents
+    actions = [{agent: games[0].action_space(agent).sample() for agent in agents} for _ in range(fragment)]
+
+    def work():
+        for each in actions:
+            for game in games:
+                game.step(each)
+                if not game.agents:
+                    game.reset()
+        return envs * fragment
+
+    meter.repeat(work)
 
 
 def _start(*settings):

@@ -43,6 +43,22 @@ dqn = partial(off_policy, algorithm={"name": "dqn", "double": False, "exploratio
 sac = partial(off_policy, algorithm={"name": "sac"})
 
 
+def sample_game(meter, env, envs, fragment):
+    factory = swath.WorkerFactory(env, 1, envs, fragment)
+    with swath.Sampler(factory, _policy(factory)) as sampler:
+
+        def work():
+            before = sampler.steps
+            sampler.sample()
+            return sampler.steps - before
+
+        meter.repeat(work)
+
+
+def tabular(meter, algorithm, **common):
+    _train(meter, algorithm, {}, **common)
+
+
 def windows(meter, envs, fragment, size):
     factory = swath.WorkerFactory("CartPole-v1", 1, envs, fragment, vector=True)
     with swath.Sampler(factory, swath.RandomPolicy()) as sampler:

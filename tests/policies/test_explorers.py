@@ -40,7 +40,7 @@ def with_outputs(name, env, outputs, sampling=MANY, **options):
         ({"explorer": worst}, [1, 0, 0]),
         ({"explorer": "greedy", "learning_starts": 1}, [1 / 3] * 3),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition(" at 0x")[0],
 )
 def test_each_action_gets_its_share(options, shares):
     actions = with_outputs("DQN", OFFSET, np.log([1, 9, 4]), **options).sample().steps().actions
@@ -58,7 +58,7 @@ def test_each_action_gets_its_share(options, shares):
         ({"learning_starts": 1}, 20, 20 / 12**0.5),
         ({"learning_starts": 1, "connectors": ["rescale_actions"]}, 0, 2 / 12**0.5),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition(" at 0x")[0],
 )
 def test_continuous_actions_spread_in_the_units_of_their_bounds(options, mean, deviation):
     actions = with_outputs("SAC", BOUNDED, [np.arctanh(0.5), np.log(0.01)], **options).sample().steps().actions
@@ -76,7 +76,7 @@ def test_continuous_actions_spread_in_the_units_of_their_bounds(options, mean, d
         {"explorer": "epsilon_greedy", "exploration": 0.5},
         {"explorer": "softmax", "exploration": 1e12},
     ],
-    ids=str,
+    ids=lambda value: str(value).partition(" at 0x")[0],
 )
 def test_no_explorer_takes_an_illegal_action(source, options):
     env = partial(MaskedEnv, 2000, 3, source, start=5)

@@ -60,3 +60,23 @@ ALE/*:
   connectors: [history, clip_rewards]
   sampling: {envs_per_worker: 8, fragment_length: 128}
   stop: {steps: 10_000_000}
+
+"*simple_spread*":
+  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gamma: 0.9, epochs: 4, minibatch_size: 512, entropy_weight: 0.01}
+  network: {activation: relu}
+  sampling: {envs_per_worker: 32, fragment_length: 50}
+  stop: {steps: 500_000}
+
+"*tictactoe*":
+  algorithm:
+    learning_rate: {start: 2.0e-3, end: 0}
+    gamma: 1.0
+    epochs: 3
+    minibatch_size: 512
+    entropy_weight: 0.05
+    normalize_rewards: false
+  network: {hidden: [128, 128], activation: relu}
+  connectors: []
+  self_play: {share: 0.7, pool: 2, every: 50_000}
+  sampling: {envs_per_worker: 128, fragment_length: 16}
+  stop: {steps: 1_000_000}
