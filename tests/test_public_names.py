@@ -1,0 +1,19 @@
+import subprocess
+import sys
+
+import pytest
+
+import swath
+
+
+@pytest.mark.parametrize("name", swath.__all__)
+def test_a_public_name_resolves_to_what_it_says(name):
+    assert name == "Scheduled" or getattr(swath, name).__name__ == name
+
+
+def test_no_public_name_loads_a_framework_ray_or_matplotlib():
+    drawing = {"save_heat_map", "compare"}
+    names = sorted(set(swath.__all__) - drawing)
+    script = f"import sys, swath; [getattr(swath, name) for name in {names}]; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"jax", "torch", "ray", "matplotlib"} & set(loaded)
