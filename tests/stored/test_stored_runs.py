@@ -67,7 +67,7 @@ def test_every_algorithm_resumes_in_a_new_process(name, resumed, tmp_path):
 @pytest.mark.slow
 def test_cloning_resumes_in_a_new_process(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
-    swath.record_dataset(STORED[0].parent / "ppo", episodes=6, dataset="played-v0")
+    swath.record_dataset(STORED[0].parent / "ppo", "played-v0", episodes=6)
     config = config_of("curriculum", TOTAL) | {"algorithm": "bc", "dataset": "played-v0", "environment_parameters": {}}
     whole = swath.train(config, tmp_path / "whole")
     swath.train(config | {"stop": {"steps": 32}}, tmp_path / "parts")
