@@ -17,3 +17,8 @@ def test_no_public_name_loads_a_framework_ray_or_matplotlib():
     script = f"import sys, swath; [getattr(swath, name) for name in {names}]; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"jax", "torch", "ray", "matplotlib"} & set(loaded)
+
+
+def test_both_models_of_the_env_follow_the_protocol():
+    assert issubclass(swath.Ensemble, swath.Model)
+    assert issubclass(swath.TabularModel, swath.Model)

@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -126,7 +127,6 @@ def test_the_order_in_which_columns_are_named_does_not_matter():
         (lambda: holding().add(as_batch([Piece(2, 0, 2)]), age=1), "columns age"),
         (lambda: holding().add(as_batch([Piece(2, 0, 2)]), age=[1, 2, 3]), "each of the batch's 2 steps"),
         (lambda: ReplayBuffer(8).add(as_batch([Piece(2, 0, 2)]), t=9), r"\bt\b"),
-        (lambda: holding().update_priorities([0], [1]), "prioritized=True"),
         (lambda: holding(prioritized=True).update_priorities([0], [np.nan]), "finite"),
         (lambda: holding(prioritized=True).update_priorities([0], [-1]), "not negative"),
         (lambda: holding(prioritized=True).update_priorities([0, 1], [1, 2, 3]), "one value for each"),
@@ -201,3 +201,15 @@ def test_columns_on_a_device_equal_those_in_numpy(tmp_path, framework):
         found = ops.to_numpy((windows.columns, windows.rows, windows.mask, windows.span))
         np.testing.assert_equal(found, (expected.columns, expected.rows, expected.mask, expected.span))
     np.testing.assert_equal(device.get("age", host.indices), host.get("age", host.indices))
+
+
+def test_priorities_for_a_uniform_buffer_get_a_warning():
+    with pytest.warns(UserWarning, match="prioritized=True"):
+        holding().update_priorities([0], [1])
+
+
+def test_steps_without_versions_can_follow_sampled_ones():
+    replay, batch = ReplayBuffer(20), sampler(fragment_length=2).sample()
+    replay.add(batch)
+    replay.add(replace(batch, columns={name: x for name, x in batch.columns.items() if name != "versions"}))
+    assert replay.get("versions", replay.indices).tolist() == [0] * batch.num_steps + [-1] * batch.num_steps

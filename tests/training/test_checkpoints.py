@@ -71,6 +71,7 @@ def test_a_newer_format_is_refused_and_not_passed_over(tmp_path, monkeypatch):
 def test_metrics_written_after_the_last_checkpoint_do_not_repeat(tmp_path, unbroken, every):
     swath.train(small(steps=48, checkpoint={"every": every}), tmp_path)
     checkpoints(tmp_path)[48].unlink()
+    (tmp_path / "policy.safetensors").unlink()  # which is written after its checkpoint
     swath.resume(tmp_path, 64)
     assert (weights(tmp_path), untimed_metrics(tmp_path)) == (weights(unbroken), untimed_metrics(unbroken))
 
@@ -120,3 +121,13 @@ def test_training_works_outside_the_main_thread(tmp_path, unbroken):
     thread.start()
     thread.join()
     assert weights(tmp_path) == weights(unbroken)
+
+
+def test_resuming_without_checkpoints_leaves_the_trained_policy_alone(tmp_path):
+    swath.train(small(), tmp_path)
+    for path in checkpoints(tmp_path).values():
+        path.unlink()
+    before = contents(tmp_path)
+    with pytest.raises(swath.InputError, match="init_from"):
+        swath.resume(tmp_path)
+    assert contents(tmp_path) == before

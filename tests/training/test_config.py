@@ -91,3 +91,14 @@ def test_a_runs_own_config_repeats_it(tmp_path):
 def test_training_leaves_the_given_config_alone(tmp_path):
     swath.train(config := small(), tmp_path)
     assert config == small()
+
+
+def test_a_whole_schedule_takes_nothing_from_the_presets():
+    algorithm = {"name": "dqn", "exploration": {"start": 1, "end": 0.1}}
+    assert resolve_config({"env": "CartPole-v1", "algorithm": algorithm}).algorithm.exploration.fraction == 1
+
+
+def test_policies_of_the_users_own_replace_a_presets_self_play():
+    game = {"env": "classic/tictactoe-v3"}
+    assert resolve_config(game).self_play is not None
+    assert resolve_config(game | {"policies": {"player_1": {}, "player_2": {"script": "random"}}}).self_play is None

@@ -16,7 +16,6 @@ from swath.files import references
 from swath.files.imports import import_module, import_object
 
 REGISTERED_BY = {
-    "ALE/": "ale_py",
     "popgym-": "popgym",
     "swath/CartPole": "swath.envs.hidden",
     "swath/": "swath.envs.textbook",
@@ -113,6 +112,8 @@ def _find(env: Any) -> EnvSpec | Callable[..., Any]:
     module, _, name = env.rpartition(":")
     if module:
         import_module(module)
+    if name.startswith("ALE/"):
+        require("ale_py", extra="atari")
     for prefix, package in REGISTERED_BY.items():
         if name.startswith(prefix):
             with suppress(ModuleNotFoundError):

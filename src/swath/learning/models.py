@@ -1,10 +1,11 @@
 """What planning needs from a model of the env."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from swath.episodes.batch import EpisodeBatch
 
 
+@runtime_checkable
 class Model(Protocol):
     """Imagined experience has the layout of real experience, so any off-policy learner can take it."""
 

@@ -24,9 +24,14 @@ from swath.policies.tiles import Tiling
 POLICY_FILE = "policy.safetensors"
 
 
-def save_policies(policies: Mapping[str, Any], path: Path, lessons: tuple[int, ...] | None = None) -> None:
-    """A run's policies by name (a single one is `default`), and the lessons that they had reached."""
-    save_state(path, {"policies": {name: _describe(each) for name, each in policies.items()}, "lessons": lessons})
+def save_policies(
+    policies: Mapping[str, Any], path: Path, lessons: tuple[int, ...] | None = None, steps: int = 0
+) -> None:
+    """A run's policies by name (a single one is `default`), and the lessons and steps that they had reached."""
+    save_state(
+        path,
+        {"policies": {name: _describe(each) for name, each in policies.items()}, "lessons": lessons, "steps": steps},
+    )
 
 
 def load_policy(

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import warnings
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +106,8 @@ class ReplayBuffer:
                 raise InputError(f"a column of your own cannot be named {name}")
             batch = batch.with_columns(**{name: _per_row(batch, name, values) for name, values in columns.items()})
             priorities = None if priorities is None else _per_row(batch, "priorities", self._checked(priorities))
+        if self._stores and ("versions" in batch.columns) != ("versions" in self._stores["acted"].columns):
+            batch = _with_or_without_versions(batch)
         seen = {name: column for name, column in batch.columns.items() if name in OBSERVATION_SIDE}
         acted = {name: column for name, column in batch.columns.items() if name not in seen and name != STATE}
         outline = [(name, x.shape[1:], x.dtype.kind) for name, x in nested.named_leaves(batch.columns)]
@@ -127,7 +131,8 @@ class ReplayBuffer:
     def update_priorities(self, indices: Any, priorities: Any) -> None:
         """Those for steps that have since been overwritten are ignored."""
         if not isinstance(self._selection, Prioritized):
-            raise InputError("this buffer has no priorities; make it with prioritized=True")
+            warnings.warn("this buffer draws uniformly; to use priorities, make it with prioritized=True", stacklevel=2)
+            return
         self._selection.update(*self._still_stored(indices, self._checked(priorities)))
 
     def get(self, name: str, indices: Any) -> Nested:
@@ -316,3 +321,10 @@ def _per_row(batch: EpisodeBatch, name: str, values: Any) -> Array:
     column = np.zeros((batch.num_rows, *values.shape[1:]), values.dtype)
     column[batch.chunks.step_rows] = values
     return column
+
+
+def _with_or_without_versions(batch: EpisodeBatch) -> EpisodeBatch:
+    """Sampled steps have a version and others do not, which must not keep them apart. An unknown one is -1."""
+    if "versions" not in batch.columns:
+        return batch.with_columns(versions=np.full(batch.num_rows, -1, np.int32))
+    return replace(batch, columns={name: column for name, column in batch.columns.items() if name != "versions"})

@@ -116,19 +116,21 @@ class Shards:
         if len(state.get("shards", ())) != len(self.actors):
             log.warning("the checkpoint's replay was laid out in another way, so replay starts empty")
             return
-        for actor, saved in zip(self.actors, state["shards"], strict=True):
-            if saved is not None:
-                _result(self._ray, actor.call.remote("set_state", saved))
+        for index, (actor, saved) in enumerate(zip(self.actors, state["shards"], strict=True)):
+            if saved is None:
+                log.warning("replay shard %d was lost when the checkpoint was taken, so it starts empty", index)
+            else:
+                _result(self._ray, actor.call.remote("set_state", saved), patience=None)
 
     def _on_each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         calls = [actor.call.remote(method, *each) for actor, each in zip(self.actors, arguments, strict=True)]
-        return [_result(self._ray, call) for call in calls]
+        return [_result(self._ray, call, patience=None) for call in calls]
 
 
-def _result(ray: Any, pending: Any) -> Any:
+def _result(ray: Any, pending: Any, patience: float | None = PATIENCE_SECONDS) -> Any:
     """None if the shard has been lost. An error of its own code is raised as it was."""
     try:
-        return ray.get(pending, timeout=PATIENCE_SECONDS)
+        return ray.get(pending, timeout=patience)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from None
     except ray.exceptions.RayError:

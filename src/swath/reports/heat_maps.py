@@ -102,7 +102,7 @@ def _panel(
     means, trained = np.full(shape, np.nan), np.zeros(shape, bool)
     for ticks in np.ndindex(*shape):
         means[ticks] = fmean(returns.get(ticks, [math.nan]))
-        trained[ticks] = inside and all(map(Axis.was_trained, axes, ticks))
+        trained[ticks] = inside and grid.others_trained and all(map(Axis.was_trained, axes, ticks))
     rows = axes[1] if len(axes) > 1 else None
     return _Panel(title.strip(), axes[0], rows, np.atleast_2d(means.T), np.atleast_2d(trained.T))
 

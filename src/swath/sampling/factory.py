@@ -121,8 +121,9 @@ class WorkerFactory:
         """What each policy must know of the env, found by making one and resetting it."""
         probe = self if self.vector else replace(self, envs_per_worker=1)
         with closing(probe.make_envs(0, policies=policies)) as envs:
-            Variation(envs, self.parameters, self.seed, 0)
+            variation = Variation(envs, self.parameters, self.seed, 0)
             given = {event.policy: event.action_masks is not None for event in envs.reset(envs.waiting)}
+            variation.records(envs.playing)
             return {
                 name: Spaces(x.observation_space, x.action_space, given.get(name, envs.expects_masks(name)))
                 for name, x in envs.checkers.items()

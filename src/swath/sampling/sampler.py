@@ -187,6 +187,7 @@ class Sampler:
         Make the sampler with a `generation` above the state's, so that new episodes do not repeat old ones.
         """
         vars(self).update(state["counters"])
+        self.max_restarts += self.restarts  # the bound counts afresh
         if state["workers"] is None:
             return "the workers were sampling asynchronously, or had failed, when the state was saved"
         if state["layout"] != self._layout:

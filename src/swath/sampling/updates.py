@@ -1,6 +1,7 @@
 """The messages that change a worker's envs."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +35,11 @@ class EnvUpdate:
         parameters = None if update.parameters is None else as_plan(update.parameters)
         if parameters and parameters.has_curriculum:
             raise InputError("only training can follow a curriculum; give values or distributions here")
+        if parameters and parameters.interval:
+            warnings.warn(
+                "here parameters are drawn at each reset, so their resampling interval is not used", stacklevel=1
+            )
+            parameters = replace(parameters, interval=None)
         resolved: EnvUpdate = replace(
             update, parameters=parameters, env=None if update.env is None else EnvRecipe.of(update.env)
         )

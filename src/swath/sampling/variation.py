@@ -7,7 +7,7 @@ import numpy as np
 from swath.envs.group import EnvGroup
 from swath.envs.parameters.draws import Draws
 from swath.envs.parameters.plan import Plan, merge_plans
-from swath.envs.parameters.simulators import bind, check, task_setter
+from swath.envs.parameters.simulators import bind, check, require_kept, task_setter
 from swath.errors import InputError
 from swath.nested import Array
 from swath.sampling.updates import EnvUpdate
@@ -62,6 +62,9 @@ class Variation:
 
     def records(self, envs: Array) -> list[tuple[dict[str, Any], tuple[int, ...]]]:
         """The parameters and lessons of the episodes that these envs have just begun, if anything varies."""
+        if self._unchecked:
+            self._unchecked = False
+            require_kept(self._envs.envs[envs[0]], self.values[envs[0]])
         return [(self.values[env], self._draws.lessons) for env in envs.tolist()] if self._names else []
 
     def apply(self, env: int, values: dict[str, Any]) -> dict[str, Any] | None:
@@ -92,7 +95,7 @@ class Variation:
             check(simulators[0], overrides or self._draws.plan)
             self._setters = [bind(env, names) for env in simulators]
             self._envs.before_reset = self._before_reset
-        self._names = names
+        self._names, self._unchecked = names, bool(names)
 
     def _simulators(self, what: str) -> Any:
         if not self._envs.envs:

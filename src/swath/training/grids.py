@@ -36,7 +36,13 @@ class Axis:
     trained: Sequence[Range]
 
     def was_trained(self, tick: int) -> bool:
-        return any(all(_holds(each, end) for end in self.ticks[tick]) for each in self.trained)
+        low, high = self.ticks[tick]
+        for _ in self.trained:  # ranges that touch, as those of successive lessons do, count as one
+            ends = [each[1] for each in self.trained if _holds(each, low)]
+            if not ends or high == low or high <= max(ends):
+                return bool(ends)
+            low = max(ends)
+        return False
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class GridEvaluation:
     cells: list[Cell]
     overall: Evaluation
     is_binned: bool = False
+    others_trained: bool = True
+    """Whether the parameters that were drawn beside the grid's stay in the trained range."""
 
     def __repr__(self) -> str:
         return f"GridEvaluation({len(self.cells)} cells, {self.overall})"
@@ -116,8 +124,10 @@ def evaluate_grid(
         tracks = (Track.single(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
         results[ticks] = play(merge_plans(drawn, Plan(tuple(tracks))), saved.config.evaluation.episodes or 20)
     played = [episode for each in results.values() for episode in each.episodes]
-    cells = [_cell(axes, ticks, each.returns) for ticks, each in results.items()]
-    return GridEvaluation(axes, cells, Evaluation(played, saved.config.logging.info_keys))
+    others = [Axis(name, drawn.support(name), trained[name]) for name in drawn.names if name not in columns]
+    inside = all(axis.ticks and all(map(axis.was_trained, range(len(axis.ticks)))) for axis in others)
+    cells = [_cell(axes, ticks, each.returns, inside) for ticks, each in results.items()]
+    return GridEvaluation(axes, cells, Evaluation(played, saved.config.logging.info_keys), others_trained=inside)
 
 
 def _variations(name: str, given: Iterable[Value]) -> list[Variation]:
@@ -176,10 +186,10 @@ def _bins(ranges: list[Range], values: list[Any]) -> list[Range]:
     return bins
 
 
-def _cell(axes: list[Axis], ticks: tuple[int, ...], returns: list[float]) -> Cell:
+def _cell(axes: list[Axis], ticks: tuple[int, ...], returns: list[float], others_trained: bool = True) -> Cell:
     ranges = {axis.name: axis.ticks[tick] for axis, tick in zip(axes, ticks, strict=True)}
     parameters = {name: low if low == high else [low, high] for name, (low, high) in ranges.items()}
-    return Cell(ticks, parameters, returns, all(map(Axis.was_trained, axes, ticks)))
+    return Cell(ticks, parameters, returns, others_trained and all(map(Axis.was_trained, axes, ticks)))
 
 
 def _holds(span: Range, value: Any) -> bool:

@@ -39,9 +39,10 @@ def resolve_config(
     except InputError as error:
         raise _error(layers, ("algorithm", "name"), str(error)) from None
     name, preset = _preset(name_of(algorithm), given, layers)
-    if (
-        given.get("stop") and "stop" in preset
-    ):  # the user's own conditions replace the preset's, which still paces schedules
+    if given.get("policies") or given.get("policy_for"):
+        preset = {key: value for key, value in preset.items() if key != "self_play"}
+    if given.get("stop") and "stop" in preset:
+        # The user's own conditions replace the preset's, whose total still paces schedules.
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")
         preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"].get("steps")}
     data = _merged([Document(algorithm.defaults), Document(preset), *layers, Document({"preset": name})])
@@ -105,8 +106,8 @@ _SECTIONS = ("algorithm", "network", "connectors", "sampling", "stop", "evaluati
 
 
 def _merge(lower: Any, upper: Any) -> Any:
-    if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)):
-        return upper
+    if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)) or {"start", "end"} <= upper.keys():
+        return upper  # a whole schedule takes nothing from the one that it replaces
     return {**lower, **{key: _merge(lower.get(key), value) for key, value in upper.items()}}
 
 

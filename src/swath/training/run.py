@@ -18,6 +18,8 @@ from swath.training.config import Config, identity
 from swath.training.folder import RunFolder
 from swath.training.roles import Role
 
+INTERRUPTED = "interrupted"
+
 
 class Run:
     """What hooks are given, and what `swath.train` returns."""
@@ -107,7 +109,8 @@ class Run:
 
     def stop(self, reason: str = "a hook stopped it") -> None:
         """End the run after the present update."""
-        self.stop_reason = self.stop_reason or reason
+        if self.stop_reason in (None, INTERRUPTED):  # an interrupt in the last update must not skip its evaluation
+            self.stop_reason = reason
 
     def call(self, stage: str, *arguments: Any) -> None:
         for hook in self._stages[stage]:
@@ -135,7 +138,7 @@ class Run:
             self.iterations += 1
             self.log(metrics)
             if self.interrupted:
-                self.stop("interrupted")
+                self.stop(INTERRUPTED)
             self.call("after_update", metrics)
             self.mid_update = False
         self._stopped = time.perf_counter()

@@ -14,7 +14,9 @@ from swath.algorithms.settings import Schedule
 from swath.errors import InputError
 from swath.files import references
 from swath.files.documents import read_document
+from swath.files.states import load_state
 from swath.learning.threads import use_threads
+from swath.policies.saving import POLICY_FILE
 from swath.training import building
 from swath.training.config import Config, identity, to_plain
 from swath.training.folder import RunFolder
@@ -78,6 +80,8 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
             files.claim()
             if (state := files.load_checkpoint()) is not None:
                 _prepare_to_resume(config, files, state)
+            elif (policy := files.path / POLICY_FILE).exists() and load_state(policy).get("steps"):
+                raise InputError(f"{files.path} has a trained policy but no checkpoint; start a new run with init_from")
         else:
             files.require_unused()
 

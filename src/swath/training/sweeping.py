@@ -23,6 +23,7 @@ from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, SwathError, suggest, whole_number
 from swath.files import references
 from swath.files.documents import read_document
+from swath.training import building, casts
 from swath.training.config import Config, to_plain
 from swath.training.folder import RunFolder
 from swath.training.jobs import Job, ProcessJob, RayJob, run_jobs
@@ -135,13 +136,16 @@ def _folder_names(variants: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def _require_unchanged(trials: Sequence[Trial], out: Path) -> None:
-    planned = {trial.folder.parent: flat_settings(to_plain(trial.config)) for trial in trials}
+    planned = {trial.folder.parent: trial.config for trial in trials}
     strangers = []
     for file in sorted(out.rglob("config.yaml")):
-        if (new := planned.get(file.parent.parent)) is None:
+        if (config := planned.get(file.parent.parent)) is None:
             strangers.append(file.parent)
             continue
-        old = flat_settings(read_document(file).data)
+        saved = read_document(file).data
+        if saved.get("policies") or saved.get("self_play"):  # a game's are spelt out when its run starts
+            config = casts.with_policies(config, building.worker_factory(config))
+        old, new = flat_settings(saved), flat_settings(to_plain(config))
         if keys := [key for key in old | new if key != "seed" and old.get(key) != new.get(key)]:
             changes = "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys[:3])
             raise InputError(f"{file.parent} has another config: {changes}. Choose another folder, or remove the run")
@@ -165,8 +169,14 @@ def _launcher(
     cleanup.callback(connection.close)
     options: dict[str, Any] = {"runtime_env": connection.runtime_env, "num_cpus": 0}
     if not connection.private:  # then Ray decides how many fit
-        needs, at_once = dict(ray.resources), jobs or len(trials)
-        options |= {"num_cpus": needs.pop("CPU", 1), "num_gpus": needs.pop("GPU", 0), "resources": needs}
+        needs, nodes = {"CPU": 1.0} | ray.resources, [n["Resources"] for n in connection.ray.nodes() if n["Alive"]]
+        if not any(all(node.get(name, 0) >= amount for name, amount in needs.items()) for node in nodes):
+            raise InputError(f"no node of the Ray cluster has the resources of one run: {needs}")
+        # A run whose workers are Ray actors too must leave room for them.
+        share = needs["CPU"] * (1 + each) if any(t.config.sampling.backend == "ray" for t in trials) else 0
+        at_once = jobs or (max(int(sum(n.get("CPU", 0) for n in nodes) // share), 1) if share else len(trials))
+        options |= {"num_cpus": needs.pop("CPU"), "num_gpus": needs.pop("GPU", 0), "memory": needs.pop("memory", None)}
+        options["resources"] = needs
     return partial(RayJob, options=options, shared=out / ".lock"), at_once, max(int(options["num_cpus"]), 1)
 
 

@@ -155,7 +155,8 @@ def physics_of(env: Any) -> list[Route]:
     for parent in parents:
         if classic := _CLASSICS.get(parent):
             rules = classic.attributes
-            attributes = Route(tuple(rules), partial(classic.apply, env), classic.refused, rules=rules)
+            calm = {} if getattr(env, "enable_wind", True) else {"wind_power": 0.0, "turbulence_power": 0.0}
+            attributes = Route(tuple(rules), partial(classic.apply, env), classic.refused, rules=rules, defaults=calm)
             return [attributes, Route(classic.options, None)]
     return []
 

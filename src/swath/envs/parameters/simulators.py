@@ -83,6 +83,18 @@ def default_of(env: Any, name: str) -> Value | None:
     return next((each for each in plain if isinstance(each, Value)), None)
 
 
+def require_kept(env: Any, values: Mapping[str, Value]) -> None:
+    """After a reset: refuse an attribute that the reset has set back, as its value would be recorded but not used."""
+    routes = list(_routes(env))
+    for name, value in values.items():
+        setter = _route_for(name, routes, env).apply
+        if isinstance(setter, partial) and setter.func is _set_attributes:
+            held = vars(setter.args[0]).get(name, value) if hasattr(setter.args[0], "__dict__") else value
+            if held != value:
+                cure = "set its default in __init__, or give the env a method set_parameters(values)"
+                raise InputError(f"the env's reset changes the parameter {name} from {value} to {held}; {cure}")
+
+
 def task_setter(env: Any) -> Callable[[Any], object] | None:
     """The outermost `set_task` method of an env and its wrappers."""
     return next((layer.set_task for layer in _layers(env) if _owns(layer, "set_task")), None)

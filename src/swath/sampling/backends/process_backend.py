@@ -35,6 +35,8 @@ class _Child:
     process: subprocess.Popen[bytes]
     channel: Channel
     started: bool = False
+    heard: float = 0.0
+    """When it was last given a call, or gave a sign of life."""
 
 
 class Backend:
@@ -67,11 +69,11 @@ class Backend:
         return _Pickled(pickled(value))
 
     def wait(self, indices: Collection[int]) -> tuple[int, Any]:
-        heard = dict.fromkeys(indices, time.monotonic())
         while True:
             ready = wait([self.children[index].channel.connection for index in indices], PULSE_SECONDS * 5)
             for index in indices:
-                child, quiet = self.children[index], time.monotonic() - heard[index]
+                child = self.children[index]
+                quiet = time.monotonic() - child.heard
                 if child.channel.connection in ready:
                     try:
                         is_reply, reply = child.channel.receive()
@@ -80,7 +82,7 @@ class Backend:
                     if is_reply:
                         child.started = True
                         return index, reply
-                    heard[index] = time.monotonic()
+                    child.heard = time.monotonic()
                 elif child.process.poll() is not None:  # a child of the env may be holding the socket open
                     return index, self._death(child)
                 elif quiet > GRACE_SECONDS + (self._timeout if child.started else max(self._timeout, START_SECONDS)):
@@ -109,6 +111,7 @@ class Backend:
     def _send(self, index: int, method: str, arguments: bytes) -> None:
         with suppress(OSError):  # `wait` reports a dead worker
             self.children[index].channel.send((method, arguments))
+        self.children[index].heard = time.monotonic()
 
     @staticmethod
     def _death(child: _Child) -> Failure:

@@ -20,8 +20,7 @@ class SaveCheckpoints:
             run.env_steps,
         )
         self._evaluated: tuple[float, int] | None = None
-        # A kill may have come between the checkpoint and the policy file.
-        self._save_policies(run, POLICY_FILE)
+        self._save_policies(run)  # a kill may have come between the checkpoint and the policy files
 
     def on_evaluation(self, run: Run, evaluation: Any) -> None:
         self._evaluated = evaluation.return_mean, run.env_steps
@@ -35,9 +34,9 @@ class SaveCheckpoints:
         elif due:
             score = run.return_mean
         if score is not None and (self._best is None or score > self._best[0]):
-            self._best, due = (score, run.env_steps), True
-            self._save_policies(run, f"best_{POLICY_FILE}")
-        if due:
+            self._best = score, run.env_steps
+            self._save(run)
+        elif due:
             self._save(run)
 
     def on_run_end(self, run: Run) -> None:
@@ -53,9 +52,11 @@ class SaveCheckpoints:
     def _save(self, run: Run, with_workers: bool = True) -> None:
         best = None if self._best is None else self._best[1]
         run.files.save_checkpoint(run.env_steps, run.get_state(with_workers), run.config.checkpoint.keep, best)
-        self._save_policies(run, POLICY_FILE)
+        self._save_policies(run)
         self._seconds, self._steps = run.seconds, run.env_steps
 
-    @staticmethod
-    def _save_policies(run: Run, name: str) -> None:
-        save_policies({key: role.trainer.policy for key, role in run.roles.items()}, run.folder / name, run.lessons)
+    def _save_policies(self, run: Run) -> None:
+        policies = {key: role.trainer.policy for key, role in run.roles.items()}
+        save_policies(policies, run.folder / POLICY_FILE, run.lessons, run.env_steps)
+        if self._best is not None and self._best[1] == run.env_steps:
+            save_policies(policies, run.folder / f"best_{POLICY_FILE}", run.lessons, run.env_steps)

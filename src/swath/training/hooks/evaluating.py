@@ -2,7 +2,7 @@
 
 from swath.training.evaluation import evaluate_policies
 from swath.training.hooks.periods import Every
-from swath.training.run import Run
+from swath.training.run import INTERRUPTED, Run
 
 
 class Evaluate:
@@ -12,7 +12,7 @@ class Evaluate:
         self._every = Every(run.config.evaluation.every, run.env_steps)
 
     def after_update(self, run: Run) -> None:
-        if self._every.due(run.env_steps) or (run.stop_reason and not run.interrupted):
+        if self._every.due(run.env_steps) or run.stop_reason not in (None, INTERRUPTED):
             self._evaluate(run)
 
     def _evaluate(self, run: Run) -> None:

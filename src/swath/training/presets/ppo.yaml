@@ -67,7 +67,7 @@ ALE/*:
   sampling: {envs_per_worker: 32, fragment_length: 50}
   stop: {steps: 500_000}
 
-"*tictactoe*":
+"*classic*tictactoe*":
   algorithm:
     learning_rate: {start: 2.0e-3, end: 0}
     gamma: 1.0
