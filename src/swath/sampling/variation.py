@@ -31,6 +31,8 @@ class Variation:
         self._task: Any = None
         self._task_setters: dict[int, Any] = {}
         """Of the envs that have yet to be given the task."""
+        self._unchecked = False
+        """Whether it is yet to be seen that a reset keeps the values."""
         self._bind(Plan())
 
     def set_clock(self, steps: int) -> None:
