@@ -30,6 +30,8 @@ class ClipActions:
 def _clip(actions: Array, space: gymnasium.Space[Any]) -> Array:
     if not isinstance(space, gymnasium.spaces.Box):
         return actions
+    if type(actions) is np.ndarray:  # a worker's path, without the conversions that export needs
+        return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype, copy=False)
     xp = namespace(actions)
     # In the space's own dtype, since a float64 bound may have no float32 equal.
     actions = xp.astype(actions, getattr(xp, space.dtype.name))

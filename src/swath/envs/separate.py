@@ -87,7 +87,7 @@ class SeparateEnvs(EnvGroup):
                     observations[position] = observation
                 else:
                     store(observations, position, observation)
-                rewards.append(reward if type(reward) is float else _number(reward))
+                rewards.append(reward.copy() if type(reward) is ndarray else reward)
                 if terminated or truncated:
                     endings.append((position, bool(terminated), bool(truncated)))
                 if info and (keeps_infos or MASK_KEY in info):
@@ -180,8 +180,3 @@ class SeparateEnvs(EnvGroup):
             elif event.ended is None or position not in event.ended:
                 raise BadValueError(f"the info has no {MASK_KEY}, but that of the first reset had", position)
         event.columns["action_masks"] = masks
-
-
-def _number(reward: Any) -> Any:
-    """An env may reuse a zero-dimensional array as its reward."""
-    return reward.copy() if isinstance(reward, np.ndarray) else reward

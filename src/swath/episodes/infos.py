@@ -21,6 +21,8 @@ Infos = dict[Any, InfoColumn]
 
 def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
     """A copy that the env cannot change later. What cannot be copied, such as a handle, is shared."""
+    if _IMMUTABLE.issuperset(map(type, info.values())):
+        return dict(info)
     return {key: value if type(value) in _IMMUTABLE else _copy(value) for key, value in info.items()}
 
 
@@ -52,14 +54,15 @@ def as_column(values: Sequence[Any]) -> Array:
 
 def from_dicts(dicts: Iterable[tuple[int, dict[Any, Any]]]) -> Infos:
     """Columns from (row, info) pairs."""
-    found: dict[Any, list[tuple[int, Any]]] = {}
-    for row, info in dicts:
-        for key, value in info.items():
-            found.setdefault(key, []).append((row, value))
-    return {
-        key: InfoColumn(np.array([row for row, _ in pairs]), as_column([value for _, value in pairs]))
-        for key, pairs in found.items()
-    }
+    by_keys: dict[tuple[Any, ...], list[tuple[int, dict[Any, Any]]]] = {}
+    for pair in dicts:  # most infos have the same keys, and those can be turned into columns together
+        by_keys.setdefault(tuple(pair[1]), []).append(pair)
+    parts = []
+    for keys, pairs in by_keys.items():
+        rows, infos = zip(*pairs, strict=True)
+        values = zip(*map(dict.values, infos), strict=True)
+        parts.append((0, {key: InfoColumn(np.array(rows), as_column(x)) for key, x in zip(keys, values, strict=True)}))
+    return concatenate(parts)
 
 
 def to_dicts(infos: Infos, count: int) -> list[dict[Any, Any]]:

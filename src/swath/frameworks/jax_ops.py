@@ -12,6 +12,7 @@ from swath.nested import Array, Nested
 
 xp = jnp
 matmul = jnp.matmul
+tanh = jnp.tanh
 relu = jax.nn.relu
 stop_gradient = jax.lax.stop_gradient
 compiled = jax.jit

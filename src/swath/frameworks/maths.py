@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from swath.frameworks import framework_of, namespace
 from swath.nested import Array
 
@@ -48,6 +50,8 @@ def constant(values: Any, like: Array) -> Array:
 
 def as_float(x: Array) -> Array:
     """`x` as float32, not copied if it is already."""
+    if type(x) is np.ndarray:
+        return x.astype(np.float32, copy=False)
     xp = namespace(x)
     return x if x.dtype == xp.float32 else xp.astype(x, xp.float32)
 

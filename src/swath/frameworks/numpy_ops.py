@@ -12,6 +12,7 @@ from swath.nested import Array, Nested
 
 xp = np
 matmul = np.matmul
+tanh = np.tanh
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:

@@ -43,3 +43,7 @@ def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
     arguments = xp.permute_dims(x, (0, 3, 1, 2)), xp.permute_dims(kernel, (3, 2, 0, 1)), bias
     images = operators.conv(*(each.unwrap_spox() for each in arguments), strides=(stride, stride))
     return xp.permute_dims(xp.asarray(images), (0, 2, 3, 1))
+
+
+def tanh(x: Array) -> Array:
+    return xp.tanh(x)

@@ -24,6 +24,23 @@ def dense(x: Array, weight: Array, bias: Array) -> Array:
     return torch.addmm(bias, x, weight) if x.ndim == 2 else x @ weight + bias
 
 
+class _NumPyTanh(torch.autograd.Function):
+    """On a CPU, NumPy's tanh can be five times as fast as PyTorch's, which then takes a quarter of a step."""
+
+    @staticmethod
+    def forward(context: Any, x: Array) -> Array:
+        context.save_for_backward(result := torch.from_numpy(np.tanh(x.detach().numpy())))
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Array) -> Array:
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
+
+
+def tanh(x: Array) -> Array:
+    return _NumPyTanh.apply(x) if x.is_cpu and x.numel() >= 1 << 14 else torch.tanh(x)
+
+
 def huber(errors: Array) -> Array:
     return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
 

@@ -41,7 +41,9 @@ class TorchOptimizer:
         for _ in range(count):
             loss, metrics = self._objective.loss(weights, data, nested.map_leaves(next, each), settings)
             parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-            gradient, metrics = self._agree(torch.cat([part.ravel() for part in parts]), metrics | {"loss": loss})
+            gradient, metrics = self._agree(
+                torch.cat([part.ravel() for part in parts], out=self._gradient), metrics | {"loss": loss}
+            )
             history.append(metrics)
             with torch.no_grad():
                 if (limit := self._objective.max_grad_norm) is not None:
@@ -66,7 +68,7 @@ class TorchOptimizer:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._state = self.put({name: np.array(each, np.float32) for name, each in state.items()})
-        self._steps = int(state["steps"])
+        self._steps, self._gradient = int(state["steps"]), torch.empty_like(self._state["weights"])
         # Each weight is a leaf of its own that shares the vector's memory, so no step has to cut the vector up.
         trained = {name: x.detach().requires_grad_() for name, x in self._layout.unpack(self._state["weights"]).items()}
         self._trained = list(trained.values())

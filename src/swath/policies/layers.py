@@ -54,7 +54,7 @@ class MLP:
         ops = framework_of(x)
         if x.ndim > 2:  # folded once here, not in every layer
             return self(weights, x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
-        activation = ops.relu if self._activation == "relu" else ops.xp.tanh
+        activation = ops.relu if self._activation == "relu" else ops.tanh
         for weight, bias in self._names[:-1]:
             x = activation(ops.dense(x, weights[weight], weights[bias]))
         weight, bias = self._names[-1]
@@ -137,7 +137,7 @@ def _swap(x: Array) -> Array:
 def _lstm(projected: Array, state: Array, recurrent: Array) -> Array:
     ops = framework_of(state)
     output, cell = ops.split(state, 2)
-    keep, write, read, candidate = ops.split(projected + ops.matmul(output, recurrent), 4)
+    keep, write, read, candidate = ops.split(ops.dense(output, recurrent, projected), 4)
     cell = sigmoid(keep) * cell + sigmoid(write) * ops.xp.tanh(candidate)
     return ops.xp.concat([sigmoid(read) * ops.xp.tanh(cell), cell], axis=-1)
 
