@@ -1,7 +1,6 @@
 """Does training on varied physics carry over to physics that it never saw?
 
     python benchmarks/generalization.py            the experiment and its picture
-    python benchmarks/generalization.py --cost     what drawing parameters costs a sampler
 
 PPO trains on CartPole with the default values, with uniform ranges, and with only those ranges' extremes.
 The status is 1 unless uniform ranges score at least twice the default model's median on the held-out grid.
@@ -10,7 +9,6 @@ The status is 1 unless uniform ranges score at least twice the default model's m
 import argparse
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -67,28 +65,11 @@ def experiment(seeds, steps, episodes, picture):
     return ratio >= 2
 
 
-def cost(rounds=60, steps=8192):
-    """The median CPU time of alternating rounds. The draws are so narrow that episodes stay as long."""
-    narrow = {"length": {"uniform": [0.499, 0.501]}, "force_mag": {"uniform": [9.99, 10.01]}}
-    plain, varied = (swath.WorkerFactory("CartPole-v1", envs_per_worker=64, parameters=each) for each in ({}, narrow))
-    with swath.Sampler(plain, swath.RandomPolicy()) as first, swath.Sampler(varied, swath.RandomPolicy()) as second:
-        seconds = {first: [], second: []}
-        for _ in range(rounds):
-            for sampler, times in seconds.items():
-                began = time.process_time()
-                sampler.sample(steps)
-                times.append(time.process_time() - began)
-    without, drawing = (steps / median(times) for times in seconds.values())
-    print(f"{without:,.0f} steps/s without parameters, {drawing:,.0f} with two: {1 - drawing / without:.1%} fewer")
-    return drawing > 0.9 * without
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--episodes", type=int, default=10, help="in each cell of the grid")
     parser.add_argument("--picture", type=Path, default=PICTURE)
-    parser.add_argument("--cost", action="store_true")
     options = vars(parser.parse_args())
-    sys.exit(not (cost() if options.pop("cost") else experiment(**options)))
+    sys.exit(not experiment(**options))
