@@ -1,13 +1,18 @@
 import atexit
 import os
 import shutil
+import signal
 import site
 import tempfile
+import threading
 from pathlib import Path
 
 # Tests run side by side, on tiny arrays, where a second thread per library only gets in the way.
 for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+# A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN and threading.current_thread() is threading.main_thread():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("MINARI_DATASETS_PATH", None)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")

@@ -77,8 +77,9 @@ def sweep(
     if waiting := [trial for trial in trials if trial.status == "waiting"]:
         with ExitStack() as cleanup:
             if threading.current_thread() is threading.main_thread():
-                before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-                cleanup.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+                for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts a background job with SIGINT ignored
+                    before = signal.signal(number, signal.default_int_handler)
+                    cleanup.callback(signal.signal, number, before or signal.SIG_DFL)
             if not root.path.exists():
                 cleanup.callback(_remove_if_unused, root.path)
             root.claim()
