@@ -20,7 +20,7 @@ class SaveCheckpoints:
             run.env_steps,
         )
         self._evaluated: tuple[float, int] | None = None
-        self._save_policies(run)  # a kill may have come between the checkpoint and the policy files
+        self._save_policies(run)  # a kill may have come between the checkpoint and the policy file
 
     def on_evaluation(self, run: Run, evaluation: Any) -> None:
         self._evaluated = evaluation.return_mean, run.env_steps
@@ -34,9 +34,9 @@ class SaveCheckpoints:
         elif due:
             score = run.return_mean
         if score is not None and (self._best is None or score > self._best[0]):
-            self._best = score, run.env_steps
-            self._save(run)
-        elif due:
+            self._best, due = (score, run.env_steps), True
+            self._save_policies(run, f"best_{POLICY_FILE}")
+        if due:
             self._save(run)
 
     def on_run_end(self, run: Run) -> None:
@@ -55,8 +55,7 @@ class SaveCheckpoints:
         self._save_policies(run)
         self._seconds, self._steps = run.seconds, run.env_steps
 
-    def _save_policies(self, run: Run) -> None:
+    @staticmethod
+    def _save_policies(run: Run, name: str = POLICY_FILE) -> None:
         policies = {key: role.trainer.policy for key, role in run.roles.items()}
-        save_policies(policies, run.folder / POLICY_FILE, run.lessons, run.env_steps)
-        if self._best is not None and self._best[1] == run.env_steps:
-            save_policies(policies, run.folder / f"best_{POLICY_FILE}", run.lessons, run.env_steps)
+        save_policies(policies, run.folder / name, run.lessons, run.env_steps)
