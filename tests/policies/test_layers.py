@@ -50,3 +50,14 @@ def test_a_cnn_reads_channels_first_and_last_alike(rng):
     last, first = CNN("cnn", (7, 7, 2)), CNN("cnn", (2, 7, 7))
     weights, images = last.initial_weights(rng), rng.random((3, 7, 7, 2), np.float32)
     np.testing.assert_allclose(first(weights, images.transpose(0, 3, 1, 2)), last(weights, images), atol=1e-6)
+
+
+def test_the_tanh_of_a_large_tensor_has_pytorchs_own_values_and_gradient():
+    import torch
+
+    from swath.frameworks import torch_ops
+
+    x = torch.linspace(-4, 4, 1 << 15, requires_grad=True)
+    ours, theirs = torch_ops.tanh(x), torch.tanh(x)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad((each * x).sum(), x)[0] for each in (ours, theirs)))

@@ -38,7 +38,9 @@ class _NumPyTanh(torch.autograd.Function):
 
 
 def tanh(x: Array) -> Array:
-    return _NumPyTanh.apply(x) if x.is_cpu and x.numel() >= 1 << 14 else torch.tanh(x)
+    if x.is_cpu and x.numel() >= 1 << 14:
+        return _NumPyTanh.apply(x)  # type: ignore[no-untyped-call]
+    return torch.tanh(x)
 
 
 def huber(errors: Array) -> Array:
