@@ -1,4 +1,4 @@
-"""The README and the docs: their Python runs, their links lead somewhere, and the config reference is current."""
+"""The README and the docs: their Python runs, their links lead somewhere, and the references are current."""
 
 import re
 import runpy
@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+import swath
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+WRITTEN = [*(page for page in PAGES if page.name != "api.md"), *sorted(ROOT.glob("examples/*.py"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -43,6 +46,13 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
         exec(compile(source, str(page), "exec"), namespace)
 
 
+@pytest.mark.parametrize("path", WRITTEN, ids=lambda path: path.name)
+def test_pages_and_examples_name_only_what_is_public(path):
+    text = path.read_text(encoding="utf-8")
+    assert set(re.findall(r"(?<![\w/])swath\.(\w+)", text)) - {*swath.__all__, "__all__", "__version__"} == set()
+    assert not re.findall(r"^ *from swath\b", text, re.MULTILINE)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\(([^)\s:]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
@@ -52,3 +62,14 @@ def test_relative_links_resolve(page):
 def test_the_config_reference_is_current():
     script = runpy.run_path(str(ROOT / "scripts/config_reference.py"))
     assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "run scripts/config_reference.py"
+
+
+def test_the_api_reference_and_the_stub_are_current():
+    script = runpy.run_path(str(ROOT / "scripts/api_reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "run scripts/api_reference.py"
+    assert script["STUB"].read_text(encoding="utf-8") == script["render_stub"](), "run scripts/api_reference.py"
+
+
+def test_the_api_reference_has_every_public_name():
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in swath.__all__ if f"`swath.{name}`" not in text] == []

@@ -1,12 +1,9 @@
-import ast
 import json
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
-
-import swath
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -44,16 +41,6 @@ def test_the_torch_module_trains_and_loads(example):
     names = example("torch_module.py")
     assert names["run"].config.framework == "torch"
     assert "network/embed.weight" in names["run"].policy.get_weights()
-
-
-@pytest.mark.parametrize(
-    "name", ["window_loss.py", "forward_model.py", "custom_connector.py", "torch_module.py", "a2c.py"]
-)
-def test_examples_use_only_public_names(name):
-    nodes = list(ast.walk(ast.parse((EXAMPLES / name).read_text())))
-    used = {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "swath"}
-    assert {"train"} <= used <= set(swath.__all__)
-    assert not [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("swath")]
 
 
 def test_a2c_is_written_in_under_a_hundred_lines_and_learns(example, capsys):
