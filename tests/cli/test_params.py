@@ -85,3 +85,11 @@ def test_it_needs_no_env_no_framework_and_no_unicode_terminal(tmp_path):
     assert "#" * 40 in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert imported & {"numpy", "jax", "torch", "matplotlib", "gymnasium"} == {"numpy"}
+
+
+def test_a_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "plan.yaml").write_text("mass: 3")
+    assert json.loads(CliRunner().invoke(app, ["params", "~/plan.yaml", "--draw", "1", "--json"]).stdout) == {
+        "mass": [3]
+    }

@@ -3,6 +3,7 @@ import json
 import os
 import pickle
 import stat
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,3 +142,9 @@ def test_a_described_part_is_built_again(part):
 def test_a_bad_reference_says_what_is_wrong(reference, message):
     with pytest.raises(InputError, match=message):
         references.build(reference, "part", {"part": Part})
+
+
+def test_a_path_is_described_as_text_and_a_numpy_function_as_a_part():
+    described = references.describe({"file": Path("models/arm.xml"), "sizes": np.arange(2), "squash": np.tanh})
+    assert (described["file"], described["sizes"]) == ("models/arm.xml", [0, 1])
+    assert described["squash"] in ("numpy:tanh", "<python> ufunc")  # an older NumPy's has no name

@@ -32,6 +32,14 @@ class Dial(gymnasium.Env):
         return np.array([self.size, self._task, self._t])
 
 
+class Tagged(gymnasium.Wrapper):
+    """Takes anything at all as its `tag`."""
+
+    def __init__(self, env=None, tag=None):
+        super().__init__(env or Dial(steps=1))
+        self.tag = tag
+
+
 def wrapped(steps=4):
     return gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.wrappers.TimeLimit(Dial(steps), 1000))
 

@@ -5,6 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from swath.errors import InputError
+
+
+def destination(given: str | os.PathLike[str]) -> Path:
+    """Where a user wants a file written. Ask before the work of making it, to refuse a hopeless place early."""
+    path = Path(given).expanduser()
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+    return path
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:

@@ -5,7 +5,10 @@ import inspect
 import json
 import sys
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
+
+import numpy as np
 
 from swath.errors import InputError, suggest
 from swath.files.imports import import_object
@@ -44,14 +47,22 @@ def build(reference: Any, what: str, built_in: Mapping[str, Any]) -> Any:
 
 
 def resolve(name: str, what: str, built_in: Mapping[str, Any]) -> Any:
-    if name.startswith(PYTHON_ONLY):
-        raise InputError(
-            f"the {what} {name.removeprefix(PYTHON_ONLY)} lives only in Python, so pass it from there, "
-            "as in swath.train(config, out=..., resume=True)"
-        )
+    refuse_python_only(name, what)
     if name not in built_in and ":" not in name:
         raise InputError(f"unknown {what} {name}; {suggest(name, built_in)}")
     return built_in[name] if name in built_in else import_object(name)
+
+
+def refuse_python_only(value: Any, what: str) -> None:
+    """Refuse saved data in which `describe` has left only a mark in place of an object."""
+    if isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            refuse_python_only(part, what)
+    elif isinstance(value, str) and value.startswith(PYTHON_ONLY):
+        raise InputError(
+            f"the {what} {value.removeprefix(PYTHON_ONLY)} lives only in Python, so pass it from there, "
+            "as in swath.train(config, out=..., resume=True) or swath.evaluate(run, env=...)"
+        )
 
 
 def describe(value: Any) -> Any:
@@ -62,8 +73,10 @@ def describe(value: Any) -> Any:
         return {describe(key): describe(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [describe(part) for part in value]
-    if type(value).__module__ == "numpy":
+    if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, PurePath):
+        return str(value)
     if name := _importable_name(value):
         return name
     if dataclasses.is_dataclass(value) and (name := _importable_name(type(value))):

@@ -1,7 +1,6 @@
 """A policy as one ONNX graph, recorded from the same source that acts and learns."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,7 @@ def export_onnx(policy: Any, path: str | os.PathLike[str]) -> dict[str, dict[str
     It maps a batch of raw observations to env-ready actions. History and memory are inputs named `state.*`,
     whose next values are the outputs named `next_state.*`. Zeros in all of them start an episode.
     """
-    model, path = _exportable(policy), Path(path).expanduser()
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+    model, path = _exportable(policy), atomic.destination(path)
     xp = require("ndonnx", extra="onnx")
     inputs = nested.map_leaves(
         lambda x: xp.argument(shape=("batch", *x.shape[1:]), dtype=getattr(xp, x.dtype.name)), _blanks(model)

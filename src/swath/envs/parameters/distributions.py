@@ -14,7 +14,8 @@ import numpy as np
 from swath.errors import InputError
 
 Value = bool | int | float | str
-Support = list[tuple[float, float]]
+Range = tuple[Any, Any]
+"""Low and high. A single value, of any type, is both."""
 
 
 class Distribution(Protocol):
@@ -31,11 +32,11 @@ class Constant:
     value: Value
 
     def __post_init__(self) -> None:
-        _check_value("value", self.value)
+        check_value("value", self.value)
 
     @property
-    def support(self) -> Support:
-        return _points([self.value])
+    def support(self) -> list[Range]:
+        return [(self.value, self.value)]
 
     def draw(self, rng: np.random.Generator, count: int) -> list[Value]:
         return [self.value] * count
@@ -54,7 +55,7 @@ class Uniform:
         _check_numbers(width=self.max_value - self.min_value)
 
     @property
-    def support(self) -> Support:
+    def support(self) -> list[Range]:
         return [(self.min_value, self.max_value)]
 
     def draw(self, rng: np.random.Generator, count: int) -> Any:
@@ -101,11 +102,11 @@ class Gaussian:
         return -math.inf if low is None else low, math.inf if high is None else high
 
     @property
-    def support(self) -> Support:
+    def support(self) -> list[Range]:
         """An open side ends three deviations out, so that the range can be drawn."""
         return self.within(3)
 
-    def within(self, deviations: float) -> Support:
+    def within(self, deviations: float) -> list[Range]:
         low, high = self._bounds
         peak, reach = min(max(self.mean, low), high), deviations * self.st_dev
         return [(peak - reach if math.isinf(low) else low, peak + reach if math.isinf(high) else high)]
@@ -143,7 +144,7 @@ class MultirangeUniform:
         _check_numbers(width=sum(high - low for low, high in self.intervals))
 
     @property
-    def support(self) -> Support:
+    def support(self) -> list[Range]:
         return [(low, high) for low, high in self.intervals]
 
     def draw(self, rng: np.random.Generator, count: int) -> Any:
@@ -163,7 +164,7 @@ class Choice:
         if not isinstance(self.values, list | tuple) or not self.values:
             raise InputError(f"values must be a list that is not empty, not {self.values!r}")
         for index, value in enumerate(self.values):
-            _check_value(f"values[{index}]", value)
+            check_value(f"values[{index}]", value)
         if self.weights is None:
             return
         if not isinstance(self.weights, list | tuple) or len(self.weights) != len(self.values):
@@ -173,13 +174,9 @@ class Choice:
             raise InputError(f"weights must be 0 or more, and not all 0: {list(self.weights)}")
 
     @property
-    def possible(self) -> list[Value]:
+    def support(self) -> list[Range]:
         weights = self.weights or [1] * len(self.values)
-        return [value for value, weight in zip(self.values, weights, strict=True) if weight]
-
-    @property
-    def support(self) -> Support:
-        return _points(self.possible)
+        return [(value, value) for value, weight in zip(self.values, weights, strict=True) if weight]
 
     def draw(self, rng: np.random.Generator, count: int) -> list[Value]:
         odds = None if self.weights is None else np.array(self.weights, dtype=float) / sum(self.weights)
@@ -249,16 +246,12 @@ def draw_values(distribution: Distribution, rng: np.random.Generator, count: int
         raise InputError(f"{name} must return a list or an array of `count` values, here {count}")
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     for value in values:
-        _check_value(f"what {name} returns", value)
+        check_value(f"what {name} returns", value)
     return values
 
 
-def ranges_of(distribution: Distribution) -> list[tuple[Any, Any]]:
-    """The (low, high) ranges of its values, a text being a range of one. Without a `support`, draws tell."""
-    if isinstance(distribution, Constant):
-        return [(distribution.value, distribution.value)]
-    if isinstance(distribution, Choice):
-        return [(value, value) for value in distribution.possible]
+def ranges_of(distribution: Distribution) -> list[Range]:
+    """The ranges of its values. Without a `support`, draws tell."""
     if support := getattr(distribution, "support", None):
         return [(low, high) for low, high in support]
     values = list(dict.fromkeys(draw_values(distribution, np.random.default_rng(0), 1000)))
@@ -292,7 +285,7 @@ def _check_numbers(**numbers: object) -> None:
             raise InputError(f"{name} must be a finite number, not {number!r}")
 
 
-def _check_value(name: str, value: object) -> None:
+def check_value(name: str, value: object) -> None:
     if not (isinstance(value, bool | str) or is_number(value)):
         raise InputError(f"{name} must be a finite number, true, false or text, not {value!r}")
 
@@ -300,7 +293,3 @@ def _check_value(name: str, value: object) -> None:
 def _check_order(low: float, high: float) -> None:
     if low > high:
         raise InputError(f"min_value {low} is above max_value {high}")
-
-
-def _points(values: Sequence[Value]) -> Support:
-    return [(value, value) for value in values if not isinstance(value, str)]

@@ -10,7 +10,8 @@ import numpy as np
 
 from swath.envs.parameters.distributions import is_number, spelling
 from swath.errors import InputError, suggest
-from swath.files.documents import Document, Keys, parse_value
+from swath.files.documents import Document, parse_value
+from swath.files.parsing import Keys
 
 _FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 

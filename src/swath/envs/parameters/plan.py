@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swath.envs.parameters.distributions import Constant, Distribution, Value, ranges_of, spelling
+from swath.envs.parameters.distributions import Constant, Distribution, Range, Value, ranges_of, spelling
 from swath.errors import InputError
 
 INFO = "info:"
@@ -151,7 +151,7 @@ class Plan:
             for lesson in track.lessons[: reached[index] + 1 if reached else None]:
                 yield from zip(track.names, lesson.variations, strict=True)
 
-    def support(self, name: str, reached: tuple[int, ...] | None = None) -> list[tuple[Any, Any]]:
+    def support(self, name: str, reached: tuple[int, ...] | None = None) -> list[Range]:
         """The (low, high) ranges that a parameter takes in those lessons; none if the plan lacks it."""
         own = (variation.distribution for each, variation in self.variations(reached) if each == name)
         ranges = {each for distribution in own for each in ranges_of(distribution)}

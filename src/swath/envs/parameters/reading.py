@@ -25,7 +25,7 @@ def parse_plan(document: Document) -> Plan:
 
 def read_plan(path: str | os.PathLike[str]) -> Plan:
     """The plan in a Swath config, or in ML-Agents' sampler, curriculum or trainer file, or a folder."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.is_dir():
         files = [each for each in path.glob("[!.]*") if each.suffix.lower() in (".json", ".yaml", ".yml")]
         if not files:

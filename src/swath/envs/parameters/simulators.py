@@ -17,8 +17,9 @@ import gymnasium
 import numpy as np
 
 from swath.envs.parameters.distributions import Gaussian, Value, extremes_of
-from swath.envs.parameters.physics import NUMBER, Route, physics_of
+from swath.envs.parameters.physics import physics_of
 from swath.envs.parameters.plan import Plan
+from swath.envs.parameters.routes import NUMBER, Route
 from swath.errors import InputError, suggest
 
 Setter = Callable[[Mapping[str, Value]], dict[str, Value] | None]
@@ -87,12 +88,9 @@ def require_kept(env: Any, values: Mapping[str, Value]) -> None:
     """After a reset: refuse an attribute that the reset has set back, as its value would be recorded but not used."""
     routes = list(_routes(env))
     for name, value in values.items():
-        setter = _route_for(name, routes, env).apply
-        if isinstance(setter, partial) and setter.func is _set_attributes:
-            held = vars(setter.args[0]).get(name, value) if hasattr(setter.args[0], "__dict__") else value
-            if held != value:
-                cure = "set its default in __init__, or give the env a method set_parameters(values)"
-                raise InputError(f"the env's reset changes the parameter {name} from {value} to {held}; {cure}")
+        if (held := getattr(_route_for(name, routes, env).holder, "__dict__", {}).get(name, value)) != value:
+            cure = "set its default in __init__, or give the env a method set_parameters(values)"
+            raise InputError(f"the env's reset changes the parameter {name} from {value} to {held}; {cure}")
 
 
 def task_setter(env: Any) -> Callable[[Any], object] | None:
@@ -181,7 +179,7 @@ def _attributes(layer: Any) -> Route:
         elif held is None:
             unset.append(name)
     rules = {name: NUMBER for name in names if isinstance(inspect.getattr_static(layer, name, None), float)}
-    return Route(tuple(names), partial(_set_attributes, layer), unlisted=tuple(unset), rules=rules)
+    return Route(tuple(names), partial(_set_attributes, layer), unlisted=tuple(unset), rules=rules, holder=layer)
 
 
 def _set_attributes(layer: Any, values: Mapping[str, Value]) -> None:
