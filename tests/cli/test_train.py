@@ -5,6 +5,7 @@ import pytest
 from training.small_runs import contents, metrics, run_python, small, small_ppo, toy, write_config
 from typer.testing import CliRunner
 
+from swath import __version__
 from swath.cli import app
 from swath.files.documents import read_document
 
@@ -187,3 +188,13 @@ def test_help_loads_nothing_heavy():
 
 def imported(errors):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in errors.splitlines()}
+
+
+def test_the_version_is_shown():
+    result = CliRunner().invoke(app, ["--version"])
+    assert (result.exit_code, result.stdout) == (0, f"swath {__version__}\n")
+
+
+def test_an_env_id_in_the_place_of_a_config_points_to_the_flag():
+    result = CliRunner().invoke(app, ["train", "CartPole-v1"])
+    assert (result.exit_code, "pass --env CartPole-v1" in result.stderr) == (2, True)

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
+from swath.training.resolving import resolve_config
 
 DQN = {"name": "dqn", "learning_starts": 8, "batch_size": 4, "buffer_size": 100}
 
@@ -161,3 +162,8 @@ def test_tic_tac_toe_has_no_illegal_move(algorithm, tmp_path):
         assert steps.observations["action_mask"][np.arange(len(steps)), steps.actions].all()
     assert not any(episode.truncated for episode in run.evaluation.episodes)  # as an illegal move would
     assert sum(run.metrics[f"evaluation_{name}_rate"] for name in ("win", "draw", "loss")) == 1
+
+
+def test_listed_policies_get_the_default_network_where_nothing_names_one():
+    config = resolve_config({"env": game(), "policies": {"a": {}, "b": {"algorithm": "impala"}}})
+    assert [each.network for each in config.policies.values()] == [config.network] * 2

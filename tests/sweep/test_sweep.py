@@ -18,7 +18,8 @@ from swath.files.documents import read_document, write_document
 from swath.reports.comparison import compare
 from swath.sampling.backends.cluster import on_loopback
 from swath.training.folder import RunFolder
-from swath.training.sweeping import _folder_names, sweep
+from swath.training.sweeping import sweep
+from swath.training.trials import _folder_names
 
 CONFIG = {
     "env": "toy_envs:CountingEnv",

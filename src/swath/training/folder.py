@@ -38,7 +38,8 @@ class RunFolder:
         taken = (self.config, self.metrics, self._checkpoints, *self.path.glob("*.safetensors"))
         if found := next((each for each in taken if each.exists()), None):
             raise InputError(
-                f"{self.path} already holds a run ({found.name}); choose another folder, or use swath resume"
+                f"{self.path} already holds a run ({found.name}); choose another folder, delete it, "
+                "or go on with it: swath resume, or resume=True"
             )
 
     def require_run(self) -> None:

@@ -3,12 +3,9 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-
-import pydantic
 
 from swath.algorithms.registry import find_algorithm, name_of
 from swath.algorithms.settings import Schedule
@@ -19,10 +16,12 @@ from swath.files import references
 from swath.files.documents import Document, parse_value, read_document
 from swath.policies.encoders import framework_needed_by
 from swath.training.config import Config, as_dict, short_forms
+from swath.training.validating import placed_error, validated
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_STEPS = 1_000_000
 ConfigSource = Config | Document | Mapping[str, Any] | str | os.PathLike[str] | None
+_SECTIONS = ("algorithm", "network", "connectors", "sampling", "stop", "evaluation", "checkpoint", "logging", "hooks")
 
 
 def resolve_config(
@@ -32,12 +31,13 @@ def resolve_config(
     layers = [_layer(source), *(Document(_nest(key, value)) for key, value in (overrides or {}).items())]
     given = _merged(layers)
     if (given.get("env") or {}).get("id") is None:
-        _check(given | {"env": (given.get("env") or {}) | {"id": ""}}, layers)  # a misspelt key is the likelier cause
+        # A misspelt key is the likelier cause.
+        validated(given | {"env": (given.get("env") or {}) | {"id": ""}}, layers)
         raise layers[0].error((), "no env is given; set env in the config, or pass --env")
     try:
         algorithm = find_algorithm((given.get("algorithm") or {}).get("name", "ppo"))
     except InputError as error:
-        raise _error(layers, ("algorithm", "name"), str(error)) from None
+        raise placed_error(layers, ("algorithm", "name"), str(error)) from None
     name, preset = _preset(name_of(algorithm), given, layers)
     if given.get("policies") or given.get("policy_for"):
         preset = {key: value for key, value in preset.items() if key != "self_play"}
@@ -49,13 +49,14 @@ def resolve_config(
     data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)
     if needed := _framework_of(data.get("network", {}).get("module"), layers):
         if data.get("framework", needed) != needed:
-            raise _error(layers, ("framework",), f"framework is {data['framework']}, but the network needs {needed}")
+            message = f"framework is {data['framework']}, but the network needs {needed}"
+            raise placed_error(layers, ("framework",), message)
         data["framework"] = needed
     if isinstance(data.get("policies"), Mapping):
         data["policies"] = {
             name: _policy(name, each or {}, data, given, layers) for name, each in data["policies"].items()
         }
-    return _with_horizon(_check(data, layers), layers)
+    return _with_horizon(validated(data, layers), layers)
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -69,10 +70,20 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
+def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config's plain data by dotted key. Lists stay whole, and empty mappings say nothing."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= flat_settings(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
 def _layer(source: ConfigSource) -> Document:
     if isinstance(source, Document):
         return source
     if isinstance(source, str | os.PathLike):
+        if re.fullmatch(r".+-v\d+", name := os.fspath(source)) and not Path(name).expanduser().exists():
+            raise InputError(f'{name}: no such file; for an env, pass --env {name} or {{"env": "{name}"}}')
         document = read_document(source)
     else:
         document = Document(as_dict(dict(source) if isinstance(source, Mapping) else source or {}, only_given=True))
@@ -102,9 +113,6 @@ def _merged(layers: Sequence[Document]) -> dict[str, Any]:
     return merged
 
 
-_SECTIONS = ("algorithm", "network", "connectors", "sampling", "stop", "evaluation", "checkpoint", "logging", "hooks")
-
-
 def _merge(lower: Any, upper: Any) -> Any:
     if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)) or {"start", "end"} <= upper.keys():
         return upper  # a whole schedule takes nothing from the one that it replaces
@@ -129,7 +137,9 @@ def _preset(algorithm: str, given: dict[str, Any], layers: Sequence[Document]) -
         matches = (name for name in presets for id_ in ids if fnmatchcase(id_, name))
         wanted = next(matches, "none")
     if wanted != "none" and (not isinstance(wanted, str) or wanted not in presets):
-        raise _error(layers, ("preset",), f"{algorithm} has no preset {wanted}; {suggest(wanted, [*presets, 'none'])}")
+        raise placed_error(
+            layers, ("preset",), f"{algorithm} has no preset {wanted}; {suggest(wanted, [*presets, 'none'])}"
+        )
     return wanted, presets.get(wanted, {})
 
 
@@ -142,11 +152,11 @@ def _policy(name: str, own: Any, data: dict[str, Any], given: dict[str, Any], la
     try:
         algorithm = find_algorithm(own.get("algorithm", {}).get("name", shared))
     except InputError as error:
-        raise _error(layers, ("policies", name, "algorithm"), str(error)) from None
+        raise placed_error(layers, ("policies", name, "algorithm"), str(error)) from None
     same, keys = algorithm is find_algorithm(shared), ("algorithm", "network", "connectors", "init_from")
     below = [data] if same else [algorithm.defaults, given | {"algorithm": {}}]
-    below = [{"algorithm": {"name": algorithm}}, *({key: each[key] for key in keys if key in each} for each in below)]
-    return _merged([*map(Document, below), Document(own)])
+    inherited = [Document({key: each[key] for key in keys if key in each}) for each in below]
+    return _merged([Document({"algorithm": {"name": algorithm}, "network": {}}), *inherited, Document(own)])
 
 
 def _plan(parameters: Any, layers: Sequence[Document]) -> Plan:
@@ -163,7 +173,7 @@ def _framework_of(module: Any, layers: Sequence[Document]) -> str | None:
         target = references.split(module)[0]
         return framework_needed_by(references.resolve(target, "network", {}) if isinstance(target, str) else target)
     except InputError as error:
-        raise _error(layers, ("network", "module"), str(error)) from None
+        raise placed_error(layers, ("network", "module"), str(error)) from None
 
 
 def _with_horizon(config: Config, layers: Sequence[Document]) -> Config:
@@ -175,59 +185,5 @@ def _with_horizon(config: Config, layers: Sequence[Document]) -> Config:
     for name, value in (pair for each in algorithms for pair in each.schedulable().items()):
         if horizon is None and isinstance(value, Schedule) and value.steps is None:
             message = f"the schedule of algorithm.{name} has no length; set its steps, or stop.steps, or horizon"
-            raise _error(layers, ("algorithm", name), message)
+            raise placed_error(layers, ("algorithm", name), message)
     return config.model_copy(update={"stop": stop, "horizon": horizon})
-
-
-def _check(data: dict[str, Any], layers: Sequence[Document]) -> Config:
-    try:
-        return Config.model_validate(data)
-    except pydantic.ValidationError as failure:
-        errors = failure.errors()
-        error = next((each for each in errors if each["type"] == "unknown_key"), errors[0])
-    keys, context, value = error["loc"], error.get("ctx", {}), error["input"]
-    if error["type"] == "unknown_key":
-        keys = (*keys, context["key"])
-    dotted = ".".join(map(str, keys))
-    if error["type"] == "unknown_key":
-        message = f"unknown key {dotted}; {_elsewhere(keys[-1], data) or context['hint']}"
-    elif error["type"] == "literal_error":
-        known = re.findall("'([^']*)'", context["expected"])
-        message = f"unknown {dotted} {value}; {suggest(value, known)}"
-    elif error["type"] == "missing":
-        message = f"{dotted} is missing"
-    elif error["type"] == "value_error":
-        message = f"{dotted}: {context['error']}"
-    else:
-        wanted = _PLAIN_WORDS.get(error["type"]) or error["msg"].removeprefix("Input should be ").split(",")[0]
-        message = f"{dotted} should be {wanted}, not {value!r}"
-    raise _error(layers, keys, message)
-
-
-def _elsewhere(key: Any, data: dict[str, Any]) -> str | None:
-    """A hint for a key that is spelt right but stands in the wrong section."""
-    sections = {name: field.annotation for name, field in Config.model_fields.items()}
-    with suppress(InputError, AttributeError):
-        sections["algorithm"] = find_algorithm(data.get("algorithm", {}).get("name", "ppo"))
-    homes = [f"{name}.{key}" for name, kind in sections.items() if key in getattr(kind, "model_fields", ())]
-    homes += [key] if key in sections else []
-    return f"did you mean {' or '.join(homes)}?" if homes else None
-
-
-_PLAIN_WORDS = {
-    "tuple_type": "a list",
-    "model_type": "a mapping",
-    "dict_type": "a mapping",
-    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "a whole number"),
-    **dict.fromkeys(("float_type", "float_parsing"), "a number"),
-    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
-}
-
-
-def _error(layers: Sequence[Document], keys: tuple[Any, ...], message: str) -> InputError:
-    """An error placed in the layer that says most about `keys`, and of those the uppermost."""
-
-    def depth(data: Any, rest: tuple[Any, ...]) -> int:
-        return 1 + depth(data[rest[0]], rest[1:]) if rest and isinstance(data, dict) and rest[0] in data else 0
-
-    return max(reversed(layers), key=lambda layer: depth(layer.data, keys)).error(keys, message)

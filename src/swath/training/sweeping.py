@@ -1,20 +1,15 @@
 """`sweep`: every seed of every variant of a config, in parallel, and only those not yet finished."""
 
-import hashlib
-import itertools
-import json
 import logging
 import os
-import re
 import signal
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -22,31 +17,17 @@ from gymnasium.envs.registration import EnvSpec
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, SwathError, suggest, whole_number
 from swath.files import references
-from swath.files.documents import read_document
-from swath.training import building, casts
-from swath.training.config import Config, to_plain
+from swath.training.config import Config
 from swath.training.folder import RunFolder
 from swath.training.jobs import Job, ProcessJob, RayJob, run_jobs
-from swath.training.resolving import ConfigSource, resolve_config
+from swath.training.resolving import ConfigSource
 from swath.training.starting import start
+from swath.training.trials import Trial, plan_trials, require_unchanged, variant_text
 
 log = logging.getLogger("swath")
 BACKENDS = ("process", "ray")
 FINISHED = ".finished"
 LOG_FILE = "train.log"
-
-
-@dataclass
-class Trial:
-    """One run of a sweep."""
-
-    variant: dict[str, Any]
-    """Its values of the varied keys."""
-    config: Config
-    folder: Path
-    status: Literal["waiting", "skipped", "finished", "failed"] = "waiting"
-    """`skipped` means that it was finished already."""
-    error: str | None = None
 
 
 def sweep(
@@ -67,10 +48,10 @@ def sweep(
     if backend not in BACKENDS:
         raise InputError(f"unknown backend {backend}; {suggest(backend, BACKENDS)}")
     root = RunFolder(Path(out).expanduser().absolute())
-    trials = _plan(config, root.path, whole_number(seeds, "seeds", 1), vary or {}, overrides or {})
+    trials = plan_trials(config, root.path, whole_number(seeds, "seeds", 1), vary or {}, overrides or {})
     jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
     root.require_unused()
-    _require_unchanged(trials, root.path)
+    require_unchanged(trials, root.path)
     for trial in trials:
         if (trial.folder / FINISHED).exists():
             trial.status = "skipped"
@@ -91,69 +72,6 @@ def sweep(
     return trials
 
 
-def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A config's plain data by dotted key. Lists stay whole, and empty mappings say nothing."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= flat_settings(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
-
-
-def _plan(
-    source: ConfigSource, out: Path, seeds: int, vary: Mapping[str, Sequence[Any]], overrides: Mapping[str, Any]
-) -> list[Trial]:
-    for key, values in vary.items():
-        if key == "seed":
-            raise InputError("seed cannot be varied; give the number of seeds, and the first one as the config's seed")
-        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
-            raise InputError(f"{key} needs a list of values to vary over, not {values!r}")
-    variants = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
-    configs = [resolve_config(source, {**overrides, **variant}) for variant in variants]
-    settings = [flat_settings(to_plain(each)) for each in configs]
-    for index, each in enumerate(settings):
-        if (first := settings.index(each)) != index:
-            raise InputError(f"{_text(variants[first])} and {_text(variants[index])} give the same config")
-    return [  # seed by seed, so that a sweep which is cut short has some of every variant
-        Trial(variant, config.model_copy(update={"seed": config.seed + n}), out / name / f"seed-{config.seed + n}")
-        for n in range(seeds)
-        for variant, config, name in zip(variants, configs, _folder_names(variants), strict=True)
-    ]
-
-
-def _text(variant: Mapping[str, Any]) -> str:
-    plain = sorted(to_plain(dict(variant)).items())
-    return ",".join(f"{key}={x if isinstance(x, str) else json.dumps(x, separators=(',', ':'))}" for key, x in plain)
-
-
-def _folder_names(variants: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Names that are safe in any shell and file system. One that had to change gets a hash of what it was."""
-    texts, names = [_text(each) for each in variants], []
-    for variant, text in zip(variants, texts, strict=True):
-        name = re.sub(r"[^A-Za-z0-9=,.+_-]+", "_", text)[:100].strip("._")
-        if name != text or sum(each.lower() == text.lower() for each in texts) > 1:
-            name += "-" + hashlib.sha256(ascii(sorted(to_plain(dict(variant)).items())).encode()).hexdigest()[:8]
-        names.append(name)
-    return names
-
-
-def _require_unchanged(trials: Sequence[Trial], out: Path) -> None:
-    planned = {trial.folder.parent: trial.config for trial in trials}
-    strangers = []
-    for file in sorted(out.rglob("config.yaml")):
-        if (config := planned.get(file.parent.parent)) is None:
-            strangers.append(file.parent)
-            continue
-        saved = read_document(file).data
-        if saved.get("policies") or saved.get("self_play"):  # a game's are spelt out when its run starts
-            config = casts.with_policies(config, building.worker_factory(config))
-        old, new = flat_settings(saved), flat_settings(to_plain(config))
-        if keys := [key for key in old | new if key != "seed" and old.get(key) != new.get(key)]:
-            changes = "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys[:3])
-            raise InputError(f"{file.parent} has another config: {changes}. Choose another folder, or remove the run")
-    if strangers:
-        log.warning("%s also holds runs that are no part of this sweep, such as %s", out, strangers[0])
-
-
 def _launcher(
     trials: Sequence[Trial], backend: str, jobs: int | None, out: Path, cleanup: ExitStack
 ) -> tuple[Callable[[Job], Any], int, int]:
@@ -163,7 +81,7 @@ def _launcher(
     at_once = min(jobs or max(cores // each, 1), len(trials))
     if backend == "process":
         return ProcessJob, at_once, max(cores // at_once, 1)
-    from swath.sampling.backends.cluster import connect
+    from swath.sampling.backends.cluster import connect, resource_options
 
     ray = trials[0].config.sampling.ray
     connection = connect(ray.address, ray.runtime_env)
@@ -176,14 +94,13 @@ def _launcher(
         # A run whose workers are Ray actors too must leave room for them.
         share = needs["CPU"] * (1 + each) if any(t.config.sampling.backend == "ray" for t in trials) else 0
         at_once = jobs or (max(int(sum(n.get("CPU", 0) for n in nodes) // share), 1) if share else len(trials))
-        options |= {"num_cpus": needs.pop("CPU"), "num_gpus": needs.pop("GPU", 0), "memory": needs.pop("memory", None)}
-        options["resources"] = needs
+        options |= resource_options(needs)
     return partial(RayJob, options=options, shared=out / ".lock"), at_once, max(int(options["num_cpus"]), 1)
 
 
 def _check(trials: Sequence[Trial], launch: Callable[[Job], Any], out: Path) -> None:
     """In a job, which has the devices of a run, and frees them again."""
-    variants = {trial.folder.parent: (_text(trial.variant), trial.config, _spec(trial)) for trial in trials}
+    variants = {trial.folder.parent: (variant_text(trial.variant), trial.config, _spec(trial)) for trial in trials}
     job = Job(partial(_try_out, list(variants.values())), out / "check.log")
     log.info("checking %d variant%s", len(variants), "s" * (len(variants) != 1))
     with run_jobs([job], 1, launch) as results:

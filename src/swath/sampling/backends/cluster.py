@@ -25,6 +25,8 @@ SILENT = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # where a head reports that reporting is off
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this makes a node's address loopback
 }
+_OWN_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+"""The resources for which Ray has an option of their own."""
 
 
 @dataclass
@@ -85,6 +87,12 @@ def connect(address: str | None = None, runtime_env: Mapping[str, Any] | None = 
         elif address not in (None, _session.address) and _session.private:
             raise InputError(f"cannot join {address} while this process has a private Ray cluster open")
         return Connection(_session, runtime_env)
+
+
+def resource_options(resources: Mapping[str, float]) -> dict[str, Any]:
+    """The options of a task or an actor that needs these resources and no others."""
+    own = {_OWN_OPTIONS[name]: amount for name, amount in resources.items() if name in _OWN_OPTIONS}
+    return {"num_cpus": 0} | own | {"resources": {name: x for name, x in resources.items() if name not in _OWN_OPTIONS}}
 
 
 def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Session:

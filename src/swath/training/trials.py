@@ -1,0 +1,91 @@
+"""The runs that a sweep consists of: their configs and their folders."""
+
+import hashlib
+import itertools
+import json
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from swath.errors import InputError
+from swath.files.documents import read_document
+from swath.training import building, casts
+from swath.training.config import Config, to_plain
+from swath.training.resolving import ConfigSource, flat_settings, resolve_config
+
+log = logging.getLogger("swath")
+
+
+@dataclass
+class Trial:
+    """One run of a sweep."""
+
+    variant: dict[str, Any]
+    """Its values of the varied keys."""
+    config: Config
+    folder: Path
+    status: Literal["waiting", "skipped", "finished", "failed"] = "waiting"
+    """`skipped` means that it was finished already."""
+    error: str | None = None
+
+
+def plan_trials(
+    source: ConfigSource, out: Path, seeds: int, vary: Mapping[str, Sequence[Any]], overrides: Mapping[str, Any]
+) -> list[Trial]:
+    """`seeds` runs, in folders under `out`, of each combination of the values in `vary`."""
+    for key, values in vary.items():
+        if key == "seed":
+            raise InputError("seed cannot be varied; give the number of seeds, and the first one as the config's seed")
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise InputError(f"{key} needs a list of values to vary over, not {values!r}")
+    variants = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
+    configs = [resolve_config(source, {**overrides, **variant}) for variant in variants]
+    settings = [flat_settings(to_plain(each)) for each in configs]
+    for index, each in enumerate(settings):
+        if (first := settings.index(each)) != index:
+            raise InputError(
+                f"{variant_text(variants[first])} and {variant_text(variants[index])} give the same config"
+            )
+    return [  # seed by seed, so that a sweep which is cut short has some of every variant
+        Trial(variant, config.model_copy(update={"seed": config.seed + n}), out / name / f"seed-{config.seed + n}")
+        for n in range(seeds)
+        for variant, config, name in zip(variants, configs, _folder_names(variants), strict=True)
+    ]
+
+
+def variant_text(variant: Mapping[str, Any]) -> str:
+    plain = sorted(to_plain(dict(variant)).items())
+    return ",".join(f"{key}={x if isinstance(x, str) else json.dumps(x, separators=(',', ':'))}" for key, x in plain)
+
+
+def _folder_names(variants: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Names that are safe in any shell and file system. One that had to change gets a hash of what it was."""
+    texts, names = [variant_text(each) for each in variants], []
+    for variant, text in zip(variants, texts, strict=True):
+        name = re.sub(r"[^A-Za-z0-9=,.+_-]+", "_", text)[:100].strip("._")
+        if name != text or sum(each.lower() == text.lower() for each in texts) > 1:
+            name += "-" + hashlib.sha256(ascii(sorted(to_plain(dict(variant)).items())).encode()).hexdigest()[:8]
+        names.append(name)
+    return names
+
+
+def require_unchanged(trials: Sequence[Trial], out: Path) -> None:
+    """Refuse a run in `out` that a trial would resume or skip, but that has another config."""
+    planned = {trial.folder.parent: trial.config for trial in trials}
+    strangers = []
+    for file in sorted(out.rglob("config.yaml")):
+        if (config := planned.get(file.parent.parent)) is None:
+            strangers.append(file.parent)
+            continue
+        saved = read_document(file).data
+        if saved.get("policies") or saved.get("self_play"):  # a game's are spelt out when its run starts
+            config = casts.with_policies(config, building.worker_factory(config))
+        old, new = flat_settings(saved), flat_settings(to_plain(config))
+        if keys := [key for key in old | new if key != "seed" and old.get(key) != new.get(key)]:
+            changes = "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys[:3])
+            raise InputError(f"{file.parent} has another config: {changes}. Choose another folder, or remove the run")
+    if strangers:
+        log.warning("%s also holds runs that are no part of this sweep, such as %s", out, strangers[0])

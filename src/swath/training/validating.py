@@ -1,0 +1,72 @@
+"""Checking a config's data, with errors in plain words that name the file and line at fault."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import pydantic
+
+from swath.algorithms.registry import find_algorithm
+from swath.errors import InputError, suggest
+from swath.files.documents import Document
+from swath.training.config import Config
+
+_PLAIN_WORDS = {
+    "tuple_type": "a list",
+    "model_type": "a mapping",
+    "dict_type": "a mapping",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "a number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
+}
+
+
+def validated(data: dict[str, Any], layers: Sequence[Document]) -> Config:
+    """`data` is what `layers` merged to."""
+    try:
+        return Config.model_validate(data)
+    except pydantic.ValidationError as failure:
+        errors = failure.errors()
+    for error in errors:  # a misspelt key comes first, as it often causes the other errors
+        if error["type"] == "unknown_key":
+            keys = (*error["loc"], error["ctx"]["key"])
+            hint = _elsewhere(keys[-1], data) or error["ctx"]["hint"]
+            raise placed_error(layers, keys, f"unknown key {_dotted(keys)}; {hint}")
+    raise placed_error(layers, errors[0]["loc"], _explain(errors[0]))
+
+
+def placed_error(layers: Sequence[Document], keys: tuple[Any, ...], message: str) -> InputError:
+    """An error placed in the layer that says most about `keys`, and of those the uppermost."""
+
+    def depth(data: Any, rest: tuple[Any, ...]) -> int:
+        return 1 + depth(data[rest[0]], rest[1:]) if rest and isinstance(data, dict) and rest[0] in data else 0
+
+    return max(reversed(layers), key=lambda layer: depth(layer.data, keys)).error(keys, message)
+
+
+def _explain(error: Any) -> str:
+    kind, dotted, context, value = error["type"], _dotted(error["loc"]), error.get("ctx", {}), error["input"]
+    if kind == "literal_error":
+        known = re.findall("'([^']*)'", context["expected"])
+        return f"unknown {dotted} {value}; {suggest(value, known)}"
+    if kind == "missing":
+        return f"{dotted} is missing"
+    if kind == "value_error":
+        return f"{dotted}: {context['error']}"
+    wanted = _PLAIN_WORDS.get(kind) or error["msg"].removeprefix("Input should be ").split(",")[0]
+    return f"{dotted} should be {wanted}, not {value!r}"
+
+
+def _dotted(keys: Sequence[Any]) -> str:
+    return ".".join(map(str, keys))
+
+
+def _elsewhere(key: Any, data: dict[str, Any]) -> str | None:
+    """A hint for a key that is spelt right but stands in the wrong section."""
+    sections = {name: field.annotation for name, field in Config.model_fields.items()}
+    with suppress(InputError, AttributeError):
+        sections["algorithm"] = find_algorithm(data.get("algorithm", {}).get("name", "ppo"))
+    homes = [f"{name}.{key}" for name, kind in sections.items() if key in getattr(kind, "model_fields", ())]
+    homes += [key] if key in sections else []
+    return f"did you mean {' or '.join(homes)}?" if homes else None
