@@ -6,6 +6,7 @@ import minari
 import numpy as np
 import pytest
 from datasets.recorded import assert_same, config
+from games.plays import Duel
 from gymnasium import spaces
 from toy_envs import MaskedEnv, SpacesEnv
 from typer.testing import CliRunner
@@ -92,4 +93,14 @@ def test_bad_input_writes_nothing(run, root, tmp_path, monkeypatch):
     assert "absent" in record(tmp_path / "absent", "--episodes", 1, "--dataset", "a-v0", status=2)
     monkeypatch.setitem(sys.modules, "minari", None)
     assert "pip install '.[minari]'" in record(run, "--episodes", 1, "--dataset", "a-v0", status=2)
+    assert not root.exists()
+
+
+def test_a_game_is_refused_before_it_is_played_even_if_its_agents_share_a_policy(root, tmp_path):
+    class Unplayable(Duel):
+        def step(self, actions):
+            pytest.fail("it was played")
+
+    with pytest.raises(swath.InputError, match=r"the game of .* cannot be recorded"):
+        swath.record_dataset(trained(Duel, tmp_path / "run"), "duel-v0", 1, env=Unplayable)
     assert not root.exists()

@@ -1,12 +1,17 @@
 """`swath export` and videos, from run folders."""
 
 import json
+import re
+import subprocess
 import tracemalloc
 
+import gymnasium
 import imageio_ffmpeg
+import jax
 import numpy as np
 import onnxruntime
 import pytest
+from games.plays import Duel, InTurns, Scene, game
 from PIL import Image, ImageSequence
 from toy_envs import CountingEnv
 from typer.testing import CliRunner
@@ -78,8 +83,11 @@ def read_gif(path):
 
 
 def read_mp4(path):
-    about, *frames = imageio_ffmpeg.read_frames(path)
-    return [frame[0] for frame in frames], about["fps"]
+    """Not through `imageio_ffmpeg.read_frames`, which forks this process while JAX has threads in it."""
+    options = "-vf scale=1:1:flags=neighbor -pix_fmt gray -f yuv4mpegpipe -"
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-i", f"file:{path}", *options.split()]
+    header, *frames = subprocess.run(command, capture_output=True, check=True).stdout.split(b"FRAME\n")
+    return [frame[0] for frame in frames], int(re.search(rb" F(\d+):1 ", header)[1])
 
 
 @pytest.mark.parametrize(("name", "read"), [("-a film.GIF", read_gif), ("x:y.mp4", read_mp4)])
@@ -89,6 +97,60 @@ def test_a_video_has_each_frame_of_each_episode_once_at_the_rate_of_the_env(name
     shades, rate = read(tmp_path / name)
     assert shades == pytest.approx([10 * t for length in (20, 3, 20) for t in range(length + 1)], abs=4)
     assert rate == 10
+
+
+class Shaded:
+    metadata = {"render_fps": 5}  # noqa: RUF012
+
+    def render(self):
+        return np.full((8, 8, 3), 40 * self.clock(), np.uint8)
+
+
+class ShadedDuel(Shaded, Duel):
+    def clock(self):
+        return self._t
+
+
+class ShadedTurns(Shaded, InTurns):
+    """Its first move completes no agent's step, and its last completes both."""
+
+    def __init__(self):
+        pay, ends = {"a_0": 1.0, "b_1": 1.0}, {"a_0": "terminated", "b_1": "terminated"}
+        super().__init__([[*(Scene(pay, mover) for mover in ("a_0", "b_1", "a_0")), Scene(pay, None, ends)]], list(pay))
+
+    def clock(self):
+        return self.t
+
+
+@pytest.mark.parametrize("env", [ShadedDuel, ShadedTurns])
+def test_a_game_is_filmed_with_one_frame_for_each_move_and_scored_as_in_evaluation(env, tmp_path):
+    run = train(tmp_path / "run", env, policies={"a": {}, "b": {}})
+    evaluation = record_video(run, tmp_path / "game.gif", 2, env=env)
+    assert read_gif(tmp_path / "game.gif") == (pytest.approx([0, 40, 80, 120] * 2, abs=4), 5)
+    evaluated = swath.evaluate(run, 2, env=env)
+    assert (evaluation.returns, evaluation.details) == (evaluated.returns, evaluated.details)
+
+
+def test_a_game_without_a_picture_is_refused(tmp_path):
+    with pytest.raises(swath.InputError, match="it has no render method"):
+        record_video(train(tmp_path / "run", game()), tmp_path / "game.gif")
+
+
+@pytest.mark.filterwarnings("error:os.fork", "error::pytest.PytestUnraisableExceptionWarning")
+def test_filming_does_not_fork_a_process_in_which_jax_has_threads(run, tmp_path):
+    jax.devices()
+    record_video(run, tmp_path / "film.mp4", env=Fading)
+    assert len(read_mp4(tmp_path / "film.mp4")[0]) == 21
+
+
+class Growing(Fading):
+    def render(self):
+        return np.zeros((8 + self.t, 8, 3), np.uint8)
+
+
+class Unequipped(Fading):
+    def render(self):
+        raise gymnasium.error.DependencyNotInstalled("pygame is not installed")
 
 
 def test_filming_holds_only_a_few_frames_of_a_long_episode(run, tmp_path):
@@ -107,6 +169,8 @@ def test_filming_holds_only_a_few_frames_of_a_long_episode(run, tmp_path):
         ("absent/film.gif", Fading, "its folder does not exist"),
         ("film.gif", None, "it has no render method"),
         ("film.gif", lambda: Fading(dtype=float), "the env renders .* float64"),
+        ("film.gif", Growing, r"renders \(8, 8, 3\), then \(9, 8, 3\)"),
+        ("film.gif", Unequipped, "pygame is not installed"),
     ],
 )
 def test_what_cannot_be_filmed_is_bad_input_and_leaves_no_file(name, env, message, run, tmp_path):

@@ -131,3 +131,12 @@ def test_a_bad_config_is_refused_before_anything_is_written(env, changes, messag
 def test_a_scripted_policy_that_another_has_left_no_agent_is_warned_of(tmp_path, caplog):
     swath.train(small(game(), 16, policies={"all": {"agents": "*"}, "b": {"script": "random"}}), tmp_path)
     assert "the policy b plays none of a_0, b_1" in caplog.text
+
+
+def test_frames_cannot_be_kept_from_a_game_that_renders_none():
+    class Dark(Duel):
+        def render(self):
+            return None
+
+    with pytest.raises(swath.InputError, match="renders no frames"):
+        sample(Dark, keep_frames=True)

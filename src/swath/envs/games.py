@@ -19,7 +19,7 @@ from swath.envs.roster import Roster, beside_state
 from swath.envs.turns import Sighting, turns_of
 from swath.episodes.infos import copy_info
 from swath.episodes.spaces import MASK_KEY, flat_mask
-from swath.errors import EnvOutputError
+from swath.errors import EnvOutputError, InputError
 from swath.nested import Array, Nested
 
 
@@ -75,7 +75,7 @@ class GameEnvs(EnvGroup):
                 self.calling = index
                 self._games[index] = Game(self._games[index].number + 1)
                 self._latest[index] = self._deal(index, self.before_reset(index))
-                if all(each.terminated or each.truncated for each in self._latest[index]):
+                if all(each.is_done for each in self._latest[index]):
                     raise BadValueError("no agent is there to act")
             self._set_playing(envs, True)
             return self._events(envs)
@@ -187,7 +187,7 @@ class GameEnvs(EnvGroup):
             self.calling, game = index, self._games[index]
             game.movers = []
             for each in self._latest[index]:
-                agent, done, begins = each.agent, each.terminated or each.truncated, each.agent not in game.seats
+                agent, done, begins = each.agent, each.is_done, each.agent not in game.seats
                 if begins and done:
                     continue  # it never acted, so it has no steps
                 if begins:
@@ -223,9 +223,10 @@ class GameEnvs(EnvGroup):
         envs = slots % self.count
         infos = [(i, copy_info(each.info)) for i, each in enumerate(sightings) if each.info and self._keep_infos]
         event = Event(name, slots, {}, infos)
-        if ended := [i for i, each in enumerate(sightings) if each.terminated or each.truncated]:
+        if ended := [i for i, each in enumerate(sightings) if each.is_done]:
             event.ended = np.array(ended)
-            event.terminated, event.truncated = np.array([sightings[i][3:5] for i in ended]).T
+            event.terminated = np.array([sightings[i].terminated for i in ended])
+            event.truncated = np.array([sightings[i].truncated for i in ended])
         try:
             event.columns = self._columns(name, envs, sightings)
             if begins:
@@ -246,13 +247,16 @@ class GameEnvs(EnvGroup):
         if has_masks := self._has_masks[name]:
             columns["action_masks"] = np.ones((len(envs), sum(checker.mask_sizes)), bool)
         if self._keep_frames:
-            columns["frames"] = np.array(self._ask(envs, "render"))
+            frames = self._ask(envs, "render")
+            if not all(isinstance(frame, np.ndarray) for frame in frames):
+                raise InputError(f"{self.name} renders no frames; make it with render_mode='rgb_array'")
+            columns["frames"] = np.array(frames)
         states = self._ask(envs, "state") if name in self._roster.with_state else None
         for position, each in enumerate(sightings):
             try:
                 seen = each.observation if states is None else beside_state(each.observation, states[position])
                 store(columns["observations"], position, seen)
-                if not reads_masks or each.terminated or each.truncated:
+                if not reads_masks or each.is_done:
                     continue
                 if has_masks != (MASK_KEY in each.info):
                     raise BadValueError(f"some infos have an {MASK_KEY} and some have none")

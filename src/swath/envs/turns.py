@@ -18,6 +18,10 @@ class Sighting(NamedTuple):
     truncated: bool
     info: dict[Any, Any]
 
+    @property
+    def is_done(self) -> bool:
+        return self.terminated or self.truncated
+
     def copy(self) -> "Sighting":
         """One that outlasts further calls to an env that reuses its arrays."""
         return self._replace(observation=copy.deepcopy(self.observation), info=copy_info(self.info))
@@ -92,7 +96,7 @@ class AlternatingTurns:
                 raise BadValueError(f"agent {agent} is selected but is not in env.agents")
             observation, reward, terminated, truncated, info = env.last()
             sighting = Sighting(agent, observation, reward, bool(terminated), bool(truncated), info or {})
-            if not (terminated or truncated):
+            if not sighting.is_done:
                 return [*sightings, sighting]
             sightings.append(sighting.copy())
             env.step(None)

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import pstdev
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,7 @@ from swath.envs.casting import PAST
 from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import whole_number
-from swath.files.documents import Document, read_document
-from swath.files.states import load_state
 from swath.policies.protocol import RandomPolicy
-from swath.policies.saving import POLICY_FILE, load_policy, read_policies
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate, as_plan
@@ -25,10 +23,9 @@ from swath.sampling.worker import Worker
 from swath.training import casts
 from swath.training.building import worker_factory
 from swath.training.config import Config
-from swath.training.folder import RunFolder
 from swath.training.hooks.metrics import info_number
 from swath.training.hooks.self_play import outcomes
-from swath.training.resolving import resolve_config
+from swath.training.saved_runs import SavedRun
 
 log = logging.getLogger("swath")
 MAX_ENVS = 16
@@ -46,7 +43,7 @@ class Evaluation:
         return f"Evaluation({self})"
 
     def __str__(self) -> str:
-        spread = f"{self.return_mean:,.4g} ± {np.std(self.returns):,.3g}"
+        spread = f"{self.return_mean:,.4g} ± {pstdev(self.returns):,.3g}"
         infos = "".join(f", {key} {value:.3g}" for key, value in (self.info_means | dict(self.details)).items())
         return f"return {spread} over {len(self.episodes)} episodes, mean length {self.length_mean:,.4g}{infos}"
 
@@ -70,7 +67,7 @@ class Evaluation:
     def to_json(self) -> dict[str, Any]:
         return {
             "return_mean": self.return_mean,
-            "return_std": float(np.std(self.returns)),
+            "return_std": pstdev(self.returns),
             "returns": self.returns,
             "length_mean": self.length_mean,
             "lengths": [episode.length for episode in self.episodes],
@@ -109,8 +106,17 @@ def evaluate_policies(
     """`parameters` are laid over those of training, which are in the given `lessons`."""
     episodes = whole_number(config.evaluation.episodes if episodes is None else episodes, "episodes", 1)
     factory = evaluation_factory(config, episodes, seed)
-    with greedy_sampler(policies, config, factory) as sampler:
-        batches = sampler.sample(episodes=episodes, env_update=EnvUpdate(parameters, lessons=lessons))
+    return play_greedily(policies, config, factory, episodes, EnvUpdate(parameters, lessons=lessons))
+
+
+def play_greedily(
+    policies: Mapping[str, Any], config: Config, factory: WorkerFactory, episodes: int, update: EnvUpdate
+) -> Evaluation:
+    """The trained `policies` play beside the run's others. After self-play the opponent is random."""
+    others = casts.untrained(config) | ({PAST: RandomPolicy()} if config.self_play else {})
+    factory = casts.cast(config, factory, casts.networks_of({**policies, **others}), share=1.0)
+    with Sampler(factory, {name: policy.greedy() for name, policy in policies.items()} | others) as sampler:
+        batches = sampler.sample(episodes=episodes, env_update=update)
     by_policy = {name: batch.finished() for name, batch in batches.items()}
     finished = [episode for name in policies for episode in by_policy.get(name, ())]
     cap = config.evaluation.max_episode_length
@@ -121,17 +127,10 @@ def evaluate_policies(
         details = {
             f"{name}/return_mean": Evaluation(by_policy[name]).return_mean for name in policies if by_policy.get(name)
         }
-    return Evaluation(by_game(finished), config.logging.info_keys, details)
+    return Evaluation(_by_game(finished), config.logging.info_keys, details)
 
 
-def greedy_sampler(policies: Mapping[str, Any], config: Config, factory: WorkerFactory) -> Sampler:
-    """The trained `policies` play greedily, beside the run's others. After self-play the opponent is random."""
-    others = casts.untrained(config) | ({PAST: RandomPolicy()} if config.self_play else {})
-    factory = casts.cast(config, factory, casts.networks_of({**policies, **others}), share=1.0)
-    return Sampler(factory, {name: policy.greedy() for name, policy in policies.items()} | others)
-
-
-def by_game(episodes: Sequence[EpisodeSummary]) -> list[EpisodeSummary]:
+def _by_game(episodes: Sequence[EpisodeSummary]) -> list[EpisodeSummary]:
     games: dict[str, list[EpisodeSummary]] = {}
     for episode in episodes:
         games.setdefault(episode.id_, []).append(episode)
@@ -141,41 +140,6 @@ def by_game(episodes: Sequence[EpisodeSummary]) -> list[EpisodeSummary]:
         )
         for agents in games.values()
     ]
-
-
-@dataclass(frozen=True)
-class SavedRun:
-    """What it takes to play a run's policies again. Like the run's config, it may import the code that it names."""
-
-    config: Config
-    policies: dict[str, Any]
-    lessons: tuple[int, ...] | None
-
-    @staticmethod
-    def open(folder: str | os.PathLike[str], env: Any = None, **parts: Any) -> "SavedRun":
-        """`env`, `network` and `connectors` stand in for those that live only in Python."""
-        files = RunFolder(folder)
-        files.require_run()
-        saved = read_document(files.config)
-        playing = (
-            "env",
-            "seed",
-            "sampling",
-            "environment_parameters",
-            "evaluation",
-            "logging",
-            "policy_for",
-            "self_play",
-        )
-        data = {key: saved.data[key] for key in playing if key in saved.data} | {"preset": "none"}
-        kept = ("agents", "frozen", "script")
-        data["policies"] = {
-            name: {key: x[key] for key in kept if key in x} for name, x in saved.data.get("policies", {}).items()
-        }
-        config = resolve_config(Document(data, saved.source, saved.lines), {} if env is None else {"env": env})
-        config = config.model_copy(update={"sampling": config.sampling.model_copy(update={"worker_class": None})})
-        policies = {name: load_policy(folder, name, allow_imports=True, **parts) for name in read_policies(folder)}
-        return SavedRun(config, policies, load_state(files.path / POLICY_FILE).get("lessons"))
 
 
 def evaluate(
@@ -192,6 +156,5 @@ def evaluate(
     `network` and `connectors` stand in for parts that live only in Python.
     """
     saved = SavedRun.open(run, **parts)
-    episodes = saved.config.evaluation.episodes or 20 if episodes is None else episodes
     plan = None if parameters is None else as_plan(parameters)
     return evaluate_policies(saved.policies, saved.config, episodes, lessons=saved.lessons, parameters=plan, seed=seed)

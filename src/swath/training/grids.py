@@ -5,26 +5,23 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
-from swath.envs.parameters.distributions import Value, is_number
+from swath.envs.parameters.distributions import Range, Value, check_value, is_number
 from swath.envs.parameters.plan import Plan, Track, Variation, merge_plans
 from swath.envs.parameters.simulators import check, default_of
 from swath.errors import InputError
 from swath.sampling.updates import EnvUpdate
-from swath.training.evaluation import Evaluation, SavedRun, evaluate_policies, evaluation_factory
+from swath.training.evaluation import Evaluation, evaluate_policies, evaluation_factory
+from swath.training.saved_runs import SavedRun
 
 MAX_CELLS = 10_000
 BINS = 4
 DRAWN_EPISODES = 200
-
-Range = tuple[Any, Any]
-"""Low and high. A single value, of any type, is both."""
 
 
 @dataclass(frozen=True)
@@ -108,21 +105,20 @@ def evaluate_grid(
     drawn: Plan = EnvUpdate.of(EnvUpdate(parameters)).parameters or Plan()
     if not columns and not drawn:
         raise InputError("there is nothing to vary; give a grid, or distributions of parameters")
-    saved = _on_separate_envs(SavedRun.open(run, **parts))
+    saved = SavedRun.open(run, **parts).on_separate_envs()
     every = Plan((*drawn.tracks, *(Track.single(name, each) for name in columns for each in columns[name])))
     trained = _trained_ranges(saved, every)
 
-    def play(plan: Plan, default: int) -> Evaluation:
-        count = default if episodes is None else episodes
+    def play(plan: Plan, count: int | None) -> Evaluation:
         return evaluate_policies(saved.policies, saved.config, count, lessons=saved.lessons, parameters=plan, seed=seed)
 
     if not columns:
-        return _binned(play(drawn, DRAWN_EPISODES), drawn, trained)
+        return _binned(play(drawn, DRAWN_EPISODES if episodes is None else episodes), drawn, trained)
     axes = [Axis(name, [(each.arguments["value"],) * 2 for each in columns[name]], trained[name]) for name in columns]
     results = {}
     for ticks in itertools.product(*(range(len(axis.ticks)) for axis in axes)):
         tracks = (Track.single(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
-        results[ticks] = play(merge_plans(drawn, Plan(tuple(tracks))), saved.config.evaluation.episodes or 20)
+        results[ticks] = play(merge_plans(drawn, Plan(tuple(tracks))), episodes)
     played = [episode for each in results.values() for episode in each.episodes]
     others = [Axis(name, drawn.support(name), trained[name]) for name in drawn.names if name not in columns]
     inside = all(axis.ticks and all(map(axis.was_trained, range(len(axis.ticks)))) for axis in others)
@@ -136,19 +132,10 @@ def _variations(name: str, given: Iterable[Value]) -> list[Variation]:
     if not values:
         raise InputError(f"the grid needs a list of values for {name}, not {given!r}")
     for index, value in enumerate(values):
-        if not (isinstance(value, bool | str) or is_number(value)):
-            raise InputError(f"a value of {name} must be a finite number, true, false or text, not {value!r}")
+        check_value(f"a value of {name}", value)
         if value in values[:index]:
             raise InputError(f"the grid has {name}={value} twice")
     return [Variation.constant(value) for value in values]
-
-
-def _on_separate_envs(saved: SavedRun) -> SavedRun:
-    """An env's own vector class takes no parameters, but a policy that it trained can play the single env."""
-    env = saved.config.env
-    if not env.vector or env.wrappers or not isinstance(evaluation_factory(saved.config, 1).env.source, EnvSpec):
-        return saved
-    return replace(saved, config=saved.config.model_copy(update={"env": env.model_copy(update={"vector": False})}))
 
 
 def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:

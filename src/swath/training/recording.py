@@ -20,7 +20,8 @@ from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate
 from swath.training.config import Config, to_plain
-from swath.training.evaluation import SavedRun, evaluation_factory
+from swath.training.evaluation import evaluation_factory
+from swath.training.saved_runs import SavedRun
 
 
 def record_dataset(
@@ -39,12 +40,12 @@ def record_dataset(
     episodes = whole_number(episodes, "episodes", 1)
     place_for(dataset_id)
     saved = SavedRun.open(run, **parts)
-    if list(saved.policies) != [DEFAULT]:
-        raise InputError(f"a Minari dataset holds one agent's episodes, and {run} has several policies")
-    policy = saved.policies[DEFAULT].greedy() if greedy else saved.policies[DEFAULT]
     # Streams of its own, or a clone would be evaluated on the very episodes that it learnt from.
     seed = streams.integer(saved.config.seed if seed is None else seed, "recording")
     factory = replace(evaluation_factory(saved.config, episodes, seed), keep_infos=True)
+    if factory.agents() is not None:
+        raise InputError(f"a Minari dataset holds one agent's episodes, so the game of {run} cannot be recorded")
+    policy = saved.policies[DEFAULT].greedy() if greedy else saved.policies[DEFAULT]
     description = f"{'Greedy' if greedy else 'Sampled'} episodes of a policy on {factory.env.name}, recorded by Swath"
     with Sampler(factory, policy) as sampler:
         sampler.publish(env_update=EnvUpdate(lessons=saved.lessons))
@@ -56,8 +57,6 @@ def _played(sampler: Sampler, policy: Any, episodes: int) -> Iterator[Episode]:
     envs = sampler.factory.total_envs
     for start in range(0, episodes, envs):
         batch = sampler.sample(episodes=min(envs, episodes - start))
-        if batch.chunks.agent_id is not None:
-            raise InputError("a Minari dataset holds one agent's episodes, and this env has several agents")
         if to_env := getattr(policy, "to_env", None):
             fields = spaces.fields(batch.action_space, "action")
             actions = nested.map_leaves(
