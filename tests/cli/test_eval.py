@@ -7,7 +7,7 @@ import matplotlib
 import matplotlib.image
 import numpy as np
 import pytest
-from parameters.dials import config, lessons
+from parameters.dials import Tagged, config, lessons
 from typer.testing import CliRunner
 
 import swath
@@ -46,6 +46,24 @@ def test_eval_plays_the_lesson_that_the_run_reached_and_repeats_with_its_seed(ru
     assert result["return_mean"] == pytest.approx(np.mean(result["returns"]))
     assert result == evaluate(run, "--episodes 5 --json") != evaluate(run, "--episodes 5 --seed 1 --json")
     assert "over 20 episodes" in evaluate(run).stdout
+
+
+def test_an_argument_of_the_env_that_no_file_can_hold_is_asked_for_and_not_passed_as_text(tmp_path):
+    class Label:
+        pass
+
+    env = {
+        "id": "parameters.dials:Dial",
+        "kwargs": {"steps": 1},
+        "wrappers": [{"parameters.dials:Tagged": {"tag": Label()}}],
+    }
+    swath.train(config({}, 4, env=env), out=tmp_path / "wrapper")
+    assert "Label lives only in Python" in evaluate(tmp_path / "wrapper", status=2).stderr
+
+    env = {"id": Tagged, "kwargs": {"tag": [Label()]}}
+    swath.train(config({}, 4, env=env), out=tmp_path / "env")
+    assert "Label lives only in Python" in evaluate(tmp_path / "env", status=2).stderr
+    assert swath.evaluate(tmp_path / "env", 1, env=env).returns == [1]
 
 
 def test_a_grid_plays_every_combination_on_the_same_seeds(run):
@@ -118,6 +136,15 @@ def test_a_run_on_a_vector_env_is_evaluated_on_single_ones(tmp_path):
     default, frail = swath.evaluate_grid(tmp_path, {"x_threshold": [2.4, 1e-9]}, 2).cells
     assert (default.trained, frail.trained, frail.returns) == (True, False, [1, 1])
     assert "length must be above 0, but is -1" in evaluate(tmp_path, "--grid length=1,-1", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("absent/map.png", "its folder does not exist"), ("map.pngg", "did you mean png")]
+)
+def test_a_heat_map_with_a_hopeless_path_is_bad_input(run, tmp_path, name, message):
+    with pytest.raises(swath.InputError, match=message):
+        swath.save_heat_map(swath.evaluate_grid(run, {"size": [2]}, 1), tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_picture_that_cannot_be_written_does_not_cost_the_results(run, tmp_path):

@@ -74,6 +74,28 @@ def test_the_score_is_the_final_evaluation_only_if_every_run_on_the_env_has_one(
     assert (result.envs[0].metric, [group.iqm.value for group in result.groups]) == ("episode_return_mean", [1, 1])
 
 
+def test_a_run_that_learns_from_a_dataset_is_judged_by_its_evaluations_and_never_by_the_data(write, tmp_path):
+    cloning = {"algorithm": {"name": "bc"}, "dataset": "expert-v0"}
+    write(500, extra=lambda seed, step: {"evaluation_return_mean": step / 100} if step > 200 else {}, **cloning)
+    unevaluated = write(500, seed=1, **cloning)
+    write(40)
+    result = compare(tmp_path)
+    assert [(group.name, len(group.runs), group.iqm.value) for group in result.groups] == [("bc", 1, 4), ("ppo", 1, 40)]
+    curve = result.groups[0].curves["env_steps"]
+    assert (curve.x, curve.y) == ([300, 400], [3, 4])
+    assert f"{unevaluated} is left out" in result.warnings[0]
+    assert "bc on Maze-v0 ended no episode of its own" in result.warnings[1]
+
+
+def test_a_run_whose_only_result_is_its_final_evaluation_is_compared(write, tmp_path):
+    def final(seed, step):
+        return {"episode_return_mean": None} | ({"evaluation_return_mean": 7 + seed} if step == 400 else {})
+
+    write(1, 1, extra=final)
+    assert compare(tmp_path).groups[0].iqm.value == 7.5
+    assert command(tmp_path, "--out", tmp_path / "report.html").exit_code == 0
+
+
 def test_envs_are_strata_on_scales_of_their_own_whatever_their_presets(write, tmp_path):
     for env, rate, low, high in (("Small-v0", 0.1, 0, 1), ("Large-v0", 0.5, -9000, -1000)):
         write(high, high, env=env, algorithm=ppo(rate * 2), network={"memory": "gru"})

@@ -92,7 +92,8 @@ def _draw(result: "GridEvaluation", path: Path) -> str | None:
 
     try:
         save_heat_map(result, path)
-    except OSError as error:
-        logging.getLogger("swath").warning("cannot write %s: %s", path, error.strerror)
+    except (InputError, OSError) as error:
+        reason = f"cannot write {path}: {error.strerror}" if isinstance(error, OSError) else error
+        logging.getLogger("swath").warning("%s", reason)
         return None
     return str(path)

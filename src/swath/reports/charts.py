@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from html import escape
 
 from swath.reports.comparison import Curve
-from swath.reports.sections import short_number
 from swath.reports.statistics import Estimate
+from swath.reports.words import short_number
 
 COLOURS = 8
 _WIDTH, _HEIGHT, _STRIP_WIDTH = 520, 290, 400

@@ -11,11 +11,11 @@ import numpy as np
 
 from swath.errors import InputError
 from swath.nested import Array
-from swath.reports.records import Record, read_records
+from swath.reports.grouping import grouped
+from swath.reports.records import EVALUATION, TRAINING, Record, read_records
 from swath.reports.statistics import Estimate, Strata, estimate_improvement, estimate_iqm, interquartile_mean, iqm_band
-from swath.reports.words import printable
+from swath.reports.words import return_text
 
-TRAINING, EVALUATION = "episode_return_mean", "evaluation_return_mean"
 AXES = ("env_steps", "seconds")
 ENOUGH_SEEDS = 5
 CURVE_POINTS = 100
@@ -75,6 +75,10 @@ class Comparison:
     differing_settings: list[str]
     warnings: list[str] = field(default_factory=list)
 
+    def __repr__(self) -> str:
+        scores = (f"{group.name} on {group.env}: {return_text(group.iqm.value)}" for group in self.groups)
+        return f"Comparison({'; '.join(scores)})"
+
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys(group.name for group in self.groups))
@@ -88,27 +92,23 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
     """Compare the runs in or under these folders.
 
     A run's score is its final evaluation if all runs on its env have one, and else its last mean training return.
+    Where a run has no training returns of its own, as when it learns from a dataset, its evaluations stand in.
     """
-    records = read_records(folders)
-    empty = [each for each in records if not each.series(TRAINING).size]
-    warnings = [f"{each.folder} is left out, because none of its episodes has ended" for each in empty]
-    by_config: dict[tuple[str, str], list[Record]] = {}
-    for record in records:
-        if record not in empty:
-            by_config.setdefault((record.env, _key(record.settings)), []).append(record)
-    if not by_config:
-        raise InputError("there is nothing to compare: no run has finished an episode")
-    firsts = [runs[0] for runs in by_config.values()]
-    keys = dict.fromkeys(key for each in firsts for key in each.settings)
-    differing = [key for key in keys if len({_value(each, key) for each in firsts}) > 1]
-    naming = _naming_keys(firsts, differing)
-    members = sorted(by_config.values(), key=lambda runs: (runs[0].env, _order(runs[0], naming)))
-    metrics = {runs[0].env: EVALUATION for runs in members}
-    metrics |= {each.env: TRAINING for runs in members for each in runs if EVALUATION not in each.lines[-1]}
+    records, warnings = [], []
+    for record in read_records(folders):
+        if record.returns().size:
+            records.append(record)
+        else:
+            warnings.append(f"{record.folder} is left out, because it has neither ended an episode nor been evaluated")
+    if not records:
+        raise InputError("there is nothing to compare: no run has ended an episode or been evaluated")
+    members, differing = grouped(records)
+    metrics = {runs[0].env: EVALUATION for _, runs in members}
+    metrics |= {each.env: TRAINING for each in records if EVALUATION not in each.lines[-1]}
 
-    groups = [_group(runs, _name(runs[0], naming), differing, metrics[runs[0].env]) for runs in members]
-    for group, runs in zip(groups, members, strict=True):
-        warnings += _cautions(f"{group.name} on {group.env}", runs)
+    groups = [_group(runs, name, differing, metrics[runs[0].env]) for name, runs in members]
+    for name, runs in members:
+        warnings += _cautions(f"{name} on {runs[0].env}", runs)
     if few := [group for group in groups if len(group.runs) < ENOUGH_SEEDS]:
         which = f"{few[0].name} on {few[0].env} has" if len(few) == 1 else f"{len(few)} groups have as few as"
         warnings.append(
@@ -121,58 +121,8 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
     return Comparison(groups, envs, overall, differing, warnings)
 
 
-def setting_text(value: Any) -> str:
-    return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def _key(value: Any) -> str:
-    """Equal for equal data, whatever the order of its keys, and whether 1 is written as 1.0."""
-    return json.dumps(json.loads(json.dumps(value), parse_float=_whole_if_possible), sort_keys=True)
-
-
-def _whole_if_possible(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
-
-
-def _value(record: Record, key: str) -> str | None:
-    return _key(record.settings[key]) if key in record.settings else None
-
-
-def _naming_keys(groups: Sequence[Record], differing: Sequence[str]) -> list[str]:
-    """A few settings that tell apart the groups on each env.
-
-    Presets make many others differ, so those are preferred whose values recur from env to env.
-    """
-    chosen = [key for key in differing if key == "algorithm.name"]
-
-    def kinds(keys: Sequence[str], by_env: bool = True) -> int:
-        return len({(by_env and each.env, *(_value(each, key) for key in keys)) for each in groups})
-
-    while kinds(chosen) < len(groups):
-        chosen.append(max(differing, key=lambda key: (kinds([*chosen, key]), -kinds([*chosen, key], by_env=False))))
-    return [key for key in differing if key in chosen]
-
-
-def _name(record: Record, keys: Sequence[str]) -> str:
-    ends = [key.rpartition(".")[2] for key in keys]
-    parts = [setting_text(record.settings.get("algorithm.name", "ppo"))]
-    for key, end in zip(keys, ends, strict=True):
-        if key != "algorithm.name" and key in record.settings:
-            value = record.settings[key]
-            # Text that reads as another value, such as "1", keeps its quotes.
-            plain = isinstance(value, str) and value[:1].isalpha() and value not in ("true", "false", "null")
-            text = setting_text(value if plain else json.dumps(value, ensure_ascii=False))
-            parts.append(f"{printable(end if ends.count(end) == 1 and key.count('.') < 2 else key)}={text}")
-    return " ".join(parts)
-
-
-def _order(record: Record, keys: Sequence[str]) -> list[tuple[Any, ...]]:
-    values = (record.settings.get(key) for key in keys)
-    return [(0, each) if isinstance(each, int | float) else (1, str(each)) for each in values]
-
-
 def _group(runs: Sequence[Record], name: str, differing: Sequence[str], metric: str) -> Group:
-    scores = [float(run.series(metric)[1, -1]) for run in runs]
+    scores = [float((run.series(EVALUATION) if metric == EVALUATION else run.returns())[1, -1]) for run in runs]
     tracks = dict.fromkeys(key for run in runs for line in run.lines for key in line if key.startswith("lesson/"))
     return Group(
         name,
@@ -183,7 +133,7 @@ def _group(runs: Sequence[Record], name: str, differing: Sequence[str], metric: 
             for run, score in zip(runs, scores, strict=True)
         ],
         estimate_iqm([scores]),
-        {axis: _curve([run.series(TRAINING, axis) for run in runs]) for axis in AXES},
+        {axis: _curve([run.returns(axis) for run in runs]) for axis in AXES},
         {track.removeprefix("lesson/"): _lessons([run.series(track) for run in runs]) for track in tracks},
     )
 
@@ -215,6 +165,8 @@ def _cautions(name: str, runs: Sequence[Record]) -> Iterator[str]:
     for run in runs:
         if run.unfinished:
             yield f"{run.folder} has only {run.steps:,} of its {run.settings['stop.steps']:,.0f} steps"
+    if not all(run.has_training_returns for run in runs):
+        yield f"{name} ended no episode of its own in training, so its evaluations stand in for training returns"
     if len({str(run.seed) for run in runs}) < len(runs):
         yield f"{name} repeats a seed, so its runs are not independent"
 

@@ -6,16 +6,17 @@ import os
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
+from swath.errors import InputError, suggest
 from swath.files import atomic
 from swath.nested import Array
 from swath.reports.words import printable, range_text, ranges_text, return_text
@@ -51,13 +52,16 @@ def save_heat_map(grids: GridEvaluation | Mapping[str, GridEvaluation], path: st
     The first axis runs across and the second up. Further axes get a panel for each combination of their
     values; where those are too many, or the values were drawn, each panel averages over the other axes.
     """
+    path = atomic.destination(path)
+    if (kind := path.suffix[1:].lower() or "png") not in (kinds := FigureCanvasBase.get_supported_filetypes()):
+        raise InputError(f"cannot write {path}: there is no format {kind}; {suggest(kind, kinds)}")
     titled = grids if isinstance(grids, Mapping) else {"": grids}
     panels = [panel for title, grid in titled.items() for panel in _panels(printable(title), grid)]
     across = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
     down = math.ceil(len(panels) / across)
     width, height = np.max([panel.inches for panel in panels], axis=0)
     means = np.concatenate([panel.means.ravel() for panel in panels])
-    scale, path = Normalize(np.nanmin(means), np.nanmax(means)), Path(path)
+    scale = Normalize(np.nanmin(means), np.nanmax(means))
     # A $ in a user's name would otherwise start a formula.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}):
         figure = Figure(figsize=(across * width + 1, down * height + 0.4), layout="constrained")
@@ -70,7 +74,7 @@ def save_heat_map(grids: GridEvaluation | Mapping[str, GridEvaluation], path: st
         key = Patch(fill=False, edgecolor=OUTLINE, linewidth=2, label=label)
         figure.legend(handles=[key], loc="outside lower center", frameon=False)
         with atomic.replacing(path) as temporary:
-            figure.savefig(temporary, format=path.suffix[1:] or "png", dpi=130, bbox_inches="tight")
+            figure.savefig(temporary, format=kind, dpi=130, bbox_inches="tight")
 
 
 def _panels(title: str, grid: GridEvaluation) -> Iterator[_Panel]:

@@ -11,27 +11,26 @@ from swath.files import atomic
 from swath.reports import sections
 from swath.reports.charts import interval_strips, line_chart, style_of
 from swath.reports.comparison import AXES, Comparison, Group, Ranking
-from swath.reports.words import printable, return_text
+from swath.reports.words import counted, printable, return_text
 
 TEMPLATE = Path(__file__).with_name("page.html")
 
 
 def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    path, groups = Path(path).expanduser(), comparison.groups
-    runs = sum(len(group.runs) for group in groups)
+    runs = sum(len(group.runs) for group in comparison.groups)
     counts = (runs, "run"), (len(comparison.names), "group"), (len(comparison.envs), "env")
     page = Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
-        counts=", ".join(f"{count} {word}{'s' * (count != 1)}" for count, word in counts),
+        counts=", ".join(counted(*each) for each in counts),
         warnings="".join(f'<p class="warning">Warning: {escape(printable(each))}</p>' for each in comparison.warnings),
         rankings="\n".join(part for each in sections.rankings(comparison) for part in _section(comparison, each)),
         settings=_table(sections.settings(comparison), heading="h2"),
         runs=_table(_runs(comparison), heading="summary"),
     )
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        atomic.write_text(path, page)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot write {path}: {getattr(error, 'strerror', 'it is a folder')}") from None
+        Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
+        atomic.write_text(atomic.destination(path), page)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _section(comparison: Comparison, ranking: Ranking) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from swath.envs.parameters.distributions import Value, is_number
 from swath.envs.parameters.draws import lesson_draws
 from swath.envs.parameters.plan import Criteria, Plan, Track
-from swath.reports.words import digits_for, printable, range_text, value_text
+from swath.reports.words import counted, digits_for, printable, range_text, value_text
 
 BINS, MAX_BARS, WIDTH = 10, 20, 40
 
@@ -51,7 +51,7 @@ def _timing(plan: Plan) -> str:
 def _track(track: Track, interval: int | None, count: int, seed: int, block: str) -> Iterator[str]:
     indent = "    " * track.is_curriculum
     if track.is_curriculum:
-        yield f"{printable(track.name)}: a curriculum of {_counted(len(track.lessons), 'lesson')}"
+        yield f"{printable(track.name)}: a curriculum of {counted(len(track.lessons), 'lesson')}"
     for index, lesson in enumerate(track.lessons):
         if track.is_curriculum:
             yield printable(f"  {index}. {lesson.name}: {_ending(lesson.criteria)}")
@@ -66,10 +66,6 @@ def _ending(criteria: Criteria | None) -> str:
     if criteria is None:
         return "to the end"
     smoothed = "smoothed " * (criteria.signal_smoothing and criteria.measure != "progress")
-    length = f", after at least {_counted(criteria.min_lesson_length, 'episode')}" * bool(criteria.min_lesson_length)
+    length = f", after at least {counted(criteria.min_lesson_length, 'episode')}" * bool(criteria.min_lesson_length)
     reset = "; then all envs reset" * criteria.require_reset
     return f"until {smoothed}{criteria.measure} is above {criteria.threshold:g}{length}{reset}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

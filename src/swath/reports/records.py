@@ -15,7 +15,9 @@ from swath.files.documents import read_document
 from swath.nested import Array
 from swath.training.config import short_forms
 from swath.training.folder import RunFolder
-from swath.training.sweeping import flat_settings
+from swath.training.resolving import flat_settings
+
+TRAINING, EVALUATION = "episode_return_mean", "evaluation_return_mean"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,15 @@ class Record:
     def series(self, metric: str, against: str = "env_steps") -> Array:
         """`(2, points)`: where the metric was logged, and its values."""
         return np.array([(line[against], line[metric]) for line in self.lines if metric in line]).reshape(-1, 2).T
+
+    @property
+    def has_training_returns(self) -> bool:
+        """A run that learns from a dataset logs the dataset's, which say nothing of its policy."""
+        return self.settings.get("dataset") is None and any(TRAINING in line for line in self.lines)
+
+    def returns(self, against: str = "env_steps") -> Array:
+        """The `series` of how well the policy played: in training, or else in evaluations."""
+        return self.series(TRAINING if self.has_training_returns else EVALUATION, against)
 
     @property
     def steps(self) -> int:

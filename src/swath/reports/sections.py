@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from swath.nested import Array
-from swath.reports.comparison import AXES, EVALUATION, TRAINING, Comparison, Curve, Group, Ranking, setting_text
+from swath.reports.comparison import AXES, Comparison, Curve, Group, Ranking
+from swath.reports.records import EVALUATION, TRAINING
 from swath.reports.statistics import Estimate
-from swath.reports.words import printable, return_text
+from swath.reports.words import aligned, printable, return_text, setting_text, short_number
 
 SCORES = {EVALUATION: "final greedy evaluation", TRAINING: "last mean training return"}
 SCALED = "scaled on each env from its worst run (0) to its best (1)"
@@ -26,8 +27,7 @@ class Table:
 
     def __str__(self) -> str:
         rows = [[cell if isinstance(cell, str) else f"#{cell + 1}" for cell in row] for row in self.rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join([self.title, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
+        return "\n".join([self.title, *(f"  {line}" for line in aligned(rows))])
 
 
 def terminal_text(comparison: Comparison, blocks: bool = True) -> str:
@@ -87,13 +87,6 @@ def settings(comparison: Comparison) -> Table | None:
     for key in comparison.differing_settings:
         rows.append([printable(key), *(setting_text(group.settings.get(key, "-")) for group in groups)])
     return Table("Settings that differ", rows) if comparison.differing_settings else None
-
-
-def short_number(value: float, digits: int = 6) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:.{digits}g}{suffix}"
-    return f"{value:.{digits}g}"
 
 
 def _interval(estimate: Estimate, text: Callable[[float], str]) -> str:

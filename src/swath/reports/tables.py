@@ -2,7 +2,7 @@
 
 from statistics import pstdev
 
-from swath.reports.words import printable, range_text, ranges_text, return_text
+from swath.reports.words import aligned, printable, range_text, ranges_text, return_text
 from swath.training.grids import GridEvaluation
 
 
@@ -13,7 +13,5 @@ def grid_table(grid: GridEvaluation) -> str:
         ticks = [range_text(*axis.ticks[tick]) for axis, tick in zip(grid.axes, cell.ticks, strict=True)]
         returns = [return_text(cell.return_mean), return_text(pstdev(cell.returns)), str(len(cell.returns))]
         rows.append([*ticks, *returns, "yes" if cell.trained else ""])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]
     trained = "; ".join(f"{printable(axis.name)} {ranges_text(axis.trained)}" for axis in grid.axes)
-    return "\n".join([*lines, f"Trained on: {trained}"])
+    return "\n".join([*aligned(rows, str.rjust), f"Trained on: {trained}"])
