@@ -14,7 +14,7 @@ from swath.connectors.protocol import name_of
 from swath.datasets.dataset import Dataset, take_steps
 from swath.envs import streams
 from swath.envs.group import DEFAULT
-from swath.episodes import rows, spaces
+from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.episode import Episode
 from swath.errors import InputError
@@ -115,17 +115,16 @@ class DatasetSampler:
 
     def _memory(self, batch: EpisodeBatch) -> Array:
         """The state after each step, from showing the policy every episode from its start."""
-        at, mask = rows.padded(batch.chunks)
-        columns, states = batch.columns, np.zeros((batch.num_rows, self._policy.state_size), np.float32)
-        trail = Trail(self._policy, self._spaces.observation, self._spaces.action, len(at))
-        noise = Noise(0, [()], len(at))
-        trail.begin(slice(None), nested.take(columns["observations"], at[:, 0]), None)
-        for places, running in zip(at.T, mask.T, strict=True):
-            slots, now = running.nonzero()[0], places[running]
+        episodes, states = batch.padded(), np.zeros((batch.num_rows, self._policy.state_size), np.float32)
+        trail = Trail(self._policy, self._spaces.observation, self._spaces.action, len(episodes))
+        noise = Noise(0, [()], len(episodes))
+        trail.begin(slice(None), nested.take(batch.columns["observations"], episodes.rows[:, 0]), None)
+        for rows, running in zip(episodes.rows.T, episodes.mask.T, strict=True):
+            slots, steps = running.nonzero()[0], replace(episodes, rows=rows[running], mask=running[running])
             _, extras = self._policy.act(trail.view(slots, noise))
-            states[now] = extras[STATE]
-            trail.act(slots, nested.take(columns["actions"], now), extras)
-            trail.advance(slots, nested.take(columns["observations"], now + 1), None, columns["rewards"][now])
+            states[steps.rows] = extras[STATE]
+            trail.act(slots, steps.actions, extras)
+            trail.advance(slots, steps.next_observations, None, steps.rewards)
         return states
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import Space
 
 from swath import nested
-from swath.episodes.lookback import Get, Index, Series, Set, as_count, as_reward, copy_items, same_values
-from swath.errors import InputError, suggest
+from swath.episodes.lookback import Get, Index, Series, Set, as_reward, copy_items, same_values
+from swath.errors import InputError, suggest, whole_number
 from swath.nested import Nested
 
 _DATA = ("observations", "actions", "rewards", "infos", "extra_model_outputs", "frames")
@@ -53,7 +53,7 @@ class Episode:
     ) -> None:
         self.id_ = uuid.uuid4().hex if id_ is None else str(id_)
         self.agent_id = agent_id
-        self.t_started = as_count("t_started", t_started)
+        self.t_started = whole_number(t_started, "t_started", 0)
         self.is_terminated, self.is_truncated = bool(terminated), bool(truncated)
         self.parameters = deepcopy(dict(parameters)) if parameters else {}
         self.observations = Series("observations", [], space=observation_space)
@@ -85,7 +85,7 @@ class Episode:
         return episode
 
     def _load(self, lookback: int, **data: Any) -> None:
-        lookback = as_count("len_lookback_buffer", lookback)
+        lookback = whole_number(lookback, "len_lookback_buffer", 0)
         self.observations = Series("observations", data["observations"], lookback, self.observation_space)
         self.actions = Series("actions", data["actions"], lookback, self.action_space)
         self.rewards = Series("rewards", data["rewards"], lookback)
@@ -264,7 +264,7 @@ class Episode:
         return self._part(start, max(start, stop), lookback, as_list=False)
 
     def _part(self, start: int, stop: int, lookback: int, as_list: bool) -> Self:
-        lookback = min(as_count("len_lookback_buffer", lookback), self.lookback + start)
+        lookback = min(whole_number(lookback, "len_lookback_buffer", 0), self.lookback + start)
         part = type(self)(**self._header())
         part.t_started += start
         if stop < len(self):

@@ -233,13 +233,6 @@ class Series:
         return values
 
 
-def as_count(name: str, value: Any) -> int:
-    """A number of steps, given as the argument `name`, as a Python integer."""
-    if not isinstance(value, int | np.integer) or value < 0:
-        raise InputError(f"{name} must be an integer of 0 or more, not {value!r}")
-    return int(value)
-
-
 def as_reward(value: Any) -> float:
     """A reward as a Python float."""
     try:

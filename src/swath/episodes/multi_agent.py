@@ -12,8 +12,8 @@ from gymnasium import Space
 
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.episode import Episode
-from swath.episodes.lookback import Get, Index, Series, as_count, as_reward
-from swath.errors import InputError, suggest
+from swath.episodes.lookback import Get, Index, Series, as_reward
+from swath.errors import InputError, suggest, whole_number
 
 ALL = "__all__"
 """Among the flags of a step, this key ends every agent."""
@@ -300,7 +300,7 @@ class MultiAgentEpisode:
     def cut(self, len_lookback_buffer: int = 0) -> Self:
         """The chunk that continues this one, with what is pending and up to so many of each agent's own steps."""
         self._need_open()
-        lookback, chunk = as_count("len_lookback_buffer", len_lookback_buffer), type(self)()
+        lookback, chunk = whole_number(len_lookback_buffer, "len_lookback_buffer", 0), type(self)()
         vars(chunk).update(self._copy_without("agent_episodes", "_times"), env_t_started=self.env_t)
         for agent in self._living():
             episode = self.agent_episodes[agent].cut(lookback)

@@ -13,7 +13,7 @@ from swath.connectors.moments import Moments
 from swath.envs import streams
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
-from swath.episodes.rows import Chunks
+from swath.episodes.rollouts import pack_rollouts
 from swath.episodes.windows import Windows
 from swath.errors import InputError, LearningError
 from swath.frameworks import namespace
@@ -63,7 +63,7 @@ class Ensemble:
     """A `Model` whose `members` each give a Gaussian over a step's change and reward, and its chance to terminate.
 
     Real steps are kept in `replay`. Once `starts` have come, each has earned `updates_per_step` gradient steps, in
-    which every member draws its own `batch_size` windows of `window` steps.
+    which every member draws its own `batch_size` windows of `window` steps. `placement` may be just a framework's name.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class Ensemble:
         observation_space: gymnasium.Space[Any],
         action_space: gymnasium.Space[Any],
         replay: ReplayBuffer,
-        placement: Placement,
+        placement: Placement | str = "jax",
         *,
         seed: int = 0,
         members: int = 5,
@@ -97,6 +97,7 @@ class Ensemble:
             self.weights[f"{index}/weight"] = uniform(rng, rows, members, rows, columns)
             self.weights[f"{index}/bias"] = uniform(rng, rows, members, 1, columns)
         self._depth, self._layout = len(hidden) + 1, Layout(self.weights, ())
+        placement = Placement(placement) if isinstance(placement, str) else placement
         self._optimizer = make_optimizer(
             placement.framework,
             Objective(self.loss, max_grad_norm=10.0),
@@ -195,7 +196,11 @@ class Ensemble:
             observations.append(self._observations.shaped(state + outcome[:, :-1]))
             rewards.append(outcome[:, -1])
             ends.append(ended)
-        return self._packed(observations, actions, rewards, np.array(ends))
+        ids, self._rollouts = self._rollouts + np.arange(count), self._rollouts + count
+        actions = [nested.map_leaves(lambda x: np.asarray(x, np.float32), each) for each in actions]
+        seen, acted = {"observations": nested.batch(observations)}, {"actions": nested.batch(actions)}
+        columns, chunks = pack_rollouts(ids, seen, acted, np.array(rewards), np.array(ends))
+        return EpisodeBatch(columns, chunks, {}, self._observations.space, self._actions.space)
 
     def _draw_step(self, weights: Weights, state: Array, actions: Array) -> tuple[Array, Array]:
         dealt = self._rng.permutation(len(state)).reshape(self._shape[1], -1)
@@ -205,25 +210,6 @@ class Ensemble:
         outcome[dealt] = weights["outcomes/mean"] + weights["outcomes/std"] * drawn
         ended[dealt] = self._rng.logistic(size=logit.shape) < logit
         return outcome, ended
-
-    def _packed(self, observations: list[Any], actions: list[Any], rewards: list[Array], ends: Array) -> EpisodeBatch:
-        """From lists over time. A rollout stops at its first termination, and is truncated if it has none."""
-        terminated, zeros = ends.any(axis=0), np.zeros(ends.shape[1], np.int64)
-        lengths, times = np.where(terminated, ends.argmax(axis=0) + 1, len(ends)), np.arange(len(ends) + 1)
-        ids, self._rollouts = self._rollouts + np.arange(len(zeros)), self._rollouts + len(zeros)
-        chunks = Chunks(ids, zeros, zeros, zeros, lengths, terminated, ~terminated, np.zeros(len(zeros)))
-
-        def acted(*parts: Array) -> Array:
-            column = np.zeros((chunks.sizes.sum(), *parts[0].shape[1:]), np.float32)
-            column[chunks.step_rows] = np.stack(parts, axis=1)[times[:-1] < lengths[:, None]]
-            return column
-
-        columns = {
-            "observations": nested.map_leaves(lambda *x: np.stack(x, axis=1)[times <= lengths[:, None]], *observations),
-            "actions": nested.map_leaves(acted, *actions),
-            "rewards": acted(*rewards).astype(np.float64),
-        }
-        return EpisodeBatch(columns, chunks, {}, self._observations.space, self._actions.space)
 
     def get_state(self) -> dict[str, Any]:
         return {
