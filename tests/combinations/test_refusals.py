@@ -1,0 +1,28 @@
+"""Every pair in the table of refusals is refused, for its reason, before a step is taken or a file written."""
+
+import pytest
+from combinations.configs import config_of
+from combinations.covering import completed
+from combinations.features import REFUSALS, TABULAR
+
+import swath
+
+UNSAID = ("restricts only Discrete and MultiDiscrete", "self_play needs a policy that learns to act")
+UNMENDED = [pytest.mark.xfail(strict=True, reason="not yet refused with its reason")]
+
+
+def cases():
+    for refusal in REFUSALS:
+        for pair in refusal.pairs:
+            row = completed(list(pair)) or completed([pair[1]]) | dict(pair)  # some pairs always bring a second fault
+            for algorithm in TABULAR.get(row["algorithm"], [row["algorithm"]]):
+                name = "-".join(algorithm if feature == "algorithm" else f"{feature}:{x}" for feature, x in pair)
+                yield pytest.param(row, algorithm, refusal.says, id=name, marks=UNMENDED * (refusal.says in UNSAID))
+
+
+@pytest.mark.parametrize(("row", "algorithm", "says"), list(cases()))
+def test_a_refused_pair_is_told_why_and_leaves_nothing(row, algorithm, says, tmp_path):
+    config = config_of(row, algorithm, may_step=False)
+    with pytest.raises(swath.InputError, match=says):
+        swath.train(config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
