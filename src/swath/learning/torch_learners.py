@@ -5,7 +5,6 @@ The driver is rank 0. It alone runs Adam, and it broadcasts the weights, so the 
 
 import tempfile
 import time
-import uuid
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
@@ -17,7 +16,7 @@ from typing import Any
 import torch
 
 from swath import nested
-from swath.errors import InputError, WorkerError
+from swath.errors import InputError, WorkerError, require
 from swath.frameworks import torch_ops
 from swath.learning.optimizer import Layout, Objective
 from swath.learning.torch_optimizer import TorchOptimizer
@@ -25,6 +24,7 @@ from swath.nested import Array, Nested
 from swath.policies.layers import Weights
 from swath.sampling.backends import Failure, make_backend
 from swath.sampling.backends.cluster import connect
+from swath.sampling.backends.noticeboard import put_up_noticeboard
 
 PATIENCE = timedelta(minutes=5)
 """How long ranks wait for one that is alive but silent. A dead one is noticed at once."""
@@ -34,22 +34,20 @@ LOST = "lost contact with another learner"
 _distributed: Any = torch.distributed
 
 
-class Noticeboard(_distributed.Store):  # type: ignore[misc]
-    """Where ranks on Ray post their addresses: its key-value store. PyTorch's own would send DNS queries."""
+class RayStore(_distributed.Store):  # type: ignore[misc]
+    """Where ranks on Ray post their addresses: the noticeboard of this name. PyTorch's own would send DNS queries."""
 
     def __init__(self, name: str) -> None:
-        from ray.experimental import internal_kv
-
         super().__init__()
-        self._name = name
-        self._store: Any = internal_kv
+        self._ray = require("ray", "ray")
+        self._board = self._ray.get_actor(name)
 
     def set(self, key: str, value: bytes) -> None:
-        self._store._internal_kv_put(self._name + key, bytes(value))
+        self._ask(self._board.post, key, bytes(value))
 
     def get(self, key: str) -> Any:
         deadline = time.monotonic() + PATIENCE.total_seconds()
-        while (value := self._store._internal_kv_get(self._name + key)) is None:
+        while (value := self._ask(self._board.read, key)) is None:
             if time.monotonic() > deadline:
                 raise WorkerError(f"{LOST}: it never gave its address")
             time.sleep(0.01)
@@ -58,6 +56,12 @@ class Noticeboard(_distributed.Store):  # type: ignore[misc]
     def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
         for key in keys:
             self.get(key)
+
+    def _ask(self, method: Any, *arguments: Any) -> Any:
+        try:
+            return self._ray.get(method.remote(*arguments), timeout=PATIENCE.total_seconds())
+        except self._ray.exceptions.RayError as error:
+            raise WorkerError(f"{LOST}: {error}") from None
 
 
 class Rank(TorchOptimizer):
@@ -74,10 +78,12 @@ class Rank(TorchOptimizer):
         self._group: Any = None
 
     def join(self, meeting: str, on_ray: bool) -> None:
-        """Find the others under the name `meeting` in Ray's store, or else through the file of that name."""
-        self._store = Noticeboard(meeting) if on_ray else _distributed.FileStore(meeting, self._size)
-        gloo, host = _distributed.ProcessGroupGloo, _node_address() if on_ray else "127.0.0.1"
-        options = gloo._Options()  # without a device, gloo listens on whatever the machine's name resolves to
+        """Find the others on Ray's noticeboard named `meeting`, or else through the file of that name."""
+        self._store = RayStore(meeting) if on_ray else _distributed.FileStore(meeting, self._size)
+        host = require("ray", "ray").util.get_node_ip_address() if on_ray else "127.0.0.1"
+        # PyTorch has no public way to give one group an address. Without one, gloo looks the machine's name up.
+        gloo = _distributed.ProcessGroupGloo
+        options = gloo._Options()
         options._devices, options._timeout = [gloo.create_device(hostname=host)], PATIENCE
         try:
             self._group = gloo(self._store, self._rank, self._size, options)
@@ -170,10 +176,10 @@ class Learners(Rank):
             meeting = f"{undo.enter_context(tempfile.TemporaryDirectory())}/learners"
         else:
             options = {name: cluster.get(name) for name in ("address", "runtime_env")}
-            with closing(connect(**options)) as connection:
-                gpus = int(self.device.type == "cuda" and not connection.private)
-                backend = make_backend("ray", SILENCE_SECONDS, resources={"GPU": gpus}, **options)
-            meeting = f"swath/{uuid.uuid4().hex}/"
+            connection = undo.enter_context(closing(connect(**options)))
+            meeting = put_up_noticeboard(connection, undo)
+            gpus = int(self.device.type == "cuda" and not connection.private)
+            backend = make_backend("ray", SILENCE_SECONDS, resources={"GPU": gpus}, **options)
         self.backend = undo.enter_context(closing(backend))
         for rank in self._others:
             backend.start(rank, factory, backend.share(None), 0)
@@ -215,9 +221,3 @@ def _share(rank: int, size: int, stack: Array) -> Array:
 
 def _on_host(value: Nested) -> Nested:
     return nested.map_leaves(lambda x: x.cpu().numpy() if isinstance(x, torch.Tensor) else x, value)
-
-
-def _node_address() -> str:
-    import ray
-
-    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]

@@ -18,12 +18,12 @@ from swath.errors import InputError, SwathError, WorkerError
 from swath.nested import Array
 from swath.sampling.backends import Failure
 from swath.sampling.backends.channel import LARGE
-from swath.sampling.backends.cluster import connect
+from swath.sampling.backends.cluster import connect, resource_options
 from swath.sampling.backends.host import ENVIRONMENT, START_SECONDS, Host, pickled, silent
 
 GRACE_SECONDS = 3.0
-_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
-"""The resources for which Ray has an option of their own."""
+_WATCH = "watch"
+"""The concurrency group in which a pulse is taken, so that it is answered while an env hangs."""
 
 
 @dataclass
@@ -38,6 +38,9 @@ class _Actor:
     pulse: Any = None
     since: float = field(default_factory=time.monotonic)
     """When the latest call or pulse was sent."""
+
+    def take_pulse(self) -> None:
+        self.pulse, self.since = self.handle.pulse.options(concurrency_group=_WATCH).remote(), time.monotonic()
 
 
 class Backend:
@@ -58,7 +61,7 @@ class Backend:
         wanted = {"CPU": 1, **resources} | ({"CPU": 0} if self._connection.private else {})
         self._resources = {name: amount for name, amount in wanted.items() if amount}
         self._timeout, self._pulse_seconds = timeout, min(max(timeout / 20, 0.2), 10)
-        self._class = self._connection.ray.remote(concurrency_groups={"watch": 1})(Keeper)
+        self._class = self._connection.ray.remote(concurrency_groups={_WATCH: 1})(RayHost)
         self.actors: dict[int, _Actor] = {}
         self._mentioned: list[Any] = []
         self._replacing = False
@@ -66,14 +69,13 @@ class Backend:
     def start(self, index: int, factory: Any, policies: Any, generation: int) -> None:
         ray, group = self._connection.ray, None
         variables = ENVIRONMENT | self._connection.runtime_env["env_vars"]
-        options: dict[str, Any] = {_OPTIONS[name]: x for name, x in self._resources.items() if name in _OPTIONS}
-        options["resources"] = {name: amount for name, amount in self._resources.items() if name not in _OPTIONS}
+        options = resource_options(self._resources)
         try:
             if self._resources:
                 group = ray.util.placement_group([self._resources])
                 options["scheduling_strategy"] = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
-            keeper = self._class.options(**{"num_cpus": 0} | options, runtime_env={"env_vars": variables})
-            self.actors[index] = _Actor(keeper.remote(self._timeout, [str(each) for each in sys.path]), group)
+            host = self._class.options(**options, runtime_env={"env_vars": variables})
+            self.actors[index] = _Actor(host.remote(self._timeout, [str(each) for each in sys.path]), group)
         except (TypeError, ValueError) as error:
             if group is not None:
                 ray.util.remove_placement_group(group)
@@ -148,9 +150,10 @@ class Backend:
         if (quiet := time.monotonic() - actor.since) < self._pulse_seconds:
             return None
         if actor.pulse is None:
-            actor.pulse, actor.since = actor.handle.pulse.remote(), time.monotonic()
+            actor.take_pulse()
         elif (ray := self._connection.ray).wait([actor.pulse], timeout=0)[0]:
-            pulse, actor.pulse, actor.since = actor.pulse, actor.handle.pulse.remote(), time.monotonic()
+            pulse = actor.pulse
+            actor.take_pulse()
             return self._get(pulse)  # type: ignore[no-any-return]
         elif actor.started:
             return silent(quiet) if quiet > self._timeout + GRACE_SECONDS else None
@@ -202,8 +205,8 @@ class _Received:
         return cloudpickle.loads(self._data)
 
 
-class Keeper:
-    """The actor. `pulse` has a thread of its own, so it answers while an env hangs."""
+class RayHost:
+    """A `Host` as a Ray actor."""
 
     def __init__(self, timeout: float, paths: list[str]) -> None:
         sys.path += [path for path in paths if path not in sys.path]
@@ -227,8 +230,6 @@ class Keeper:
 
     def pulse(self) -> Failure | None:
         return self._host.hang()
-
-    pulse.__ray_concurrency_group__ = "watch"  # type: ignore[attr-defined]
 
     def close(self) -> None:
         self._host.close()
