@@ -9,18 +9,21 @@ ROOT = Path(__file__).parents[1]
 TORCH = "torch==2.13.0"
 PACKAGES = {
     "peers": [
+        TORCH,
         "stable-baselines3",
         "sb3-contrib",
         "sbx-rl",
+        "torchrl==0.15.*",
         "cpprb",
         "mujoco",
         "ale-py",
         "opencv-python-headless",
         f"gymnasium=={version('gymnasium')}",  # so that both sides step the same envs
     ],
-    "rllib": ["ray[rllib]", "mpe2"],  # apart, because it pins an old Gymnasium
+    "rllib": [TORCH, "ray[rllib]", "mpe2"],  # apart, because it pins an old Gymnasium
+    "rejax": ["rejax", "gymnax==0.0.9"],  # apart, so that its needs cannot change SBX's JAX
 }
-HOMES = {"sb3": "peers", "sbx": "peers", "cpprb": "peers", "rllib": "rllib"}
+HOMES = {"sb3": "peers", "sbx": "peers", "torchrl": "peers", "cpprb": "peers", "rllib": "rllib", "rejax": "rejax"}
 
 
 def python_for(library):
@@ -29,7 +32,7 @@ def python_for(library):
 
 def installed(name):
     """The interpreter of a virtual environment, which is made or completed if need be."""
-    folder, wanted = ROOT / f".venv-{name}", [TORCH, *PACKAGES[name]]
+    folder, wanted = ROOT / f".venv-{name}", PACKAGES[name]
     python, receipt = folder / "bin" / "python", folder / "installed.txt"
     if not receipt.exists() or receipt.read_text().split() != wanted:
         print(f"Installing into {folder.name}: {' '.join(wanted)}", file=sys.stderr, flush=True)

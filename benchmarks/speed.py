@@ -1,11 +1,12 @@
 """Swath's speed and memory beside other libraries and the bare envs. It needs Linux.
 
     python benchmarks/speed.py                              every row
-    python benchmarks/speed.py --rows sample64 'ppo*' --rounds 7
+    python benchmarks/speed.py --rows sample64 'ppo*' --rounds 7 --without rllib rejax
 
-The peers are installed on first use, into .venv-peers and .venv-rllib. A row's contenders take turns on the same
-core (two for rows with two workers), each in a process of its own, once all have compiled and warmed up. A value is
-the median over the rounds, and so is a ratio. The status is 1 if a row fails or misses what it must reach.
+The peers are installed on first use, into folders named .venv-*. A row's contenders take turns on the same core (two
+for rows with two workers), each in a process of its own, once all have compiled and warmed up. A value is the median
+over the rounds, and so is a ratio. The results go to runs/speed.json, and a chart of the main rows to runs/speed.png.
+The status is 1 if a row fails or misses what it must reach.
 """
 
 import argparse
@@ -17,10 +18,12 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from peers import ROOT, python_for
+from chart import draw
+from peers import HOMES, ROOT, python_for
 from selection import add_rows_option, chosen_rows
 from workloads import ROWS
 
@@ -37,7 +40,10 @@ class Contender:
     def __init__(self, library, cores):
         if cores > len(CORES):
             raise Failed(f"it needs {cores} cores")
-        python = python_for(library)
+        try:
+            python = python_for(library)
+        except subprocess.CalledProcessError as error:
+            raise Failed(f"{library} could not be installed") from error
         self.library, self._home = library, tempfile.TemporaryDirectory()
         os.sched_setaffinity(0, CORES[:cores])  # inherited, and so known before any library sizes its thread pools
         self._process = subprocess.Popen(
@@ -87,13 +93,13 @@ def measure(row, rounds, seconds, idle):
             kind = entry.library, row.cores, entry.starts_ray
             seen[kind] += 1
             key = *kind, seen[kind]
-            taken[key] = (None if row.memory else idle.pop(key, None)) or Contender(entry.library, row.cores)
+            taken[key] = (None if row.fresh else idle.pop(key, None)) or Contender(entry.library, row.cores)
             taken[key].ask([entry.job, entry.settings])
         contenders = list(taken.values())
         replies = [[each.ask(seconds) for each in contenders] for _ in range(1 if row.once else rounds)]
         for entry, key in zip(row.entries, list(taken), strict=True):
             taken[key].ask(None)
-            if not (row.memory or entry.starts_ray):
+            if not (row.fresh or entry.starts_ray):
                 idle[key] = taken.pop(key)
         return list(zip(*replies, strict=True))
     finally:
@@ -105,10 +111,12 @@ def summarize(row, replies):
     results = []
     for entry, own in zip(row.entries, replies, strict=True):
         values = [reply["value"] for reply in own]
-        result = {"label": entry.label, "settings": entry.settings, "median": median(values), "values": values}
+        result = {"label": entry.label, "library": entry.library, "settings": entry.settings}
+        result |= {"median": median(values), "values": values}
         if results:
             ratio = median(first / value for first, value in zip(results[0]["values"], values, strict=True))
             result |= {"ratio": ratio} | ({"must": entry.must, "reached": ratio >= entry.must} if entry.must else {})
+            result |= {"at_most": entry.at_most, "reached": ratio <= entry.at_most} if entry.at_most else {}
         elif row.at_most:
             result |= {"at_most": row.at_most, "reached": result["median"] <= row.at_most}
         result |= {"aim": entry.aim} if entry.aim else {}
@@ -133,6 +141,7 @@ def describe(result, unit):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_rows_option(parser, ROWS)
+    parser.add_argument("--without", nargs="+", choices=HOMES, default=[], help="peers to leave out")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.7, help="of a turn, which ends with a whole cycle")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "speed.json")
@@ -144,7 +153,8 @@ def main():
     idle, results, wanting, began = {}, {}, [], time.perf_counter()
     try:
         for name in chosen_rows(options):
-            row = ROWS[name]
+            kept = [entry for entry in ROWS[name].entries if entry.library not in options.without]
+            row = replace(ROWS[name], entries=kept)
             try:
                 entries = summarize(row, measure(row, options.rounds, options.seconds, idle))
             except Failed as error:
@@ -160,7 +170,10 @@ def main():
     finally:
         for contender in idle.values():
             contender.close()
-    print(f"\n{time.perf_counter() - began:.0f} s. Missed or failed: {', '.join(wanting) or 'none'}. See {options.out}")
+    picture = options.out.with_suffix(".png")
+    picture.unlink(missing_ok=True)  # it shows the results that were just replaced
+    files = f"{options.out} and {picture}" if draw(results, picture) else options.out
+    print(f"\n{time.perf_counter() - began:.0f} s. Missed or failed: {', '.join(wanting) or 'none'}. See {files}")
     return not wanting
 
 

@@ -13,14 +13,18 @@ class Entry:
     settings: dict
     must: float | None = None
     aim: float | None = None
+    at_most: float | None = None
+    """In place of `must`, where the value is a cost."""
 
     @property
     def starts_ray(self):
-        return self.library == "rllib" or self.settings.get("backend") == "ray"
+        return self.settings.get("backend") == "ray" or (self.library == "rllib" and not self.job.startswith("sample"))
 
 
 @dataclass(frozen=True)
 class Row:
+    work: str
+    """What it measures, in Markdown."""
     entries: list[Entry]
     """Swath's first."""
     unit: str = "steps/s"
@@ -30,7 +34,9 @@ class Row:
     once: bool = False
     """Whether one round is enough, because the value is no time."""
     memory: bool = False
-    """Whether to show peak memory too. It takes processes that have done nothing else."""
+    """Whether to show peak memory too."""
+    fresh: bool = False
+    """Whether it takes processes that have done nothing else, as a measure of their memory does."""
 
 
 def swath(job, settings, label="Swath", must=None, **more):
@@ -43,6 +49,22 @@ def sb3(job, settings, must=None, aim=None, label="SB3"):
 
 def sbx(job, settings, must=None, aim=None):
     return Entry("SBX", "sbx", job, settings, must, aim)
+
+
+def rllib(job, settings, must=None):
+    return Entry("RLlib", "rllib", job, settings, must)
+
+
+def other_samplers(settings):
+    return [sbx("sample", settings), Entry("TorchRL", "torchrl", "sample", settings), rllib("sample", settings)]
+
+
+def growth(work, unit, job, settings, **size):
+    """A row for the memory of a job at ten times the given size, beside its memory at that size."""
+    [(name, small)] = size.items()
+    larger = swath(job, settings | {name: 10 * small}, f"{name} {10 * small:,}")
+    smaller = Entry(f"{name} {small:,}", "swath", job, settings | size, at_most=1.05)
+    return Row(f"{work}, {larger.label}", [larger, smaller], unit, once=True, fresh=True)
 
 
 def bare(settings, must=None, aim=None, label="envs alone", job="sample", **more):
@@ -64,6 +86,7 @@ PPO_PONG = PPO_SMALL | {"env": "ALE/Pong-v5", "epochs": 4}
 # `updates` follow each fragment.
 DQN = ONE | {"fragment": 4, "updates": 1, "batch": 64, "buffer": 100_000, "starts": 1000, "hidden": [64, 64]}
 DQN_BURSTS = DQN | {"fragment": 32, "updates": 8}
+DQN_FULL = DQN_BURSTS | {"buffer": 5000, "training": "dqn"}
 DQN_PONG = DQN | {"env": "ALE/Pong-v5", "batch": 32, "buffer": 4000, "starts": 4000, "hidden": None}
 SAC = DQN | {"env": "Pendulum-v1", "fragment": 1, "batch": 256, "starts": 300, "hidden": [256, 256]}
 
@@ -76,64 +99,116 @@ WINDOWS = {"fragment": 1000, "size": 10}
 UNIFORM = {"floats": 17, "batch": 256, "prioritized": False}
 PRIORITIZED = UNIFORM | {"capacity": 2**20, "prioritized": True}
 FRAMES = {"capacity": 10_000, "shape": [84, 84], "history": 4}
+VECTORS = {"shape": [17], "history": 1, "fragment": 128}
 WORKERS = {"env": "CartPole-v1", "workers": 2}
 START = {"env": "CartPole-v1"}
 
 ROWS = {
-    "sample1": Row([swath("sample", ONE), sb3("sample", ONE, 8, 15), bare(ONE)]),
+    "sample1": Row(
+        "Sampling, 1 env", [swath("sample", ONE), sb3("sample", ONE, 8, 15), *other_samplers(ONE), bare(ONE)]
+    ),
     "sample64": Row(
+        "Sampling, 64 envs",
         [
             swath("sample", MANY),
             sb3("sample", MANY),
+            *other_samplers(MANY),
             bare(MANY, 0.7, 0.85),
             bare(MANY, label="envs alone, unchecked", checked=False),
-        ]
+        ],
     ),
-    "sample_vector": Row([swath("sample", VECTOR), sb3("sample", MANY, 20, 30, "SB3's sample64"), bare(VECTOR)]),
-    "sample_history": Row([swath("sample", MANY, connectors=["history"]), swath("sample", MANY, "sample64", 0.85)]),
-    "sample_parameters": Row([swath("sample", MANY, parameters=DRAWS), swath("sample", MANY, "sample64", 0.9)]),
-    "ppo": Row([swath("ppo", PPO), sb3("ppo", PPO, 2.7, 3.5), sbx("ppo", PPO)]),
-    "ppo_small": Row([swath("ppo", PPO_SMALL), sb3("ppo", PPO_SMALL, 6, 9), sbx("ppo", PPO_SMALL)]),
-    "ppo_vector": Row([swath("ppo", PPO, vector=True), sb3("ppo", PPO, 5, label="SB3's ppo")]),
-    "ppo_torch": Row([swath("ppo", PPO, framework="torch"), sb3("ppo", PPO, 1.5)]),
-    "ppo_lstm": Row([swath("ppo", PPO_LSTM), sb3("ppo", PPO_LSTM, 7, label="sb3-contrib")]),
-    "ppo_lstm_torch": Row([swath("ppo", PPO_LSTM, framework="torch"), sb3("ppo", PPO_LSTM, 2, label="sb3-contrib")]),
-    "dqn": Row([swath("dqn", DQN), sb3("dqn", DQN, 3, 6), sbx("dqn", DQN)]),
-    "dqn_bursts": Row([swath("dqn", DQN_BURSTS), sb3("dqn", DQN_BURSTS, 3, 6)]),
-    "dqn_torch": Row([swath("dqn", DQN, framework="torch"), sb3("dqn", DQN, 2)]),
-    "dqn_bursts_torch": Row([swath("dqn", DQN_BURSTS, framework="torch"), sb3("dqn", DQN_BURSTS, 2)]),
-    "sac": Row([swath("sac", SAC), sb3("sac", SAC), sbx("sac", SAC, 1, 1.3)]),
-    "sac_torch": Row([swath("sac", SAC, framework="torch"), sb3("sac", SAC, 1.3)]),
-    "simple_spread": Row(
+    "sample_vector": Row(
+        "Sampling, 1,024 envs, `vector: true`",
+        [swath("sample", VECTOR), sb3("sample", MANY, 20, 30, "SB3's sample64"), bare(VECTOR)],
+    ),
+    "sample_history": Row(
+        "`sample64` with a history of 4",
+        [swath("sample", MANY, connectors=["history"]), swath("sample", MANY, "sample64", 0.85)],
+    ),
+    "sample_parameters": Row(
+        "`sample64` drawing two parameters",
+        [swath("sample", MANY, parameters=DRAWS), swath("sample", MANY, "sample64", 0.9)],
+    ),
+    "ppo": Row(
+        "PPO, 64 × 128 steps, minibatch 1,024, 4 epochs",
+        [swath("ppo", PPO), sb3("ppo", PPO, 2.7, 3.5), sbx("ppo", PPO), rllib("ppo", PPO)],
+    ),
+    "ppo_small": Row(
+        "PPO, 8 × 32 steps, minibatch 256, 20 epochs",
+        [swath("ppo", PPO_SMALL), sb3("ppo", PPO_SMALL, 6, 9), sbx("ppo", PPO_SMALL)],
+    ),
+    "ppo_vector": Row(
+        "`ppo` with `vector: true`",
         [
-            swath("sample_game", SPREAD),
-            bare(SPREAD, 0.75, job="sample_game"),
-            Entry("RLlib", "rllib", "sample_game", SPREAD),
-        ]
+            swath("ppo", PPO, vector=True),
+            sb3("ppo", PPO, 5, label="SB3's ppo"),
+            Entry("Rejax", "rejax", "ppo", PPO, aim=1),
+        ],
     ),
-    "q_learning": Row([swath("tabular", TAXI, algorithm={"name": "q_learning"}), bare(TAXI, 0.5)]),
-    "sarsa_tiles": Row([swath("tabular", CAR, algorithm=SARSA), bare(CAR, 0.5)]),
-    "pong_dqn": Row([swath("dqn", DQN_PONG), sb3("dqn", DQN_PONG)], memory=True),
-    "pong_ppo": Row([swath("ppo", PPO_PONG), sb3("ppo", PPO_PONG)], memory=True),
+    "ppo_torch": Row("`ppo` under PyTorch", [swath("ppo", PPO, framework="torch"), sb3("ppo", PPO, 1.5)]),
+    "ppo_lstm": Row(
+        "PPO, 8 × 32 steps, LSTM of 64, 10 epochs",
+        [swath("ppo", PPO_LSTM), sb3("ppo", PPO_LSTM, 7, label="sb3-contrib")],
+    ),
+    "ppo_lstm_torch": Row(
+        "`ppo_lstm` under PyTorch",
+        [swath("ppo", PPO_LSTM, framework="torch"), sb3("ppo", PPO_LSTM, 2, label="sb3-contrib")],
+    ),
+    "dqn": Row(
+        "DQN, batch 64, 1 update after every 4 steps", [swath("dqn", DQN), sb3("dqn", DQN, 3, 6), sbx("dqn", DQN)]
+    ),
+    "dqn_bursts": Row(
+        "DQN, batch 64, 8 updates after every 32 steps (the default)",
+        [swath("dqn", DQN_BURSTS), sb3("dqn", DQN_BURSTS, 3, 6)],
+    ),
+    "dqn_torch": Row("`dqn` under PyTorch", [swath("dqn", DQN, framework="torch"), sb3("dqn", DQN, 2)]),
+    "dqn_bursts_torch": Row(
+        "`dqn_bursts` under PyTorch", [swath("dqn", DQN_BURSTS, framework="torch"), sb3("dqn", DQN_BURSTS, 2)]
+    ),
+    "sac": Row(
+        "SAC on Pendulum, 256 × 256, batch 256, 1 update a step",
+        [swath("sac", SAC), sb3("sac", SAC), sbx("sac", SAC, 1, 1.3)],
+    ),
+    "sac_torch": Row("`sac` under PyTorch", [swath("sac", SAC, framework="torch"), sb3("sac", SAC, 1.3)]),
+    "simple_spread": Row(
+        "Sampling simple_spread, 16 envs",
+        [swath("sample_game", SPREAD), bare(SPREAD, 0.75, job="sample_game"), rllib("sample_game", SPREAD)],
+    ),
+    "q_learning": Row(
+        "Q-learning on Taxi, 16 envs", [swath("tabular", TAXI, algorithm={"name": "q_learning"}), bare(TAXI, 0.5)]
+    ),
+    "sarsa_tiles": Row("Sarsa(λ) on MountainCar, 16 envs", [swath("tabular", CAR, algorithm=SARSA), bare(CAR, 0.5)]),
+    "pong_dqn": Row(
+        "DQN on Pong, 4,000 steps of replay", [swath("dqn", DQN_PONG), sb3("dqn", DQN_PONG)], memory=True, fresh=True
+    ),
+    "pong_ppo": Row("PPO on Pong", [swath("ppo", PPO_PONG), sb3("ppo", PPO_PONG)], memory=True, fresh=True),
     # The larger job falls out of the caches, so the same cost for each step is held only within a factor of two.
     "windows": Row(
+        "Windows of 10 over a million steps",
         [
             swath("windows", WINDOWS, "a million steps", envs=1000),
             swath("windows", WINDOWS, "100,000 steps", 0.5, envs=100),
-        ]
+        ],
     ),
     "replay_size": Row(
+        "Batches of 256 from a million steps",
         [
             swath("replay", UNIFORM, "a million steps", capacity=1_000_000),
             swath("replay", UNIFORM, "10,000 steps", 0.5, capacity=10_000),
         ],
         "batches/s",
     ),
+    "sample640": Row(
+        "Sampling, 640 envs", [swath("sample", MANY, "640 envs", envs=640), swath("sample", MANY, "sample64", 0.5)]
+    ),
     "replay_prioritized": Row(
-        [swath("replay", PRIORITIZED), Entry("cpprb", "cpprb", "replay", PRIORITIZED, 1)], "batches/s"
+        "Prioritized batch of 256 and its update",
+        [swath("replay", PRIORITIZED), Entry("cpprb", "cpprb", "replay", PRIORITIZED, 1)],
+        "batches/s",
     ),
     **{
         f"replay_bytes{length}": Row(
+            f"Replay of 84 × 84 frames, history of 4, fragments of {length}",
             [swath("replay_bytes", FRAMES, fragment=length), sb3("replay_bytes", FRAMES, label="SB3 at its smallest")],
             "bytes/step",
             at_most=7400,
@@ -141,7 +216,12 @@ ROWS = {
         )
         for length in (1, 128)
     },
+    "growth_replay": growth("Replay of 17-byte observations", "bytes/step", "replay_bytes", VECTORS, capacity=10_000),
+    "growth_envs": growth("A sampler's peak memory", "bytes/env", "env_bytes", ONE | {"fragment": 32}, envs=64),
+    "growth_ppo": growth("A run of `ppo`", "MiB", "run_memory", PPO | {"training": "ppo"}, steps=100_000),
+    "growth_dqn": growth("A run of `dqn_bursts` with full replay", "MiB", "run_memory", DQN_FULL, steps=10_000),
     "workers_process": Row(
+        "Sampling HalfCheetah, 2 processes of 8 envs",
         [
             swath("sample", CHEETAH, backend="process"),
             bare(CHEETAH, 0.85, label="two bare processes", job="sample_in_processes"),
@@ -149,13 +229,27 @@ ROWS = {
         cores=2,
     ),
     "workers_ray": Row(
+        "`workers_process` on Ray",
         [swath("sample", CHEETAH, backend="ray"), swath("sample", CHEETAH, "process backend", 0.9, backend="process")],
         cores=2,
     ),
     "ppo_ray": Row(
-        [swath("ppo", PPO, workers=2, backend="ray"), Entry("RLlib", "rllib", "ppo", PPO | {"workers": 2}, 3)], cores=2
+        "`ppo` with 2 Ray workers",
+        [swath("ppo", PPO, workers=2, backend="ray"), rllib("ppo", PPO | {"workers": 2}, 3)],
+        cores=2,
     ),
-    "worker_memory": Row([swath("worker_memory", WORKERS), sb3("worker_memory", WORKERS)], "MiB", 60, once=True),
-    "help": Row([swath("show_help", {})], "s", at_most=0.5),
-    "cold_start": Row([swath("cold_start", START), sb3("cold_start", START)], "s", at_most=3),
+    "worker_memory": Row(
+        "A worker's private memory",
+        [swath("worker_memory", WORKERS), sb3("worker_memory", WORKERS), rllib("worker_memory", WORKERS)],
+        "MiB",
+        60,
+        once=True,
+    ),
+    "help": Row("`swath --help`", [swath("show_help", {})], "s", at_most=0.5),
+    "cold_start": Row(
+        "From the command to the first env step",
+        [swath("cold_start", START), sb3("cold_start", START), rllib("cold_start", START)],
+        "s",
+        at_most=3,
+    ),
 }

@@ -1,6 +1,8 @@
 """Envs and wrappers that exist only to be measured on."""
 
 import os
+import sys
+import time
 
 import gymnasium
 import numpy as np
@@ -26,3 +28,11 @@ class Constant(gymnasium.Env):
 class ExitAtFirstStep(gymnasium.Wrapper):
     def step(self, action):
         os._exit(0)
+
+
+class TellTimeOfFirstStep(gymnasium.Wrapper):
+    """For a program that must clean up before it ends. All processes read the same monotonic clock."""
+
+    def step(self, action):
+        print(f"first step at {time.monotonic()}", flush=True)
+        sys.exit()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -59,6 +60,18 @@ class Meter:
 def private_mib(pid):
     """The memory that a process shares with no other."""
     return _kib(f"/proc/{pid}/smaps_rollup", "Private_Clean|Private_Dirty") / 1024
+
+
+def allocated_mib():
+    """What this process has allocated and holds, without the files that it has mapped."""
+    return _kib("/proc/self/status", "RssAnon") / 1024
+
+
+def seconds_of_python(*arguments):
+    """From the start of a new interpreter to its end."""
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began
 
 
 def _kib(file, fields):

@@ -1,8 +1,5 @@
 """Stable-Baselines3, and sb3-contrib for recurrent PPO."""
 
-import subprocess
-import sys
-import time
 from functools import partial
 
 import gymnasium
@@ -13,11 +10,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
-from contenders.meter import private_mib
+from contenders.meter import private_mib, seconds_of_python
 
 
-def sample(meter, env, envs, fragment):
-    model = sb3.PPO("MlpPolicy", make_vec_env(env, envs), n_steps=fragment, device="cpu")
+def sample(meter, env, envs, fragment, kind=sb3.PPO):
+    model = kind("MlpPolicy", make_vec_env(env, envs), n_steps=fragment, device="cpu")
     model.train = lambda: None
     _learn(meter, model, envs * fragment)
 
@@ -73,13 +70,7 @@ def cold_start(meter, env):
         "import gymnasium, stable_baselines3, contenders.envs as envs;"
         f"stable_baselines3.PPO('MlpPolicy', envs.ExitAtFirstStep(gymnasium.make({env!r}))).learn(1)"
     )
-
-    def take():
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-c", script], check=True)
-        return time.perf_counter() - began
-
-    meter.measure(take)
+    meter.measure(lambda: seconds_of_python("-c", script))
 
 
 class _Timing(BaseCallback):

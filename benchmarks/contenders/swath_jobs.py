@@ -1,10 +1,7 @@
 """Swath: training through `swath.train`, sampling through `Sampler` with the default 64×64 network."""
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 import tracemalloc
 from functools import partial
 
@@ -12,7 +9,7 @@ import numpy as np
 
 import swath
 from contenders.envs import Constant
-from contenders.meter import private_mib
+from contenders.meter import allocated_mib, private_mib, seconds_of_python
 from swath.envs.group import DEFAULT
 from swath.policies.model import Model
 from swath.policies.network_policy import NetworkPolicy
@@ -110,6 +107,31 @@ def replay_bytes(meter, capacity, shape, history, fragment):
     meter.measure(take)
 
 
+def env_bytes(meter, env, envs, fragment):
+    """The most that a sampler and its batch take, for each env."""
+
+    def run(count):
+        factory = swath.WorkerFactory(env, 1, count, fragment)
+        with swath.Sampler(factory, _policy(factory)) as sampler:
+            sampler.sample()
+            sampler.sample()
+
+    def take():
+        tracemalloc.start()
+        run(envs)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak / envs
+
+    run(1)  # imports are no part of the sampler
+    meter.measure(take)
+
+
+def run_memory(meter, training, steps, **settings):
+    """The memory of a training run that has taken so many steps."""
+    {"ppo": ppo, "dqn": dqn}[training](_MemoryAfter(meter, steps), **settings)
+
+
 def worker_memory(meter, env, workers):
     class Known(swath.Worker):
         def pid(self):
@@ -122,14 +144,14 @@ def worker_memory(meter, env, workers):
 
 
 def show_help(meter):
-    meter.measure(lambda: _seconds_of("--help"))
+    meter.measure(lambda: seconds_of_python("-m", "swath", "--help"))
 
 
 def cold_start(meter, env):
     def take():
         with tempfile.TemporaryDirectory() as out:
             wrapper = 'env.wrappers=["contenders.envs:ExitAtFirstStep"]'
-            return _seconds_of("train", "--env", env, "--set", wrapper, "--out", out)
+            return seconds_of_python("-m", "swath", "train", "--env", env, "--set", wrapper, "--out", out)
 
     meter.measure(take)
 
@@ -143,6 +165,18 @@ class _Timing:
     def after_sampling(self, run, batch):
         if run.env_steps > self._starts:
             self._meter.tick(batch.num_steps)
+
+
+class _MemoryAfter:
+    """It takes a meter's place in a job, and holds the job still once the steps are done."""
+
+    def __init__(self, meter, steps):
+        self._meter, self._left = meter, steps
+
+    def tick(self, count):
+        self._left -= count
+        if self._left <= 0:
+            self._meter.measure(allocated_mib)
 
 
 def _train(
@@ -178,9 +212,3 @@ def _policy(factory, connectors=()):
 def _read(windows):
     """Fields are gathered only when they are read."""
     return windows.observations, windows.actions, windows.rewards, windows.next_observations, windows.terminated
-
-
-def _seconds_of(*arguments):
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "swath", *arguments], stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - began
