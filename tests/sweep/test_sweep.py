@@ -18,7 +18,7 @@ from swath.files.documents import read_document, write_document
 from swath.reports.comparison import compare
 from swath.sampling.backends.cluster import on_loopback
 from swath.training.folder import RunFolder
-from swath.training.sweeping import sweep
+from swath.training.sweeping import FINISHED, sweep
 from swath.training.trials import _folder_names
 
 CONFIG = {
@@ -97,6 +97,26 @@ def test_runs_of_other_variants_in_the_folder_are_pointed_out(swept):
     result = command(swept[0], "--vary", "algorithm.learning_rate=0.5")
     assert result.stdout.startswith("0 finished, 1 skipped")
     assert "also holds runs that are no part of this sweep" in result.stderr
+
+
+def make_network():
+    import torch
+
+    return torch.nn.Linear(4, 4)
+
+
+def test_a_run_whose_network_chose_the_framework_is_known_again(tmp_path):
+    config = {
+        "env": "CartPole-v1",
+        "algorithm": {"epochs": 1},
+        "network": make_network,
+        "sampling": {"envs_per_worker": 1, "fragment_length": 4},
+        "stop": {"steps": 4},
+        "evaluation": {"episodes": 0},
+    }
+    run = swath.train(config, tmp_path / "seed-0")
+    (run.folder / FINISHED).touch()
+    assert (run.config.framework, [trial.status for trial in sweep(config, tmp_path, 1)]) == ("torch", ["skipped"])
 
 
 def test_two_sweeps_cannot_share_a_folder(swept):

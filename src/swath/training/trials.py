@@ -84,7 +84,10 @@ def require_unchanged(trials: Sequence[Trial], out: Path) -> None:
         if saved.get("policies") or saved.get("self_play"):  # a game's are spelt out when its run starts
             config = casts.with_policies(config, building.worker_factory(config))
         old, new = flat_settings(saved), flat_settings(to_plain(config))
-        if keys := [key for key in old | new if key != "seed" and old.get(key) != new.get(key)]:
+        # A network of the user's decides the framework, and one that a function makes does so only once it is made.
+        own_network = any(getattr(each.network, "module", None) is not None for each in casts.trained(config).values())
+        free = ("seed", "framework") if own_network else ("seed",)
+        if keys := [key for key in old | new if key not in free and old.get(key) != new.get(key)]:
             changes = "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys[:3])
             raise InputError(f"{file.parent} has another config: {changes}. Choose another folder, or remove the run")
     if strangers:
