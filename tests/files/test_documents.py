@@ -180,7 +180,7 @@ def test_objects_are_imported_from_the_current_directory(tmp_path, monkeypatch):
         "garden_mase:Maze": "did you mean garden_maze",
         "json.decodr:x": "did you mean decoder",
         "needy_maze:Maze": "needs absent_hedge",
-        "garden_maze.py:Maze": "expected module:name",
+        "garden_maze.py:Maze": "named without .py",
         "garden_maze": "expected module:name",
     }.items():
         with pytest.raises(InputError, match=message):

@@ -24,7 +24,8 @@ def place_for(dataset_id: str) -> Path:
     """The folder of a new dataset. An id that is malformed or taken is refused."""
     require("minari", extra="minari")
     if not _ID.fullmatch(dataset_id):
-        raise InputError(f"a dataset's id is name-v0 or namespace/name-v0, not {dataset_id!r}")
+        rule = "a namespace has two characters or more"
+        raise InputError(f"a dataset's id is name-v0 or namespace/name-v0, not {dataset_id!r}; {rule}")
     if (place := datasets_folder() / dataset_id).exists():
         raise InputError(f"the dataset {dataset_id} exists already; choose another version, or delete {place}")
     return place

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -50,6 +52,8 @@ def find_env(env: Any) -> EnvSpec | Callable[..., Any]:
         return game
     if module and "-" not in name:
         return find_env(import_object(env))
+    if "." in name and Path(f"{name.rpartition('.')[0]}.py").is_file():
+        raise InputError(f"unknown env {env}; did you mean {':'.join(name.rsplit('.', 1))}?")
     # Newest first, so that a retired version points to the present one.
     same = [spec.id for spec in gymnasium.registry.values() if spec.id.rsplit("-v")[0] == name.rsplit("-v")[0]]
     games = _game_ids() if env.startswith(GAME_FAMILIES) else {}
@@ -64,7 +68,9 @@ def _find_game(env: str) -> Callable[..., Any] | None:
         return None
     require("pettingzoo", extra="pettingzoo")
     module = import_module(env.replace(":", "."))
-    return getattr(module, "parallel_env", None) or module.env  # type: ignore[no-any-return]
+    make = partial(getattr(module, "parallel_env", None) or module.env)
+    vars(make)["__name__"] = env  # PettingZoo calls most of these functions par_fn
+    return make
 
 
 def _game_ids() -> dict[str, str]:

@@ -13,7 +13,7 @@ from swath.errors import InputError, suggest
 def import_object(name: str) -> Any:
     """Import `module:attribute.path`. The module is installed, or lies in the current directory."""
     module, _, path = (part.strip() for part in name.partition(":"))
-    if module.endswith(".py") or not all(part.isidentifier() for part in f"{module}.{path}".split(".")):
+    if not all(part.isidentifier() for part in f"{module}.{path}".split(".")):
         raise InputError(f"cannot import {name!r}; expected module:name, such as my_envs:Maze for my_envs.py")
     found = import_module(module)
     for attribute in path.split("."):
@@ -26,6 +26,8 @@ def import_object(name: str) -> Any:
 
 def import_module(name: str) -> ModuleType:
     """Import a module that is installed, or lies in the current directory."""
+    if name.endswith(".py"):
+        raise InputError(f"cannot import {name}; a module is named without .py, as in my_envs:Maze for my_envs.py")
     # The folder stays on the path: the module may import its neighbours later, and workers copy the path.
     # It goes last, so that a user's file cannot hide an installed package.
     if (here := str(Path.cwd())) not in sys.path:

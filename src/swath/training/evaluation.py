@@ -33,6 +33,8 @@ MAX_ENVS = 16
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The complete episodes that a policy played greedily, and their means."""
+
     episodes: list[EpisodeSummary]
     """In a game each has the mean return of the trained policies' agents."""
     info_keys: Sequence[str] = ()
@@ -45,7 +47,8 @@ class Evaluation:
     def __str__(self) -> str:
         spread = f"{self.return_mean:,.4g} ± {pstdev(self.returns):,.3g}"
         infos = "".join(f", {key} {value:.3g}" for key, value in (self.info_means | dict(self.details)).items())
-        return f"return {spread} over {len(self.episodes)} episodes, mean length {self.length_mean:,.4g}{infos}"
+        count = f"{len(self.episodes)} episode{'s' * (len(self.episodes) != 1)}"
+        return f"return {spread} over {count}, mean length {self.length_mean:,.4g}{infos}"
 
     @property
     def returns(self) -> list[float]:

@@ -15,6 +15,9 @@ class Role:
     """Its trainer, its settings and its latest episodes."""
 
     def __init__(self, algorithm: Algorithm, trainer: Trainer) -> None:
+        # Now, since the lack of get_state would show only at the first checkpoint, and cost the whole run.
+        if missing := [name for name in ("policy", "update", "get_state", "set_state") if not hasattr(trainer, name)]:
+            raise InputError(f"the trainer that {type(algorithm).__name__}.start returns has no {' or '.join(missing)}")
         self.algorithm, self.trainer = algorithm, trainer
         self.schedules = algorithm.schedulable()
         self.recent: deque[tuple[float, int]] = deque()
