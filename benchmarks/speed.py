@@ -96,7 +96,7 @@ def measure(row, rounds, seconds, idle):
             taken[key] = (None if row.fresh else idle.pop(key, None)) or Contender(entry.library, row.cores)
             taken[key].ask([entry.job, entry.settings])
         contenders = list(taken.values())
-        replies = [[each.ask(seconds) for each in contenders] for _ in range(1 if row.once else rounds)]
+        replies = [[each.ask(seconds) for each in contenders] for _ in range(min(rounds, row.most_rounds or rounds))]
         for entry, key in zip(row.entries, list(taken), strict=True):
             taken[key].ask(None)
             if not (row.fresh or entry.starts_ray):

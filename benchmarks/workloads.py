@@ -31,8 +31,8 @@ class Row:
     at_most: float | None = None
     """A limit on the first entry's own value."""
     cores: int = 1
-    once: bool = False
-    """Whether one round is enough, because the value is no time."""
+    most_rounds: int | None = None
+    """One where the value is no time, and few where a round is long."""
     memory: bool = False
     """Whether to show peak memory too."""
     fresh: bool = False
@@ -62,9 +62,10 @@ def other_samplers(settings):
 def growth(work, unit, job, settings, **size):
     """A row for the memory of a job at ten times the given size, beside its memory at that size."""
     [(name, small)] = size.items()
-    larger = swath(job, settings | {name: 10 * small}, f"{name} {10 * small:,}")
-    smaller = Entry(f"{name} {small:,}", "swath", job, settings | size, at_most=1.05)
-    return Row(f"{work}, {larger.label}", [larger, smaller], unit, once=True, fresh=True)
+    noun = "steps" if name == "capacity" else name
+    larger = swath(job, settings | {name: 10 * small}, f"{10 * small:,} {noun}")
+    smaller = Entry(f"{small:,} {noun}", "swath", job, settings | size, at_most=1.05)
+    return Row(f"{work}, {larger.label}", [larger, smaller], unit, most_rounds=1, fresh=True)
 
 
 def bare(settings, must=None, aim=None, label="envs alone", job="sample", **more):
@@ -212,14 +213,14 @@ ROWS = {
             [swath("replay_bytes", FRAMES, fragment=length), sb3("replay_bytes", FRAMES, label="SB3 at its smallest")],
             "bytes/step",
             at_most=7400,
-            once=True,
+            most_rounds=1,
         )
         for length in (1, 128)
     },
     "growth_replay": growth("Replay of 17-byte observations", "bytes/step", "replay_bytes", VECTORS, capacity=10_000),
     "growth_envs": growth("A sampler's peak memory", "bytes/env", "env_bytes", ONE | {"fragment": 32}, envs=64),
-    "growth_ppo": growth("A run of `ppo`", "MiB", "run_memory", PPO | {"training": "ppo"}, steps=100_000),
-    "growth_dqn": growth("A run of `dqn_bursts` with full replay", "MiB", "run_memory", DQN_FULL, steps=10_000),
+    "growth_ppo": growth("Memory of a `ppo` run", "MiB", "run_memory", PPO | {"training": "ppo"}, steps=100_000),
+    "growth_dqn": growth("Memory of a `dqn_bursts` run with full replay", "MiB", "run_memory", DQN_FULL, steps=10_000),
     "workers_process": Row(
         "Sampling HalfCheetah, 2 processes of 8 envs",
         [
@@ -243,7 +244,7 @@ ROWS = {
         [swath("worker_memory", WORKERS), sb3("worker_memory", WORKERS), rllib("worker_memory", WORKERS)],
         "MiB",
         60,
-        once=True,
+        most_rounds=1,
     ),
     "help": Row("`swath --help`", [swath("show_help", {})], "s", at_most=0.5),
     "cold_start": Row(
@@ -251,5 +252,6 @@ ROWS = {
         [swath("cold_start", START), sb3("cold_start", START), rllib("cold_start", START)],
         "s",
         at_most=3,
+        most_rounds=3,
     ),
 }
