@@ -16,9 +16,17 @@ Array: TypeAlias = Any
 
 def map_leaves(function: Callable[..., Any], value: Nested, *others: Nested) -> Nested:
     """Apply `function` to each leaf of `value`, with the leaves at the same place in `others`."""
+    if type(value) is np.ndarray:
+        return function(value, *others)
     if isinstance(value, dict):
         if not others:
             return {key: function(x) if type(x) is np.ndarray else map_leaves(function, x) for key, x in value.items()}
+        if len(others) == 1:  # spelt out, as in `take`
+            other = others[0]
+            return {
+                key: function(x, other[key]) if type(x) is np.ndarray else map_leaves(function, x, other[key])
+                for key, x in value.items()
+            }
         return {key: map_leaves(function, part, *[o[key] for o in others]) for key, part in value.items()}
     if isinstance(value, tuple):
         parts = [map_leaves(function, *group) for group in zip(value, *others, strict=True)]
@@ -55,9 +63,18 @@ def leaves(value: Nested) -> list[Any]:
 
 def take(value: Nested, index: Any) -> Nested:
     """Index the first axis of every leaf."""
+    if type(value) is np.ndarray:
+        return value[index]
     if type(value) is dict:  # spelt out, because workers and replay call this in their inner loops
         return {key: part[index] if type(part) is np.ndarray else take(part, index) for key, part in value.items()}
     return map_leaves(lambda leaf: leaf[index], value)
+
+
+def gather(value: Nested, rows: Array) -> Nested:
+    """`take` for NumPy leaves and an array of whole numbers, which this does several times faster."""
+    if type(value) is dict:
+        return {key: x.take(rows, axis=0) if type(x) is np.ndarray else gather(x, rows) for key, x in value.items()}
+    return map_leaves(lambda leaf: leaf.take(rows, axis=0), value)
 
 
 def concatenate(values: Sequence[Nested]) -> Nested:

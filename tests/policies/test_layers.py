@@ -61,3 +61,17 @@ def test_the_tanh_of_a_large_tensor_has_pytorchs_own_values_and_gradient():
     ours, theirs = torch_ops.tanh(x), torch.tanh(x)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad((each * x).sum(), x)[0] for each in (ours, theirs)))
+
+
+def test_a_large_dense_layer_has_pytorchs_own_values_and_first_and_second_gradients():
+    from swath.frameworks import torch_ops
+
+    generator = torch.Generator().manual_seed(0)
+    inputs = [torch.randn(shape, generator=generator).requires_grad_() for shape in ((300, 128), (128, 200), (200,))]
+
+    def results(dense):
+        y = torch.sin(dense(*inputs) / 20)
+        first = torch.autograd.grad(y.sum(), inputs, create_graph=True)
+        return y, *first, *torch.autograd.grad(sum(each.square().mean() for each in first), inputs)
+
+    torch.testing.assert_close(results(torch_ops.dense), results(lambda x, w, b: x @ w + b), atol=1e-4, rtol=1e-4)

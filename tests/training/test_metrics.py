@@ -69,3 +69,19 @@ def test_a_metrics_file_that_was_cut_mid_line_does_not_block_resuming(tmp_path):
     (file := tmp_path / "metrics.jsonl").write_bytes(file.read_bytes()[:-20])
     swath.resume(tmp_path, 64)
     assert [line["env_steps"] for line in metrics(tmp_path)] == [16, 48, 64]
+
+
+def test_a_hook_cannot_overwrite_the_axes_of_the_metrics(tmp_path):
+    with pytest.raises(swath.InputError, match="its own seconds"):
+        swath.train(small(), tmp_path, hooks=[lambda run: run.log(seconds=1)])
+
+
+def test_a_run_stands_for_its_folder_and_gives_its_history(tmp_path):
+    run = swath.train(small(), tmp_path)
+    assert [line["env_steps"] for line in run.history] == [16, 32, 48, 64]
+    assert swath.load_policy(run).get_weights().keys() == run.policy.get_weights().keys()
+
+
+def test_a_class_with_arguments_is_written_to_the_config_by_name(tmp_path):
+    env = {"id": "Pendulum-v1", "wrappers": [{gymnasium.wrappers.TimeLimit: {"max_episode_steps": 9}}]}
+    assert swath.evaluate(swath.train(small(env), tmp_path), 2).length_mean == 9

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from swath.algorithms.dqn import QSettings, q_learner
-from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.off_policy import ReplayTrainer
+from swath.algorithms.protocol import Setup
 from swath.algorithms.settings import Count, NonNegative, Positive, Scheduled
 from swath.connectors.learner import LearnerPipeline
 from swath.envs import streams
@@ -18,7 +19,9 @@ from swath.nested import Array
 from swath.policies.explorers import Exploring
 
 
-class ApeX(Algorithm, QSettings):
+class ApeX(QSettings):
+    """DQN with asynchronous workers, each with its own ε, and on Ray with sharded replay."""
+
     exploration: Scheduled = 0.4
     """The first worker's ε."""
     ladder: NonNegative = 7.0
@@ -31,8 +34,8 @@ class ApeX(Algorithm, QSettings):
     batch_size: Count = 256
     updates_per_step: Positive = 1 / 32
 
-    defaults: ClassVar[dict[str, Any]] = {
-        "network": {"hidden": [256, 256], "activation": "relu"},
+    learns_from: ClassVar[tuple[str, ...]] = ("env",)
+    defaults: ClassVar[dict[str, Any]] = QSettings.defaults | {
         "sampling": {"workers": 4, "envs_per_worker": 4, "fragment_length": 32},
     }
     asynchronous: ClassVar[bool] = True
@@ -62,15 +65,15 @@ class ToShard:
         model = policy.model
         connected = LearnerPipeline(model.learner_connectors, model.pipeline.lookback > 0)(batch)
         stored, priorities = with_priorities(for_replay(model, connected), self.gamma)
-        self.writer.add(worker.index, replace(stored, infos={}), priorities)
+        self.writer.add(worker.index, stored, priorities)
         at = stored.chunks.new_observation_rows
         statistics = model.pipeline.updated_statistics(policy.weights, stored.table, at, alone=True)
         return replace(batch, columns={"rewards": batch.columns["rewards"]}, notes={"statistics": statistics})
 
 
-class ApeXTrainer:
+class ApeXTrainer(ReplayTrainer):
     def __init__(self, apex: ApeX, setup: Setup) -> None:
-        self.apex, self.workers, self.learner = apex, setup.workers, q_learner(apex, setup)
+        self.apex, learner = apex, q_learner(apex, setup)
         self._shards = None
         if (cluster := setup.placement.cluster) is not None:
             from swath.replay.shards import Shards
@@ -80,11 +83,8 @@ class ApeXTrainer:
             count, seed = min(apex.shards, setup.workers), streams.integer(setup.seed, "replay")
             self._shards = Shards(count, apex.buffer_size, apex.alpha, seed, cluster)
             self.sink = ToShard(self._shards.writer(), apex.gamma)
-        self.replaying = apex.replaying(setup, self.learner, self._shards)
-        self.replay, self.lookback = self.replaying.replay, self.learner.connectors.lookback
-        self.policy = self.learner.policy
+        super().__init__(apex, setup, learner, replay=self._shards)
         self.behaviour = Exploring(self.policy, apex.explorer, records_values=True)
-        self.get_state, self.set_state = self.replaying.get_state, self.replaying.set_state
 
     def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
         amounts = self.apex.amounts(settings, self.workers)

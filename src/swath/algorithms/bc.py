@@ -2,15 +2,18 @@
 
 from typing import Any, ClassVar
 
-from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.protocol import Algorithm, Setup, Trainer
 from swath.algorithms.settings import Count, Positive, Scheduled
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
+from swath.learning.learner import Learner
 from swath.nested import Array
 from swath.policies.predictions import BoundModel
 
 
 class BC(Algorithm):
+    """Behaviour cloning: make a dataset's actions likely."""
+
     learning_rate: Scheduled = 1e-3
     epochs: Count = 1
     """Passes over each batch, before the next is read."""
@@ -26,26 +29,19 @@ class BC(Algorithm):
     defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"]}
     learns_from: ClassVar[tuple[str, ...]] = ("dataset",)
 
-    def start(self, setup: Setup) -> "BCTrainer":
-        return BCTrainer(self, setup)
+    def start(self, setup: Setup) -> Trainer:
+        # The critic stays untrained. It is there so that PPO or IMPALA can go on from a clone, with init_from.
+        model = setup.model("actor_critic")
+        learner = setup.learner(model, self.loss, extra_losses=self.extra_losses, max_grad_norm=self.max_grad_norm)
+        return setup.trainer(learner, self.update)
+
+    def update(self, learner: Learner, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        data = learner.load(batch)
+        return learner.fit(
+            data, settings, epochs=self.epochs, minibatch_size=self.minibatch_size, sequence_length=self.sequence_length
+        )
 
     def loss(self, model: BoundModel, steps: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         prediction = model(steps)
         log_prob, entropy = steps.mean(prediction.log_prob(steps.actions)), steps.mean(prediction.entropy())
         return -log_prob - settings["entropy_weight"] * entropy, {"log_prob": log_prob, "entropy": entropy}
-
-
-class BCTrainer:
-    def __init__(self, bc: BC, setup: Setup) -> None:
-        # The critic stays untrained. It is there so that PPO or IMPALA can go on from a clone, with init_from.
-        model = setup.model("actor_critic")
-        self.bc = bc
-        self.learner = setup.learner(model, bc.loss, extra_losses=bc.extra_losses, max_grad_norm=bc.max_grad_norm)
-        self.policy, self.close = self.learner.policy, self.learner.close
-        self.get_state, self.set_state = self.learner.get_state, self.learner.set_state
-
-    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        bc, data = self.bc, self.learner.load(batch)
-        return self.learner.fit(
-            data, settings, epochs=bc.epochs, minibatch_size=bc.minibatch_size, sequence_length=bc.sequence_length
-        )

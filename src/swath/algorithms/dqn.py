@@ -1,26 +1,22 @@
 """Deep Q-learning (Mnih et al., 2015), with double Q-values, dueling heads, n-step returns and priorities."""
 
 from functools import partial
-from typing import Any, ClassVar
 
 import gymnasium
 
-from swath.algorithms.off_policy import ExplorationSettings, ReplaySettings
-from swath.algorithms.protocol import Algorithm, Setup
-from swath.algorithms.settings import Count, Fraction, Positive, Scheduled
-from swath.episodes.batch import EpisodeBatch
+from swath.algorithms.off_policy import OffPolicy
+from swath.algorithms.protocol import Setup, Trainer
+from swath.algorithms.settings import Count, Fraction, Positive
 from swath.episodes.returns import n_step
 from swath.episodes.windows import Windows
 from swath.errors import InputError
 from swath.frameworks import framework_of, stop_gradient
 from swath.learning.learner import Learner
 from swath.nested import Array
-from swath.policies.explorers import Exploring
 from swath.policies.predictions import BoundModel
 
 
-class QSettings(ReplaySettings, ExplorationSettings):
-    learning_rate: Scheduled = 3e-4
+class QSettings(OffPolicy):
     double: bool = True
     """Let the trained network choose the next action, and the target network value it."""
     dueling: bool = False
@@ -31,15 +27,11 @@ class QSettings(ReplaySettings, ExplorationSettings):
     max_grad_norm: Positive | None = 10.0
 
 
-class DQN(Algorithm, QSettings):
-    learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
-    defaults: ClassVar[dict[str, Any]] = {
-        "network": {"hidden": [256, 256], "activation": "relu"},
-        "sampling": {"envs_per_worker": 1, "fragment_length": 32},
-    }
+class DQN(QSettings):
+    """Deep Q-learning, for Discrete actions."""
 
-    def start(self, setup: Setup) -> "DQNTrainer":
-        return DQNTrainer(self, setup)
+    def start(self, setup: Setup) -> Trainer:
+        return self.trainer(setup, q_learner(self, setup))
 
 
 def q_loss(
@@ -80,20 +72,3 @@ def q_learner(q: QSettings, setup: Setup) -> Learner:
         target_tau=q.tau,
         target_every=q.target_every,
     )
-
-
-class DQNTrainer:
-    def __init__(self, dqn: DQN, setup: Setup) -> None:
-        self.dqn, self.workers, self.learner = dqn, setup.workers, q_learner(dqn, setup)
-        self.replaying = dqn.replaying(setup, self.learner)
-        self.replay, self.lookback = self.replaying.replay, self.learner.connectors.lookback
-        self.policy, self.behaviour = self.learner.policy, Exploring(self.learner.policy, dqn.explorer)
-        self.get_state, self.set_state = self.replaying.get_state, self.replaying.set_state
-        self.close = self.learner.close
-
-    def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
-        return self.behaviour.update(self.dqn.amounts(settings, self.workers), self.replaying.warming_up)
-
-    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        self.replaying.add(batch)
-        return self.replaying.learn(batch, settings)

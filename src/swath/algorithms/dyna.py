@@ -69,7 +69,7 @@ class PrioritizedSweeping(Algorithm, PlanningSettings):
 
 def q_error(values: Values, step: Step, gamma: float) -> float:
     later = 0.0 if step.terminated else max(values.options(step.next_state, step.next_legal))
-    return step.reward + gamma * later - values.row(step.state)[step.action]
+    return step.reward + gamma * later - values.options(step.state)[step.action]
 
 
 def _dyna(planning: PlanningSettings, setup: Setup, bonus: float) -> TableTrainer:

@@ -4,17 +4,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.protocol import Algorithm, Setup, Trainer
 from swath.algorithms.settings import Count, Fraction, Positive, Scheduled
 from swath.connectors.registry import reward_normalizer
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.returns import explained_variance, vtrace
 from swath.episodes.windows import Windows
+from swath.learning.learner import Learner
 from swath.nested import Array
 from swath.policies.predictions import BoundModel
 
 
 class IMPALA(Algorithm):
+    """An actor-critic whose workers never wait, corrected by V-trace."""
+
     learning_rate: Scheduled = 6e-4
     gamma: Fraction = 0.99
     vtrace_lambda: Fraction = 1.0
@@ -35,8 +38,32 @@ class IMPALA(Algorithm):
     defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"], "sampling": {"fragment_length": 32}}
     asynchronous: ClassVar[bool] = True
 
-    def start(self, setup: Setup) -> "IMPALATrainer":
-        return IMPALATrainer(self, setup)
+    def start(self, setup: Setup) -> Trainer:
+        model = setup.model("actor_critic", reward_normalizer(setup.connectors, self.normalize_rewards, self.gamma))
+        learner = setup.learner(
+            model, loss, extra_losses=self.extra_losses, max_grad_norm=self.max_grad_norm, adam_epsilon=1e-5
+        )
+        return setup.trainer(learner, self.update)
+
+    def update(self, learner: Learner, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        data = learner.load(batch)
+        chunks, columns = data.batch.chunks, data.batch.columns
+        values, log_probs = learner.predict(values_and_log_probs, data)
+        log_ratios, steps = log_probs - columns["log_probs"], chunks.step_rows
+        targets, advantages = vtrace(
+            chunks, columns["rewards"], values, log_ratios, self.gamma, self.vtrace_lambda, self.vtrace_clip
+        )
+        metrics = learner.fit(
+            data,
+            settings,
+            minibatch_size=self.minibatch_size,
+            sequence_length=self.sequence_length,
+            columns={"advantages": advantages, "value_targets": targets},
+        )
+        return metrics | {
+            "kl": float(-np.mean(log_ratios[steps])),
+            "explained_variance": explained_variance(values[steps], targets[steps]),
+        }
 
 
 def loss(model: BoundModel, steps: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
@@ -51,35 +78,3 @@ def loss(model: BoundModel, steps: Windows, settings: dict[str, Array]) -> tuple
 def values_and_log_probs(model: BoundModel, steps: Windows) -> tuple[Array, Array]:
     prediction = model(steps)
     return prediction.values, prediction.log_prob(steps.actions)
-
-
-class IMPALATrainer:
-    def __init__(self, impala: IMPALA, setup: Setup) -> None:
-        model = setup.model("actor_critic", reward_normalizer(setup.connectors, impala.normalize_rewards, impala.gamma))
-        self.impala = impala
-        self.learner = setup.learner(
-            model, loss, extra_losses=impala.extra_losses, max_grad_norm=impala.max_grad_norm, adam_epsilon=1e-5
-        )
-        self.policy, self.lookback = self.learner.policy, self.learner.lookback
-        self.get_state, self.set_state = self.learner.get_state, self.learner.set_state
-        self.close = self.learner.close
-
-    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        impala, data = self.impala, self.learner.load(batch)
-        chunks, columns = data.batch.chunks, data.batch.columns
-        values, log_probs = self.learner.predict(values_and_log_probs, data)
-        log_ratios, steps = log_probs - columns["log_probs"], chunks.step_rows
-        targets, advantages = vtrace(
-            chunks, columns["rewards"], values, log_ratios, impala.gamma, impala.vtrace_lambda, impala.vtrace_clip
-        )
-        metrics = self.learner.fit(
-            data,
-            settings,
-            minibatch_size=impala.minibatch_size,
-            sequence_length=impala.sequence_length,
-            columns={"advantages": advantages, "value_targets": targets},
-        )
-        return metrics | {
-            "kl": float(-np.mean(log_ratios[steps])),
-            "explained_variance": explained_variance(values[steps], targets[steps]),
-        }

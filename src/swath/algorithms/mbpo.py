@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from swath import nested
-from swath.algorithms.protocol import Algorithm, Setup
-from swath.algorithms.sac import SoftSettings, soft_replaying
+from swath.algorithms.off_policy import ReplayTrainer
+from swath.algorithms.protocol import Setup
+from swath.algorithms.sac import SoftSettings, soft_learner
 from swath.algorithms.settings import Count, Fraction, Positive, Scheduled, Whole
 from swath.envs import streams
 from swath.episodes.batch import EpisodeBatch
@@ -16,12 +17,13 @@ from swath.episodes.windows import Windows
 from swath.errors import InputError
 from swath.learning.dynamics import Ensemble
 from swath.learning.replaying import for_replay
-from swath.nested import Array, Nested
-from swath.policies.explorers import Exploring
+from swath.nested import Nested
 from swath.replay.buffer import ReplayBuffer
 
 
-class MBPO(Algorithm, SoftSettings):
+class MBPO(SoftSettings):
+    """SAC on short rollouts of an ensemble of learnt dynamics."""
+
     updates_per_step: Positive = 10.0
     learning_starts: Whole = 1000
     real_share: Fraction = 0.1
@@ -40,12 +42,6 @@ class MBPO(Algorithm, SoftSettings):
     """Windows for each member in an update of the ensemble."""
     model_learning_rate: Scheduled = 1e-3
     model_updates_per_step: Positive = 2.0
-
-    defaults: ClassVar[dict[str, Any]] = {
-        "network": {"hidden": [256, 256], "activation": "relu"},
-        "sampling": {"envs_per_worker": 1, "fragment_length": 8},
-    }
-    learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
 
     def start(self, setup: Setup) -> "MBPOTrainer":
         unsupported = {
@@ -96,15 +92,13 @@ class Mixture:
         self.imagined.set_state(state)
 
 
-class MBPOTrainer:
+class MBPOTrainer(ReplayTrainer):
     def __init__(self, mbpo: MBPO, setup: Setup) -> None:
-        self.mbpo, self.workers = mbpo, setup.workers
-        self.replay = ReplayBuffer(mbpo.buffer_size, seed=streams.integer(setup.seed, "replay"))
+        real = ReplayBuffer(mbpo.buffer_size, seed=streams.integer(setup.seed, "replay"))
         self.imagined = ReplayBuffer(mbpo.imagined_buffer_size, seed=streams.integer(setup.seed, "imagined replay"))
-        self.replaying = soft_replaying(mbpo, setup, Mixture(self.replay, self.imagined, mbpo.real_share))
-        self.learner = learner = self.replaying.learner
-        self.policy, self.behaviour = learner.policy, Exploring(learner.policy, mbpo.explorer)
-        self.lookback, self.close = learner.connectors.lookback, learner.close
+        learner, noise = soft_learner(mbpo, setup)
+        super().__init__(mbpo, setup, learner, noise, Mixture(real, self.imagined, mbpo.real_share))
+        self.mbpo, self.replay = mbpo, real
         try:
             if self.policy.lookback:
                 raise InputError("mbpo cannot use a connector that looks back: an imagined rollout has no past")
@@ -124,9 +118,6 @@ class MBPOTrainer:
         except BaseException:
             self.close()
             raise
-
-    def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
-        return self.behaviour.update(self.mbpo.amounts(settings, self.workers), self.replaying.warming_up)
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         learner, dynamics = self.learner, self.dynamics

@@ -1,14 +1,20 @@
-"""The settings of replay and exploration that off-policy algorithms have in common."""
+"""What off-policy algorithms have in common: the settings of replay and exploration, and a trainer on them."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
-from swath.algorithms.protocol import Setup
+from swath.algorithms.protocol import Algorithm, Setup, Trainer
 from swath.algorithms.settings import Count, Fraction, NonNegative, Positive, Schedule, Scheduled, Settings, Whole
 from swath.envs import streams
+from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError
 from swath.learning.learner import Learner
 from swath.learning.replaying import Ratio, Replaying
+from swath.nested import Array
+from swath.policies.explorers import Exploring
 from swath.replay.buffer import ReplayBuffer
+
+Inputs = Callable[[int, int], dict[str, Array]]
 
 
 class ExplorationSettings(Settings):
@@ -25,7 +31,10 @@ class ExplorationSettings(Settings):
         return [settings["exploration"] if own is None else own for own in self.worker_exploration or (None,)]
 
 
-class ReplaySettings(Settings):
+class OffPolicy(Algorithm, ExplorationSettings):
+    """An algorithm that learns from replay while an explorer acts. Its `start` makes a learner for `trainer`."""
+
+    learning_rate: Scheduled = 3e-4
     batch_size: Count = 64
     """Windows per update."""
     buffer_size: Count = 1_000_000
@@ -50,21 +59,62 @@ class ReplaySettings(Settings):
     extra_losses: tuple[Any, ...] = ()
     """Functions of `(model, windows)` to add to the loss."""
 
+    learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
+    defaults: ClassVar[dict[str, Any]] = {
+        "network": {"hidden": [256, 256], "activation": "relu"},
+        "sampling": {"envs_per_worker": 1, "fragment_length": 32},
+    }
+
+    def trainer(self, setup: Setup, learner: Learner, inputs: Inputs | None = None) -> Trainer:
+        """Stores each batch, and has `learner` take the updates that it earned, on padded windows for `n_step`.
+
+        With `prioritized`, the loss finds `importance` among its settings and returns the metric `errors`, one
+        for each window. `inputs(updates, windows)` gives more such settings, as arrays with those first axes.
+        """
+        return ReplayTrainer(self, setup, learner, inputs)
+
     def steps_per_window(self, setup: Setup) -> int:
+        """How many of a window's steps carry loss."""
         return 1 if setup.network.memory == "none" else self.sequence_length
 
-    def replaying(self, setup: Setup, learner: Learner, replay: Any = None, inputs: Any = None) -> Replaying:
+
+class ReplayTrainer:
+    """`replay` takes the place of the buffer that the settings describe."""
+
+    def __init__(
+        self, algorithm: OffPolicy, setup: Setup, learner: Learner, inputs: Inputs | None = None, replay: Any = None
+    ) -> None:
         if replay is None:
-            device = f"{learner.placement.framework}:{learner.placement.device}" if self.replay_on_device else None
-            seed = streams.integer(setup.seed, "replay")
-            replay = ReplayBuffer(self.buffer_size, self.prioritized, seed, alpha=self.alpha, device=device)
-        return Replaying(
+            place, seed = learner.placement, streams.integer(setup.seed, "replay")
+            device = f"{place.framework}:{place.device}" if algorithm.replay_on_device else None
+            size, alpha = algorithm.buffer_size, algorithm.alpha
+            replay = ReplayBuffer(size, algorithm.prioritized, seed, alpha=alpha, device=device)
+        self.algorithm, self.workers, self.learner, self.replay = algorithm, setup.workers, learner, replay
+        self.replaying = Replaying(
             learner,
             replay,
-            Ratio(self.updates_per_step, self.learning_starts),
-            batch_size=self.batch_size,
-            window=self.steps_per_window(setup) + self.n_step - 1,
-            burn_in=self.burn_in,
-            prioritized=self.prioritized,
+            Ratio(algorithm.updates_per_step, algorithm.learning_starts),
+            batch_size=algorithm.batch_size,
+            window=algorithm.steps_per_window(setup) + algorithm.n_step - 1,
+            burn_in=algorithm.burn_in,
+            prioritized=algorithm.prioritized,
             inputs=inputs,
         )
+        self.policy, self.behaviour = learner.policy, Exploring(learner.policy, algorithm.explorer)
+        self.lookback = learner.connectors.lookback
+
+    def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
+        return self.behaviour.update(self.algorithm.amounts(settings, self.workers), self.replaying.warming_up)
+
+    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        self.replaying.add(batch)
+        return self.replaying.learn(batch, settings)
+
+    def get_state(self) -> dict[str, Any]:
+        return self.replaying.get_state()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.replaying.set_state(state)
+
+    def close(self) -> None:
+        self.learner.close()

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.protocol import Algorithm, Setup, Trainer
 from swath.algorithms.settings import Count, Fraction, Positive, Scheduled
 from swath.connectors.registry import reward_normalizer
 from swath.episodes.batch import EpisodeBatch
@@ -12,11 +12,14 @@ from swath.episodes.returns import explained_variance, gae
 from swath.episodes.windows import Windows
 from swath.frameworks import stop_gradient
 from swath.frameworks.maths import as_float, clip
+from swath.learning.learner import Learner
 from swath.nested import Array
 from swath.policies.predictions import BoundModel
 
 
 class PPO(Algorithm):
+    """Proximal policy optimization."""
+
     learning_rate: Scheduled = 3e-4
     gamma: Fraction = 0.99
     """The discount."""
@@ -44,8 +47,31 @@ class PPO(Algorithm):
 
     defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"]}
 
-    def start(self, setup: Setup) -> "PPOTrainer":
-        return PPOTrainer(self, setup)
+    def start(self, setup: Setup) -> Trainer:
+        model = setup.model("actor_critic", reward_normalizer(setup.connectors, self.normalize_rewards, self.gamma))
+        learner = setup.learner(
+            model, self.loss, extra_losses=self.extra_losses, max_grad_norm=self.max_grad_norm, adam_epsilon=1e-5
+        )
+        return setup.trainer(learner, self.update)
+
+    def update(self, learner: Learner, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        data = learner.load(batch)
+        chunks, rewards = data.batch.chunks, data.batch.columns["rewards"]
+        # Workers run only the actor. Values for all rows, the end rows too, take one pass here.
+        values = learner.predict(state_values, data)
+        advantages = gae(chunks, rewards, values, self.gamma, self.gae_lambda)
+        value_targets, steps = advantages + values, chunks.step_rows
+        if self.normalize_advantages:
+            advantages = (advantages - np.mean(advantages[steps])) / (np.std(advantages[steps]) + 1e-8)
+        metrics = learner.fit(
+            data,
+            settings,
+            epochs=self.epochs,
+            minibatch_size=self.minibatch_size,
+            sequence_length=self.sequence_length,
+            columns={"advantages": advantages, "value_targets": value_targets},
+        )
+        return metrics | {"explained_variance": explained_variance(values[steps], value_targets[steps])}
 
     def loss(self, model: BoundModel, steps: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         xp, prediction, clip_range = model.xp, model(steps), settings["clip_range"]
@@ -70,37 +96,6 @@ class PPO(Algorithm):
         if self.target_kl is not None:
             metrics["stop"] = metrics["kl"] - 1.5 * self.target_kl
         return loss, metrics
-
-
-class PPOTrainer:
-    def __init__(self, ppo: PPO, setup: Setup) -> None:
-        model = setup.model("actor_critic", reward_normalizer(setup.connectors, ppo.normalize_rewards, ppo.gamma))
-        self.ppo = ppo
-        self.learner = setup.learner(
-            model, ppo.loss, extra_losses=ppo.extra_losses, max_grad_norm=ppo.max_grad_norm, adam_epsilon=1e-5
-        )
-        self.policy, self.lookback = self.learner.policy, self.learner.lookback
-        self.get_state, self.set_state = self.learner.get_state, self.learner.set_state
-        self.close = self.learner.close
-
-    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        ppo, data = self.ppo, self.learner.load(batch)
-        chunks, rewards = data.batch.chunks, data.batch.columns["rewards"]
-        # Workers run only the actor. Values for all rows, the end rows too, take one pass here.
-        values = self.learner.predict(state_values, data)
-        advantages = gae(chunks, rewards, values, ppo.gamma, ppo.gae_lambda)
-        value_targets, steps = advantages + values, chunks.step_rows
-        if ppo.normalize_advantages:
-            advantages = (advantages - np.mean(advantages[steps])) / (np.std(advantages[steps]) + 1e-8)
-        metrics = self.learner.fit(
-            data,
-            settings,
-            epochs=ppo.epochs,
-            minibatch_size=ppo.minibatch_size,
-            sequence_length=ppo.sequence_length,
-            columns={"advantages": advantages, "value_targets": value_targets},
-        )
-        return metrics | {"explained_variance": explained_variance(values[steps], value_targets[steps])}
 
 
 def state_values(model: BoundModel, steps: Windows) -> Array:

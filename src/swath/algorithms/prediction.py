@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -14,14 +15,14 @@ from swath.files import references
 from swath.learning.tabular import Step, Values
 from swath.policies.protocol import Policy, RandomPolicy
 from swath.policies.saving import load_policy
-from swath.policies.tabular import Prediction
+from swath.policies.tabular import StateValues
 
 
 class PredictionSettings(TileSettings, TableSettings):
     policy: Annotated[Any, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)] = "random"
     """Whose values to learn: `random`, a run folder, a policy file, or a `swath.Policy` or its `module:name`."""
 
-    def prediction(self, setup: Setup) -> Prediction:
+    def prediction(self, setup: Setup) -> StateValues:
         given = self.policy
         is_path = isinstance(given, str) and given != "random" and not given.startswith(references.PYTHON_ONLY)
         if is_path and (":" not in given or os.sep in given):
@@ -30,7 +31,7 @@ class PredictionSettings(TileSettings, TableSettings):
             followed = references.build(given, "policy", {"random": RandomPolicy})
         if not isinstance(followed, Policy):
             raise InputError(f"algorithm.policy needs act, get_weights and set_weights, which {given!r} lacks")
-        return Prediction(setup.spaces, self.tiling(setup), followed, self.initial_value)
+        return StateValues(setup.spaces, self.tiling(setup), followed, self.initial_value)
 
 
 class TDPrediction(Algorithm, PredictionSettings, ReturnSettings):
@@ -46,7 +47,7 @@ class TDPrediction(Algorithm, PredictionSettings, ReturnSettings):
         td = self.td(self.gamma, online=self.online)
 
         def learn(values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
-            return td.learn(values, steps, settings["learning_rate"], lambda row, env: row[0])
+            return td.learn(values, steps, settings["learning_rate"], [itemgetter(0)] * setup.envs)
 
         return TableTrainer(setup, self.prediction(setup), learn, td)
 
@@ -98,12 +99,12 @@ class Returns:
             returns.append(step.reward + self._method.gamma * returns[-1])
         errors, seen = [], set()
         for step, return_ in zip(episode, reversed(returns), strict=False):
-            if self._method.first_visit and tuple(step.state) in seen:
+            if self._method.first_visit and step.state in seen:
                 continue
-            seen.add(tuple(step.state))
+            seen.add(step.state)
             errors.append(error := return_ - values.of(step.state))
             for row in step.state:
                 self._visits[row] += 1
                 size = max(rate, 1 / self._visits[row]) if self._method.averages else rate
-                values.move([row], size * error / len(step.state))
+                values.move((row,), size * error / len(step.state))
         return errors

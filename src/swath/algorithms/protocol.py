@@ -1,6 +1,6 @@
 """What the training loop asks of an algorithm, and what it gives one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -11,6 +11,8 @@ from swath.episodes.batch import EpisodeBatch
 from swath.learning.learner import Learner, Loss, Placement
 from swath.policies.layers import Weights
 from swath.policies.model import Head, Model, Network
+
+Update = Callable[[Learner, EpisodeBatch, dict[str, float]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,18 @@ class Setup:
     """Over all workers."""
 
     def model(self, head: Head = "actor_critic", more_connectors: Sequence[Any] = ()) -> Model:
+        """The config's connectors, encoder and memory, under the head `actor_critic`, `squashed`, `q` or `dueling`."""
         seed = streams.integer(self.seed, "network")
         return Model(self.spaces, self.network, [*self.connectors, *more_connectors], head, seed)
 
     def learner(self, model: Model, loss: Loss, **options: Any) -> Learner:
+        """Adam on `loss(model, windows, settings)`, which returns a loss and a dict of metrics."""
         given: dict[str, Any] = {"seed": self.seed, "start_from": self.start_from, "time_limit": self.time_limit}
         return Learner(model, loss, self.placement, **options, **given)
+
+    def trainer(self, learner: Learner, update: Update) -> "Trainer":
+        """Acts with the learner's policy, and gives each batch to `update(learner, batch, settings)`."""
+        return BatchTrainer(learner, update)
 
 
 class Trainer(Protocol):
@@ -58,6 +66,23 @@ class Trainer(Protocol):
     def set_state(self, state: dict[str, Any]) -> None: ...
 
 
+class BatchTrainer:
+    def __init__(self, learner: Learner, update: Update) -> None:
+        self.learner, self.policy, self.lookback, self._update = learner, learner.policy, learner.lookback, update
+
+    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        return self._update(self.learner, batch, settings)
+
+    def get_state(self) -> dict[str, Any]:
+        return self.learner.get_state()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.learner.set_state(state)
+
+    def close(self) -> None:
+        self.learner.close()
+
+
 class Algorithm(Settings):
     """An algorithm's settings. A subclass lists them as fields and has `start`."""
 
@@ -72,6 +97,7 @@ class Algorithm(Settings):
     """Whether it learns under JAX or PyTorch."""
 
     def start(self, setup: Setup) -> Trainer:
+        """Build the model, the learner and the trainer for one policy of a run."""
         raise NotImplementedError
 
     def schedulable(self) -> dict[str, float | Schedule]:

@@ -7,24 +7,21 @@ from typing import Any, ClassVar
 import numpy as np
 
 from swath import nested
-from swath.algorithms.off_policy import ExplorationSettings, ReplaySettings
-from swath.algorithms.protocol import Algorithm, Setup
+from swath.algorithms.off_policy import Inputs, OffPolicy
+from swath.algorithms.protocol import Setup, Trainer
 from swath.algorithms.settings import Count, Fraction, NonNegative, Number, Positive, Scheduled, Whole
 from swath.envs import streams
-from swath.episodes.batch import EpisodeBatch
 from swath.episodes.returns import n_step
 from swath.episodes.windows import Windows
 from swath.frameworks import namespace, stop_gradient
-from swath.learning.replaying import Replaying
+from swath.learning.learner import Learner
 from swath.nested import Array, Nested
-from swath.policies.explorers import Exploring
 from swath.policies.layers import MLP
 from swath.policies.model import Model
 from swath.policies.predictions import BoundModel
 
 
-class SoftSettings(ReplaySettings, ExplorationSettings):
-    learning_rate: Scheduled = 3e-4
+class SoftSettings(OffPolicy):
     tau: Fraction = 0.005
     """How far the target critics move towards the trained ones after each update."""
     entropy_weight: NonNegative | None = None
@@ -39,16 +36,14 @@ class SoftSettings(ReplaySettings, ExplorationSettings):
     explorer: Any = "stochastic"
     exploration: Scheduled = 0.1
 
+    defaults: ClassVar[dict[str, Any]] = OffPolicy.defaults | {"sampling": {"envs_per_worker": 1, "fragment_length": 8}}
 
-class SAC(Algorithm, SoftSettings):
-    learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
-    defaults: ClassVar[dict[str, Any]] = {
-        "network": {"hidden": [256, 256], "activation": "relu"},
-        "sampling": {"envs_per_worker": 1, "fragment_length": 8},
-    }
 
-    def start(self, setup: Setup) -> "SACTrainer":
-        return SACTrainer(self, setup)
+class SAC(SoftSettings):
+    """Soft actor-critic, for bounded Box actions."""
+
+    def start(self, setup: Setup) -> Trainer:
+        return self.trainer(setup, *soft_learner(self, setup))
 
 
 def soft_loss(
@@ -107,7 +102,8 @@ def _draw(model: Model, outputs: Nested, noise: Array) -> tuple[Array, Array]:
     return namespace(noise).concat(actions, axis=-1), log_probs
 
 
-def soft_replaying(sac: SoftSettings, setup: Setup, replay: Any = None) -> Replaying:
+def soft_learner(sac: SoftSettings, setup: Setup) -> tuple[Learner, Inputs]:
+    """The learner, and what draws the noise for its loss."""
     model, rng = setup.model("squashed"), streams.generator(setup.seed, "critics")
     dimensions, network = model.distribution.size // 2, setup.network
     critics = [
@@ -129,20 +125,4 @@ def soft_replaying(sac: SoftSettings, setup: Setup, replay: Any = None) -> Repla
             "noise": learner.rng.standard_normal((count, size, sac.steps_per_window(setup), 2, dimensions), np.float32)
         }
 
-    return sac.replaying(setup, learner, replay, noise)
-
-
-class SACTrainer:
-    def __init__(self, sac: SAC, setup: Setup) -> None:
-        self.sac, self.workers, self.replaying = sac, setup.workers, soft_replaying(sac, setup)
-        self.learner, self.replay = self.replaying.learner, self.replaying.replay
-        self.policy, self.behaviour = self.learner.policy, Exploring(self.learner.policy, sac.explorer)
-        self.get_state, self.set_state = self.replaying.get_state, self.replaying.set_state
-        self.lookback, self.close = self.learner.connectors.lookback, self.learner.close
-
-    def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
-        return self.behaviour.update(self.sac.amounts(settings, self.workers), self.replaying.warming_up)
-
-    def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        self.replaying.add(batch)
-        return self.replaying.learn(batch, settings)
+    return learner, noise

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
@@ -110,23 +111,23 @@ class ExpectedSarsa(Algorithm, ControlSettings):
         return trainer
 
 
-def _softmax_mean(values: list[float], temperature: float) -> float:
+def _softmax_mean(temperature: float, values: list[float]) -> float:
     best = max(values)
     weights = [math.exp((value - best) / temperature) if temperature else value == best for value in values]
     return sum(weight * value for weight, value in zip(weights, values, strict=True)) / sum(weights)
 
 
-def _epsilon_mean(values: list[float], epsilon: float) -> float:
+def _epsilon_mean(epsilon: float, values: list[float]) -> float:
     return (best := max(values)) + min(epsilon, 1) * (sum(values) / len(values) - best)
 
 
-_MEANS: dict[str, Callable[[list[float], float], float]] = {
-    "greedy": lambda values, amount: max(values),
-    "epsilon_greedy": _epsilon_mean,
-    "softmax": _softmax_mean,
-    "stochastic": lambda values, amount: _softmax_mean(values, 1.0),
+_MEANS: dict[str, Callable[[float], Callable[[list[float]], float]]] = {
+    "greedy": lambda amount: max,
+    "epsilon_greedy": lambda amount: partial(_epsilon_mean, amount),
+    "softmax": lambda amount: partial(_softmax_mean, amount),
+    "stochastic": lambda amount: partial(_softmax_mean, 1.0),
 }
-"""The mean value of an explorer's choice, from the values of the legal actions and its amount."""
+"""For an explorer and its amount: the mean value of its choice, from the values of the legal actions."""
 
 
 def _is_built_in(explorer: Any) -> bool:
@@ -137,16 +138,16 @@ def _control(control: ControlSettings, setup: Setup, td: TD, target: str) -> "Ta
     """`target` is the explorer whose values are learned."""
 
     def learn(values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
-        mean, amounts = _MEANS[target], control.amounts(settings, setup.workers)
-        envs = setup.envs // len(amounts)
-        return td.learn(values, steps, settings["learning_rate"], lambda each, env: mean(each, amounts[env // envs]))
+        means = [_MEANS[target](amount) for amount in control.amounts(settings, setup.workers)]
+        worth = [mean for mean in means for _ in range(setup.envs // len(means))]
+        return td.learn(values, steps, settings["learning_rate"], worth)
 
     return TableTrainer(
         setup, TabularPolicy(setup.spaces, control.tiling(setup), control.initial_value), learn, td, control
     )
 
 
-class Memory(Protocol):
+class Stateful(Protocol):
     def get_state(self) -> Any: ...
 
     def set_state(self, state: Any) -> None: ...
@@ -163,7 +164,7 @@ class TableTrainer:
         setup: Setup,
         policy: Any,
         learn: Callable[[Values, Iterable[Step], dict[str, float]], list[float]],
-        memory: Memory,
+        memory: Stateful,
         acting: ActingSettings | None = None,
     ) -> None:
         _refuse_what_does_not_apply(setup)

@@ -1,6 +1,9 @@
 """The swath command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -43,5 +46,17 @@ def _options(
     pass
 
 
+def _keep_compiled_updates() -> None:
+    """Have JAX keep what it compiles for the next command. Its variables are the user's to set otherwise."""
+    with suppress(OSError, RuntimeError):  # with no home to write to, each command compiles afresh
+        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "swath" / "jax"
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+                os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+
 def main() -> None:
+    _keep_compiled_updates()
     app(prog_name="swath")

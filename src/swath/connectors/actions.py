@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from swath import nested
-from swath.episodes.spaces import fields
+from swath.episodes.spaces import fields, middle_and_radius
 from swath.errors import InputError
 from swath.frameworks import namespace
 from swath.frameworks.maths import constant
@@ -57,5 +57,5 @@ class RescaleActions:
 def _rescale(actions: Array, space: gymnasium.Space[Any]) -> Array:
     if not isinstance(space, gymnasium.spaces.Box):
         return actions
-    middle, radius = space.high / 2 + space.low / 2, space.high / 2 - space.low / 2
+    middle, radius = middle_and_radius(space)
     return constant(middle, actions) + constant(radius, actions) * actions

@@ -44,6 +44,9 @@ class Pipeline:
         self._on_episodes = connectors[0] if connectors and on_episodes(connectors[0]) else None
         self._stages = [(part, f"{name}/{i}/") for i, part in enumerate(connectors) if not on_episodes(part)]
         self._all_fields = self._fields = spaces.fields(observation_space, "observation")
+        self._as_floats = nested.map_leaves(
+            lambda space: isinstance(space, gymnasium.spaces.Box) and not is_pixels(space), self._all_fields
+        )
         self._action_fields = spaces.fields(action_space, "action")
         if isinstance(self._fields, dict):
             self._fields = {key: part for key, part in self._fields.items() if key not in hidden}
@@ -101,7 +104,7 @@ class Pipeline:
         prepared = columns | {"observations": self.narrowed(columns["observations"])}
         if self._on_episodes is not None:
             # A lookback row may lack its own past. No step reads it then, so it is treated as a start.
-            reach = rows.ranges(np.zeros_like(chunks.sizes), chunks.sizes)
+            reach = chunks.offsets
             recent = rows.recent(columns | {"t": reach}, np.arange(len(reach)), self._host_lookback)
             prepared["inputs"] = self._from_episodes(recent, columns["t"])
         return prepared
@@ -123,12 +126,7 @@ class Pipeline:
     def narrowed(self, observations: Nested) -> Nested:
         """Observations in dtypes that every framework holds; JAX would wrap a large int64."""
 
-        def narrow(leaf: Array, space: gymnasium.Space[Any]) -> Array:
-            if isinstance(space, gymnasium.spaces.Box) and not is_pixels(space):
-                return leaf.astype(np.float32, copy=False)
-            return leaf
-
-        return nested.map_leaves(narrow, observations, self._all_fields)
+        return nested.map_leaves(lambda x, floats: as_float(x) if floats else x, observations, self._as_floats)
 
     def updated_statistics(
         self, weights: Weights, columns: dict[str, Nested], at: Array, alone: bool = False

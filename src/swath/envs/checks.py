@@ -118,7 +118,7 @@ class Checker:
                 position,
             )
         allowed = np.logical_or.reduceat(masks, self._mask_starts, axis=1)
-        if allowed.all():
+        if np.count_nonzero(allowed) == allowed.size:
             return
         playable: Array = allowed.all(axis=1)
         if ended is not None:

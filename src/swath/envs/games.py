@@ -221,8 +221,8 @@ class GameEnvs(EnvGroup):
     def _event(self, name: str, entries: list[tuple[int, Sighting]], begins: bool) -> Event:
         slots, sightings = np.array([slot for slot, _ in entries]), [each for _, each in entries]
         envs = slots % self.count
-        infos = [(i, copy_info(each.info)) for i, each in enumerate(sightings) if each.info and self._keep_infos]
-        event = Event(name, slots, {}, infos)
+        infos = [copy_info(each.info) for each in sightings] if self._keep_infos else []
+        event = Event(name, slots, {}, infos if any(infos) else [])
         if ended := [i for i, each in enumerate(sightings) if each.is_done]:
             event.ended = np.array(ended)
             event.terminated = np.array([sightings[i].terminated for i in ended])

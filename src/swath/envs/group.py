@@ -26,8 +26,8 @@ class Event:
     slots: Array
     columns: dict[str, Nested]
     """`observations`, and `action_masks` from the infos and `frames` if there are any."""
-    infos: list[tuple[int, dict[Any, Any]]] | Infos
-    """By position in `slots`: pairs of position and info, or columns."""
+    infos: list[dict[Any, Any]] | Infos
+    """One for each of `slots`, or none if all are empty; or columns, by position in `slots`."""
     rewards: Array | None = None
     """What each slot's last action earned. None if these are the first observations of episodes."""
     ended: Array | None = None
@@ -39,6 +39,12 @@ class Event:
     """With first observations in a game of several agents: whose they are."""
     action_masks: Array | None = None
     """Flat booleans, whether the observation or the info gave them."""
+
+    @property
+    def offers_masks(self) -> bool:
+        """Whether the observations or the infos have masks, be they of use or not."""
+        holders = self.infos if isinstance(self.infos, list) else [self.infos]
+        return any(isinstance(x, dict) and spaces.MASK_KEY in x for x in (self.columns["observations"], *holders))
 
 
 @dataclass(frozen=True)

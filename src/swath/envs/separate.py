@@ -58,11 +58,10 @@ class SeparateEnvs(EnvGroup):
                 if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
                     raise BadValueError("reset must return (observation, info), as in Gymnasium")
                 store(observations, position, result[0])
-                if result[1]:
-                    infos.append((position, copy_info(result[1])))
+                infos.append(copy_info(result[1]))
             if self._has_masks is None:
-                self._has_masks = self._reads_masks and any(MASK_KEY in info for _, info in infos)
-            event = self._completed(Event(DEFAULT, envs, {"observations": observations}, infos))
+                self._has_masks = self._reads_masks and any(MASK_KEY in info for info in infos)
+            event = self._completed(Event(DEFAULT, envs, {"observations": observations}, infos if any(infos) else []))
         except (Exception, SystemExit) as error:
             raise self._failure(error, envs)  # noqa: B904
         self._set_playing(envs, True)
@@ -70,7 +69,8 @@ class SeparateEnvs(EnvGroup):
 
     def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
         playing, envs, shape, chosen = self.playing, self.envs, self._shape, actions[DEFAULT]
-        observations, rewards, infos, endings = self._checker.empty(len(playing)), [], [], []
+        observations, rewards, endings = self._checker.empty(len(playing)), [], []
+        infos: list[dict[Any, Any]] = []
         # An env may change the action that it is given, which must not change the stored one.
         chosen = chosen.copy() if type(chosen) is np.ndarray else nested.unbatch(nested.map_leaves(np.array, chosen))
         ndarray, scalar, keeps_infos = np.ndarray, self._scalar, self._keep_infos
@@ -91,7 +91,8 @@ class SeparateEnvs(EnvGroup):
                 if terminated or truncated:
                     endings.append((position, bool(terminated), bool(truncated)))
                 if info and (keeps_infos or MASK_KEY in info):
-                    infos.append((position, copy_info(info if keeps_infos else {MASK_KEY: info[MASK_KEY]})))
+                    infos = infos or [{}] * len(playing)
+                    infos[position] = copy_info(info if keeps_infos else {MASK_KEY: info[MASK_KEY]})
             event = Event(DEFAULT, playing, {"observations": observations}, infos)
             event.rewards = as_rewards(rewards, len(playing))
             if endings or truncate or self.max_episode_length:
@@ -161,12 +162,11 @@ class SeparateEnvs(EnvGroup):
 
     def _read_masks(self, event: Event) -> None:
         assert isinstance(event.infos, list)
-        found, shape = [info.get(MASK_KEY) for _, info in event.infos], (sum(self._checker.mask_sizes),)
-        usual = self._has_masks and len(found) == len(event.slots)
-        if usual and all(type(mask) is np.ndarray and mask.shape == shape for mask in found):
-            event.columns["action_masks"] = np.array(found) != 0
+        found = [info.get(MASK_KEY) for info in event.infos]
+        if self._has_masks and {getattr(mask, "shape", None) for mask in found} == {(sum(self._checker.mask_sizes),)}:
+            event.columns["action_masks"] = np.array(found, bool)
             return
-        given = {position: flat_mask(info[MASK_KEY]) for position, info in event.infos if MASK_KEY in info}
+        given = {position: flat_mask(info[MASK_KEY]) for position, info in enumerate(event.infos) if MASK_KEY in info}
         if not self._has_masks:
             for position in given:
                 raise BadValueError(f"the info has an {MASK_KEY}, but that of the first reset had none", position)

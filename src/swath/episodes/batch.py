@@ -66,7 +66,7 @@ class EpisodeBatch:
 
     @property
     def num_steps(self) -> int:
-        return int(self.chunks.length.sum())
+        return self.chunks.num_steps
 
     @property
     def num_rows(self) -> int:
@@ -134,6 +134,9 @@ class EpisodeBatch:
         """A copy of the chunks at `index`: a slice, integers or a mask."""
         index = np.atleast_1d(np.arange(len(self.chunks))[index])
         return self._rearranged(self.chunks.take(index), self.chunks.rows_of(index))
+
+    def without_empty_chunks(self) -> "EpisodeBatch":
+        return self if np.count_nonzero(self.chunks.length) == len(self.chunks) else self.select(self.chunks.length > 0)
 
     def joined(self) -> "EpisodeBatch":
         """A copy in which chunks that continue each other are one."""
@@ -259,7 +262,7 @@ def _pack(episode: Episode) -> EpisodeBatch:
         agent_id=None if episode.agent_id is None else np.fromiter([episode.agent_id], object),
         parameters={name: info_columns.as_column([value]) for name, value in episode.parameters.items()},
     )
-    infos = info_columns.from_dicts(enumerate(data["infos"] or []))
+    infos = info_columns.from_dicts(range(len(data["infos"] or [])), data["infos"] or [])
     return EpisodeBatch(columns, chunks, infos, episode.observation_space, episode.action_space)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,11 @@ Infos = dict[Any, InfoColumn]
 
 def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
     """A copy that the env cannot change later. What cannot be copied, such as a handle, is shared."""
-    if _IMMUTABLE.issuperset(map(type, info.values())):
-        return dict(info)
-    return {key: value if type(value) in _IMMUTABLE else _copy(value) for key, value in info.items()}
+    copied = dict(info)
+    for key, value in info.items():
+        if type(value) not in _IMMUTABLE:
+            copied[key] = _copy(value)
+    return copied
 
 
 def _copy(value: Any) -> Any:
@@ -42,9 +45,7 @@ def _copy(value: Any) -> Any:
 def as_column(values: Sequence[Any]) -> Array:
     """Numbers, or arrays of one shape, as one array; anything else as objects, so that no value changes."""
     first, kinds = values[0], set(map(type, values))
-    alike = len(kinds) == 1 and (
-        kinds != {np.ndarray} or all(v.shape == first.shape and v.dtype is first.dtype for v in values)
-    )
+    alike = len(kinds) == 1 and (kinds != {np.ndarray} or len(set(map(attrgetter("shape", "dtype"), values))) == 1)
     if alike and isinstance(first, int | float | np.number | np.bool_ | np.ndarray):
         column = np.array(values)
         if type(values[0]) is not int or column.dtype == np.int64:
@@ -52,16 +53,18 @@ def as_column(values: Sequence[Any]) -> Array:
     return np.fromiter(values, object, len(values))
 
 
-def from_dicts(dicts: Iterable[tuple[int, dict[Any, Any]]]) -> Infos:
-    """Columns from (row, info) pairs."""
-    by_keys: dict[tuple[Any, ...], list[tuple[int, dict[Any, Any]]]] = {}
-    for pair in dicts:  # most infos have the same keys, and those can be turned into columns together
-        by_keys.setdefault(tuple(pair[1]), []).append(pair)
+def from_dicts(rows: Sequence[int], dicts: Sequence[dict[Any, Any]]) -> Infos:
+    """Columns from the infos at `rows`."""
+    groups = dict.fromkeys(dict.fromkeys(map(tuple, dicts)), (rows, dicts))
+    if len(groups) > 1:  # most infos have the same keys, and those are turned into columns together
+        places: dict[tuple[Any, ...], list[int]] = {keys: [] for keys in groups}
+        for place, info in enumerate(dicts):
+            places[tuple(info)].append(place)
+        groups = {keys: ([rows[i] for i in own], [dicts[i] for i in own]) for keys, own in places.items()}
     parts = []
-    for keys, pairs in by_keys.items():
-        rows, infos = zip(*pairs, strict=True)
-        values = zip(*map(dict.values, infos), strict=True)
-        parts.append((0, {key: InfoColumn(np.array(rows), as_column(x)) for key, x in zip(keys, values, strict=True)}))
+    for keys, (own_rows, infos) in groups.items():
+        at = np.array(own_rows)
+        parts.append((0, {key: InfoColumn(at, as_column(list(map(itemgetter(key), infos)))) for key in keys}))
     return concatenate(parts)
 
 
@@ -86,8 +89,9 @@ def take(infos: Infos, rows: Array, count: int) -> Infos:
     for key, column in infos.items():
         entry = np.full(count, -1)
         entry[column.rows] = np.arange(len(column.rows))
-        if len(places := np.flatnonzero(entry[rows] >= 0)):
-            taken[key] = InfoColumn(places, column.values[entry[rows[places]]])
+        entry = entry[rows]
+        if len(places := (entry >= 0).nonzero()[0]):
+            taken[key] = InfoColumn(places, column.values.take(entry[places], axis=0))
     return taken
 
 
@@ -101,6 +105,8 @@ def concatenate(parts: Iterable[tuple[int, Infos]]) -> Infos:
 
 
 def _join(columns: list[InfoColumn]) -> InfoColumn:
+    if len(columns) == 1:
+        return columns[0]
     rows = np.concatenate([column.rows for column in columns])
     if len({(values.dtype, values.shape[1:]) for _, values in columns}) == 1:
         return InfoColumn(rows, np.concatenate([values for _, values in columns]))

@@ -36,6 +36,7 @@ class Links:
     def __init__(self, capacity: int) -> None:
         self.capacity, self.total = capacity, 0
         self._steps = steps = np.zeros(capacity, STEP)
+        self._bytes = steps.view(f"V{STEP.itemsize}")  # NumPy copies records field by field, and these at once
         self.earlier, self.later, self.t = steps["earlier"], steps["later"], steps["t"]
         self.terminated, self.truncated = steps["terminated"], steps["truncated"]
         self._tails: dict[Hashable, tuple[int, int, int]] = {}
@@ -51,7 +52,7 @@ class Links:
 
     def numbers(self, rows: Array) -> Array:
         """The step now in each row."""
-        return (rows - self.oldest) % self.capacity + self.oldest
+        return (rows - oldest) % self.capacity + oldest if (oldest := self.oldest) else rows.copy()
 
     def add(self, chunks: Chunks, mark: Callable[[int], int]) -> Placed:
         """Link in the steps of chunks that each have some.
@@ -59,37 +60,36 @@ class Links:
         `mark(row)` is a checksum of an observation: two chunks are joined only if theirs agree.
         The caller stores the observations after `open_ends`, and sets `later` there.
         """
-        sources, first, freed = chunks.step_rows, self.total, []
-        numbers = np.arange(first, first + len(sources))
-        ends = chunks.length.cumsum()
-        starts, new = ends - chunks.length, np.zeros(len(sources), STEP)
-        new["earlier"], new["later"] = numbers - 1, (numbers + 1) % self.capacity
-        new["t"] = sources + chunks.per_step(chunks.t_started - chunks.first_rows)
-        new["earlier"][starts], new["later"][ends - 1] = -1, -1
-        new["terminated"][ends - 1], new["truncated"][ends - 1] = chunks.terminated, chunks.truncated
-
-        done = chunks.done
-        for index in (~done | (chunks.t_started > 0)).nonzero()[0].tolist():
-            key = str(chunks.episode_id[index]), None if chunks.agent_id is None else chunks.agent_id[index]
-            t, start, tail = int(chunks.t_started[index]), int(starts[index]), self._tails.pop(key, None)
+        sources, first, freed, start = chunks.step_rows, self.total, [], 0
+        numbers, new = np.arange(first - 1, first + len(sources) + 1), np.zeros(len(sources), STEP)
+        places, earlier, later, times = numbers % self.capacity, new["earlier"], new["later"], new["t"]
+        earlier[:], later[:] = numbers[:-2], places[2:]
+        agents = [None] * len(chunks) if chunks.agent_id is None else chunks.agent_id
+        table = chunks.episode_id, chunks.t_started, chunks.length, chunks.terminated, chunks.truncated
+        for agent, id_, t, length, terminated, truncated in zip(agents, *[x.tolist() for x in table], strict=True):
+            key, end = (str(id_), agent), start + length
+            times[start:end], earlier[start], later[end - 1] = np.arange(t, t + length), -1, -1
+            tail = self._tails.pop(key, None)
             if tail and tail[0] >= self.oldest and tail[1:] == (t, mark(sources[start])):
-                new["earlier"][start] = tail[0]
+                earlier[start] = tail[0]
                 if tail[0] < first:
                     freed.append(-int(self.later[tail[0] % self.capacity]))
-                    self.later[tail[0] % self.capacity] = (first + start) % self.capacity
+                    self.later[tail[0] % self.capacity] = places[start + 1]
                 else:
-                    new["later"][tail[0] - first] = (first + start) % self.capacity
-            if not done[index]:
-                end = int(ends[index])
-                self._tails[key] = first + end - 1, t + end - start, mark(sources[end - 1] + 1)
+                    later[tail[0] - first] = places[start + 1]
+            if terminated or truncated:
+                new["terminated"][end - 1], new["truncated"][end - 1] = terminated, truncated
+            else:
+                self._tails[key] = first + end - 1, t + length, mark(sources[end - 1] + 1)
+            start = end
 
         kept = slice(-self.capacity, None)
-        rows, new = numbers[kept] % self.capacity, new[kept]
+        rows, new = places[1:-1][kept], new[kept]
         self.total += len(sources)
         if self.total > self.capacity:
             evicted = self.later[rows]
             freed += (-evicted[evicted < 0]).tolist()
-        self._steps[rows] = new
+        self._bytes[rows] = new.view(self._bytes.dtype)
         if len(self._tails) > self._prune_at:
             self._tails = {key: tail for key, tail in self._tails.items() if tail[0] >= self.oldest}
             self._prune_at = 2 * len(self._tails) + 1024
@@ -114,6 +114,12 @@ class Links:
             rows[place] = np.where(row >= 0, self.later[np.maximum(row, 0)], row)
         length = (rows[before:-1] >= 0).sum(axis=0) if after > 1 else np.ones(len(starts), np.int64)
         return rows.T, stored, length
+
+    def boundaries(self, rows: Array, before: int, steps: Array) -> dict[str, Array]:
+        """`t`, `terminated` and `truncated` for rows from `around`. `steps` has them flat, and none negative."""
+        found = self._steps.take(steps)
+        t = found["t"][before :: rows.shape[1], None] + np.arange(-before, rows.shape[1] - before, dtype=np.int32)
+        return {"t": t.ravel(), "terminated": found["terminated"].copy(), "truncated": found["truncated"].copy()}
 
     def get_state(self) -> dict[str, Any]:
         steps = self._steps[: len(self)].view(np.uint8)

@@ -9,8 +9,8 @@ what was seen after the chunk's last step, so a step's next observation is alway
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,15 @@ def ranges(starts: Array, counts: Array) -> Array:
     if len(starts) == 1:
         return np.arange(start := int(starts[0]), start + int(counts[0]))
     return (starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
+
+
+@lru_cache(8)
+def unbroken(count: int, steps: int) -> tuple[Array, Array, Array]:
+    """For `count` chunks of `steps` steps that were logged by time: the observation that each row holds, and the
+    row and the chunk of each action.
+    """
+    rows = np.arange(count * (steps + 1)).reshape(count, -1).T.ravel()
+    return rows.argsort(), rows[: count * steps], np.tile(np.arange(count), steps)
 
 
 def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> dict[str, Nested]:
@@ -77,6 +86,10 @@ class Chunks:
     def take(self, index: Array) -> "Chunks":
         return Chunks(**nested.take(self.table(), index))
 
+    def changed(self, **fields: Array) -> "Chunks":
+        """As `dataclasses.replace`, in a fraction of its time."""
+        return Chunks(**self.table() | fields)
+
     @staticmethod
     def concatenate(parts: Sequence["Chunks"]) -> "Chunks":
         sizes = [len(part) for part in parts]
@@ -93,7 +106,12 @@ class Chunks:
         return Chunks(**join_tables(tables, sizes), parameters=join_tables(parameters, sizes))
 
     def table(self) -> dict[str, Nested]:
-        return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) is not None}
+        own = vars(self)
+        return {name: own[name] for name in self.__dataclass_fields__ if own[name] is not None}
+
+    @cached_property
+    def num_steps(self) -> int:
+        return sum(self.length.tolist())
 
     @cached_property
     def sizes(self) -> Array:
@@ -122,6 +140,11 @@ class Chunks:
     def new_observation_rows(self) -> Array:
         """Rows whose observation is in no other chunk: a cut's end row is the next chunk's first."""
         return ranges(self.first_rows, self.length + self.done)
+
+    @property
+    def offsets(self) -> Array:
+        """For each row, how many of its chunk's rows precede it."""
+        return ranges(np.zeros_like(self.sizes), self.sizes)
 
     def rows_of(self, index: Array) -> Array:
         """All rows of the chunks at `index`, lookback and end rows included."""
@@ -179,8 +202,7 @@ def joined(chunks: Chunks) -> tuple[Chunks, Array]:
     closes = np.roll(opens, -1)
     lookback = ordered.lookback * opens
     rows = ranges(chunks.first_rows[order] - lookback, lookback + ordered.length + closes)
-    whole = replace(
-        ordered.take(opens),
+    whole = ordered.take(opens).changed(
         length=np.bincount(np.cumsum(opens) - 1, ordered.length).astype(np.int64),
         terminated=ordered.terminated[closes],
         truncated=ordered.truncated[closes],

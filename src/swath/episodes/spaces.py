@@ -49,6 +49,20 @@ def outline(space: spaces.Space[Any]) -> Nested:
     return nested.map_leaves(lambda leaf: [type(leaf), leaf.shape, choices(leaf)], fields(space, "observation"))
 
 
+def require_same(own: tuple[Any, Any], observation_space: Any, action_space: Any) -> None:
+    """Refuse an env that a policy with the spaces `own` was not made for. The bounds of observations may differ."""
+    if outline(observation_space) != outline(own[0]) or action_space != own[1]:
+        raise InputError(
+            f"the policy was made for observations {own[0]} and actions {own[1]}, "
+            f"but the env has {observation_space} and {action_space}"
+        )
+
+
+def middle_and_radius(box: spaces.Box) -> tuple[Array, Array]:
+    """Halved first, so that the widest bounds do not overflow."""
+    return box.high / 2 + box.low / 2, box.high / 2 - box.low / 2
+
+
 def mask_sizes(action_fields: Nested) -> list[int]:
     """The length of each choice's part of a flat action mask."""
     return [count for leaf in nested.leaves(action_fields) for count, _ in choices(leaf)]

@@ -1,7 +1,6 @@
 """`Tape`: what happens in many episodes at once, logged by time and packed by episode."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,12 @@ import numpy as np
 from swath import nested
 from swath.episodes import infos as info_columns
 from swath.episodes.infos import Infos, as_column
-from swath.episodes.rows import Chunks, ranges
+from swath.episodes.rows import Chunks, ranges, unbroken
 from swath.files.states import can_save
 from swath.nested import Array, Nested
 
 Columns = dict[str, Nested]
-StepInfos = list[tuple[int, dict[Any, Any]]] | Infos
+StepInfos = list[dict[Any, Any]] | Infos
 Records = list[tuple[dict[str, Any], tuple[int, ...]]]
 """The environment parameters and lessons of each episode; empty if there are none."""
 
@@ -35,7 +34,8 @@ class Tape:
         """Forget everything, running episodes included."""
         self._seen: list[tuple[Array, Columns, Array]] = []
         self._acted: list[tuple[Array, Columns]] = []
-        self._info_dicts: list[tuple[int, list[tuple[int, dict[Any, Any]]]]] = []
+        self._info_dicts: list[dict[Any, Any]] = []
+        self._info_entries: list[int] = []
         self._info_columns: list[tuple[int, Infos]] = []
         self._openings: list[Columns] = []
         self._first_entries: list[int] = []
@@ -58,7 +58,8 @@ class Tape:
         """The observations and rewards that followed these slots' last actions."""
         self._seen.append((slots, columns, rewards))
         if infos and isinstance(infos, list):
-            self._info_dicts.append((self._entries, infos))
+            self._info_dicts += infos
+            self._info_entries += range(self._entries, self._entries + len(slots))
         elif infos:
             self._info_columns.append((self._entries, infos))  # type: ignore[arg-type]
         self._entries += len(slots)
@@ -71,23 +72,20 @@ class Tape:
         """Everything since the last call, or None if nothing was seen. `finish` completes new actions."""
         if not self._seen:
             return None
+        if self._is_unbroken():
+            return self._pack_unbroken(finish)
         slots, seen, arrived = nested.concatenate(self._seen)
         order = _by_slot(slots)
         slots, row_of = slots[order], np.empty_like(order)
         row_of[order] = np.arange(len(order))
         chunks = self._chunks(row_of)
 
-        columns = nested.map_leaves(lambda leaf: leaf.take(order, axis=0), seen)
+        columns = nested.gather(seen, order)
         columns["rewards"] = np.zeros(len(order))
         columns["rewards"][:-1] = arrived[order[1:]]
         columns["rewards"][chunks.end_rows] = 0.0
         acted, pending = self._actions(slots, chunks, finish)
-        infos = {}
-        if self._info_dicts or self._info_columns:
-            dicts = ((first + position, info) for first, pairs in self._info_dicts for position, info in pairs)
-            by_entry = info_columns.concatenate([*self._info_columns, (0, info_columns.from_dicts(dicts))])
-            infos = info_columns.take(by_entry, order, len(order))
-
+        infos = self._infos(order)
         self._keep(slots, columns, acted, pending, chunks, infos)
         if pending is not None:
             nested.map_leaves(lambda leaf: leaf.__setitem__(chunks.end_rows, 0), acted)
@@ -105,6 +103,42 @@ class Tape:
         if state is not None:
             infos = {key: info_columns.InfoColumn(*each) for key, each in state["infos"].items()}
             self._start_with(state | {"infos": infos, "chunks": Chunks(**state["chunks"])})
+
+    def _is_unbroken(self) -> bool:
+        """Whether every running episode took every step, and none began or ended or has lookback."""
+        if self._openings or self._endings or self.lookback or self._kept is None or self._kept["acted"] is not None:
+            return False
+        slots = self._seen[-1][0]
+        return (
+            len(self._acted) == len(self._seen) - 1 > 0
+            and len(slots) == len(self._kept["chunks"])
+            and all(each[0] is slots for each in (*self._acted, *self._seen[1:]))
+        )
+
+    def _pack_unbroken(self, finish: Callable[[Columns], Columns]) -> tuple[Columns, Chunks, Infos]:
+        """The logs are then rectangles, and need no sorting. Most short fragments are so, and take a third as long."""
+        assert self._kept is not None
+        _, seen, rewards = zip(*self._seen, strict=True)
+        steps, before, latest = len(self._acted), self._kept["chunks"], self._seen[-1]
+        order, rows, owners = unbroken(len(before), steps)
+        earned = np.concatenate(rewards[1:])
+        acted = {"rewards": earned} | finish(nested.concatenate([each[1] for each in self._acted]))
+        columns = nested.gather(nested.concatenate(seen), order) | _spread(acted, rows, len(order))
+        no, infos = np.zeros(len(before), bool), self._infos(order)
+        chunks = before.changed(length=before.length + steps, terminated=no, truncated=no.copy())
+        after = before.changed(
+            t_started=before.t_started + steps, earlier_return=before.earlier_return + np.bincount(owners, earned)
+        )
+        last_infos = info_columns.take(infos, chunks.end_rows, len(order)) if infos else {}
+        self.clear()
+        self._start_with({"seen": latest, "acted": None, "infos": last_infos, "chunks": after})
+        return columns, chunks, infos
+
+    def _infos(self, order: Array) -> Infos:
+        if not (self._info_dicts or self._info_columns):
+            return {}
+        dicts = info_columns.from_dicts(self._info_entries, self._info_dicts)
+        return info_columns.take(info_columns.concatenate([*self._info_columns, (0, dicts)]), order, len(order))
 
     def _chunks(self, row_of: Array) -> Chunks:
         parts, entries = [], []
@@ -131,7 +165,7 @@ class Tape:
         if self._endings:
             ended, terminated, truncated = nested.concatenate(self._endings)
             flags[:, end_rows.searchsorted(row_of[ended])] = terminated, truncated
-        return replace(chunks, length=end_rows - starts - chunks.lookback, terminated=flags[0], truncated=flags[1])
+        return chunks.changed(length=end_rows - starts - chunks.lookback, terminated=flags[0], truncated=flags[1])
 
     def _actions(
         self, slots: Array, chunks: Chunks, finish: Callable[[Columns], Columns]
@@ -152,13 +186,7 @@ class Tape:
             pending = has_action[chunks.end_rows] = waits[slots[chunks.end_rows]] & ~chunks.done
         rows = np.empty(len(acting), np.int64)
         rows[_by_slot(acting)] = has_action.nonzero()[0]
-
-        def spread(leaf: Array) -> Array:
-            column = np.zeros((len(slots), *leaf.shape[1:]), leaf.dtype)
-            column[rows] = leaf
-            return column
-
-        return nested.map_leaves(spread, columns), pending
+        return _spread(columns, rows, len(slots)), pending
 
     def _keep(
         self, slots: Array, seen: Columns, acted: Columns, pending: Array | None, chunks: Chunks, infos: Infos
@@ -174,14 +202,13 @@ class Tape:
         if pending is not None or self.lookback:
             action_rows = ranges(end_rows - lookback, lookback if pending is None else lookback + pending[running])
         keeps_actions = (pending is not None or self.lookback) and len(action_rows)
-        columns = nested.take({name: column for name, column in seen.items() if name != "rewards"}, rows)
+        columns = nested.gather({name: column for name, column in seen.items() if name != "rewards"}, rows)
         self._start_with(
             {
                 "seen": (slots[rows], columns, seen["rewards"][rows - 1]),
                 "acted": (slots[action_rows], nested.take(acted, action_rows)) if keeps_actions else None,
                 "infos": info_columns.take(infos, rows, len(slots)),
-                "chunks": replace(
-                    cut,
+                "chunks": cut.changed(
                     t_started=cut.t_started + cut.length,
                     lookback=lookback,
                     length=np.zeros_like(lookback),
@@ -193,6 +220,17 @@ class Tape:
     def _start_with(self, kept: dict[str, Any]) -> None:
         self._kept = kept
         self.see(*kept["seen"], kept["infos"])  # type: ignore[call-arg]
+
+
+def _spread(columns: Columns, rows: Array, count: int) -> Columns:
+    """Columns of `count` rows, with these entries at `rows` and zeros elsewhere."""
+
+    def spread(leaf: Array) -> Array:
+        column = np.zeros((count, *leaf.shape[1:]), leaf.dtype)
+        column[rows] = leaf
+        return column
+
+    return nested.map_leaves(spread, columns)  # type: ignore[no-any-return]
 
 
 def _by_slot(slots: Array) -> Array:

@@ -6,6 +6,7 @@ from functools import cached_property
 from swath import nested
 from swath.episodes import spaces
 from swath.errors import InputError, suggest
+from swath.frameworks import framework_of
 from swath.frameworks.maths import masked, masked_mean
 from swath.nested import Array, Nested
 
@@ -43,7 +44,8 @@ class Windows:
         """Any column, such as an extra model output."""
         if name not in self.columns:
             raise InputError(f"there is no column {name}; {suggest(name, self.columns)}")
-        return nested.map_leaves(lambda leaf: self.masked(leaf[self.rows]), self.columns[name])
+        take = framework_of(self.rows).take
+        return nested.map_leaves(lambda leaf: self.masked(take(leaf, self.rows)), self.columns[name])
 
     @cached_property
     def observations(self) -> Nested:

@@ -29,6 +29,9 @@ class Framework(Protocol):
 
     def sigmoid(self, x: Array) -> Array: ...
 
+    def log_softmax(self, logits: Array) -> Array:
+        """Log-probabilities along the last axis."""
+
     def huber(self, errors: Array) -> Array:
         """Half the square of errors up to 1, and straight beyond."""
 
@@ -54,6 +57,9 @@ class Framework(Protocol):
 
     def zeros(self, shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
         """On `device`, in this framework's counterpart of a NumPy dtype."""
+
+    def take(self, array: Array, rows: Array) -> Array:
+        """`array[rows]` for this framework's `rows`, of any shape, which must lie within it."""
 
     def gather(self, array: Array, rows: Array) -> Array:
         """`array[rows]` for NumPy `rows`."""

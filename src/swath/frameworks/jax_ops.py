@@ -14,6 +14,7 @@ xp = jnp
 matmul = jnp.matmul
 tanh = jnp.tanh
 relu = jax.nn.relu
+log_softmax = jax.nn.log_softmax
 stop_gradient = jax.lax.stop_gradient
 compiled = jax.jit
 split_sizes = jax.lax.split
@@ -55,6 +56,10 @@ def shared_count(count: Array) -> Array:
 
 def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
     return jnp.zeros(shape, jax.dtypes.canonicalize_dtype(dtype), device=device)
+
+
+def take(array: Array, rows: Array) -> Array:
+    return array[rows]
 
 
 def gather(array: Array, rows: Array) -> Array:

@@ -26,13 +26,6 @@ def softplus(x: Array) -> Array:
     return xp.where(positive, x, 0.0) + xp.log1p(xp.exp(xp.where(positive, -x, x)))
 
 
-def log_softmax(logits: Array) -> Array:
-    """Log-probabilities along the last axis."""
-    ops = framework_of(logits)
-    shifted = logits - ops.stop_gradient(ops.xp.max(logits, axis=-1, keepdims=True))
-    return shifted - ops.xp.log(ops.xp.sum(ops.xp.exp(shifted), axis=-1, keepdims=True))
-
-
 def one_hot(values: Array, size: int, start: int = 0) -> Array:
     """Booleans with a new last axis of `size`, true at `values - start`."""
     return values[..., None] == integers(start, start + size, like=values)

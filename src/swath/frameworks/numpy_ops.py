@@ -13,6 +13,7 @@ from swath.nested import Array, Nested
 xp = np
 matmul = np.matmul
 tanh = np.tanh
+_ZERO = np.zeros((), np.float32)
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
@@ -22,7 +23,13 @@ def dense(x: Array, weight: Array, bias: Array) -> Array:
 
 
 def relu(x: Array) -> Array:
-    return np.maximum(x, 0.0)
+    return np.maximum(x, _ZERO)
+
+
+def log_softmax(logits: Array) -> Array:
+    logits = np.asfortranarray(logits)  # NumPy is ten times slower along a short axis that comes last in memory
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 def sigmoid(x: Array) -> Array:
@@ -69,6 +76,9 @@ def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
 
 def gather(array: Array, rows: Array) -> Array:
     return array.take(rows, axis=0)
+
+
+take = gather
 
 
 def assign(array: Array, rows: Array, values: Array) -> Array:

@@ -20,8 +20,43 @@ sigmoid = torch.sigmoid
 split_sizes = torch.split
 
 
+_onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None) if torch.backends.mkldnn.is_available() else None
+
+
+class _OneDnnDense(torch.autograd.Function):
+    """PyTorch multiplies matrices with MKL, which on AMD's CPUs takes twice as long as its own oneDNN."""
+
+    @staticmethod
+    def forward(context: Any, x: Array, weight: Array, bias: Array | None) -> Array:
+        assert _onednn_linear is not None
+        context.save_for_backward(x, weight)
+        return _onednn_linear(x, weight.T, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Array) -> tuple[Array | None, ...]:
+        (x, weight), needed = context.saved_tensors, context.needs_input_grad
+        product: Any = _OneDnnDense.apply
+        return (
+            product(gradient, weight.T, None) if needed[0] else None,
+            product(x.T, gradient, None) if needed[1] else None,
+            gradient.sum(0) if needed[2] else None,
+        )
+
+
 def dense(x: Array, weight: Array, bias: Array) -> Array:
-    return torch.addmm(bias, x, weight) if x.ndim == 2 else x @ weight + bias
+    if x.ndim != 2:
+        return x @ weight + bias
+    large = x.shape[0] * weight.numel() >= 1 << 22
+    if large and _onednn_linear is not None and x.is_cpu and bias.ndim == 1 and x.dtype == torch.float32:
+        return _OneDnnDense.apply(x, weight, bias)  # type: ignore[no-untyped-call]
+    return torch.addmm(bias, x, weight)
+
+
+def log_softmax(logits: Array) -> Array:
+    if logits.shape[-1] >= 16 or not logits.is_cpu:
+        return torch.log_softmax(logits, -1)
+    # Along a short last axis the CPU's kernel handles one row at a time.
+    return torch.log_softmax(logits.movedim(-1, 0), 0).movedim(0, -1)
 
 
 class _NumPyTanh(torch.autograd.Function):
@@ -91,6 +126,13 @@ def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
     return torch.zeros(shape, dtype=to_device(np.zeros(0, dtype), "cpu").dtype, device=device)
 
 
+def take(array: Array, rows: Array) -> Array:
+    """Each of these takes half the time of indexing."""
+    if array.ndim == 1 and rows.dtype == torch.int64:
+        return array.take(rows)
+    return torch.embedding(array, rows) if array.ndim == 2 else array[rows]
+
+
 def gather(array: Array, rows: Array) -> Array:
     return array.index_select(0, to_device(rows, array.device))
 
@@ -111,15 +153,15 @@ def find_device(name: str) -> Any:
 
 def to_device(value: Nested, device: Any) -> Nested:
     def move(leaf: Any) -> Array:
-        if isinstance(leaf, torch.Tensor):
-            return leaf.to(device)
-        array = np.asarray(leaf)
-        if array.flags.carray and array.dtype != np.float64:
-            return torch.from_numpy(array).to(device)
-        # from_numpy takes neither read-only arrays nor negative strides.
-        array = np.require(array, np.float32 if array.dtype == np.float64 else array.dtype, ["C", "W"])
-        return torch.from_numpy(array).to(device)
+        if not isinstance(leaf, torch.Tensor):
+            if type(leaf) is not np.ndarray or not leaf.flags.carray or leaf.dtype == np.float64:
+                # from_numpy takes neither read-only arrays nor negative strides.
+                leaf = np.asarray(leaf)
+                leaf = leaf.astype(np.float32 if leaf.dtype == np.float64 else leaf.dtype, order="C")
+            leaf = torch.from_numpy(leaf)
+        return leaf if to_cpu and leaf.is_cpu else leaf.to(device)
 
+    to_cpu = getattr(device, "type", device) == "cpu"
     return nested.map_leaves(move, value)
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from swath import nested
 from swath.errors import InputError
 from swath.frameworks import jax_ops
 from swath.learning.optimizer import TARGET, Layout, Objective
 from swath.nested import Array, Nested
 from swath.policies.layers import Weights
+
+Table = dict[tuple[tuple[str, int, tuple[int, ...]], ...], Array]
+"""Metrics in one array, since each transfer costs. Its key has the name, first column and shape of each."""
 
 
 class State(NamedTuple):
@@ -42,12 +48,9 @@ class JaxOptimizer:
             self.device = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
             self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "learners"))
         self._adam = optax.scale_by_adam(eps=objective.adam_epsilon)
-        self._loop = jax.jit(
-            self._steps, static_argnums=0, donate_argnums=1, compiler_options=_cpu_options() if on_cpu else {}
-        )
+        options = _cpu_options(objective.heavy) if on_cpu else {}
+        self._loop = jax.jit(self._steps, static_argnums=0, donate_argnums=1, compiler_options=options)
         self._functions: dict[Callable[..., Nested], Callable[..., Nested]] = {}
-        self._metrics: dict[Any, dict[str, tuple[int, ...]]] = {}
-        """The shapes in a row of metrics, by the shapes of the minibatch that it was compiled for."""
 
     def put(self, value: Nested) -> Nested:
         # On the CPU a compiled call takes a small NumPy array ten times faster than device_put does.
@@ -59,22 +62,23 @@ class JaxOptimizer:
         if self._shares is not None:
             minibatches = jax.device_put(minibatches, self._shares)
         # XLA on the CPU runs convolutions many times slower inside a loop, so those are stepped from here.
-        single = self._objective.heavy and count > 1
-        calls = (
-            [jax.tree.map(lambda x, i=i: x[i : i + 1], minibatches) for i in range(count)] if single else [minibatches]
-        )
-        numbers, tables = np.array([1 if single else count, *settings.values()], np.float32), []
-        for each in calls:
-            self._state, table = self._loop(tuple(settings), self._state, fixed, data, each, numbers)
-            tables.append(np.asarray(table)[:count])
-            if tables[-1][0, 0] < 0:
-                break
-        table, metrics, start = np.concatenate(tables), {}, 1
-        table = table[table[:, 0] != 0]
-        for name, shape in self._metrics[_outline(minibatches, 1)].items():
-            size = math.prod(shape)
-            metrics[name], start = table[:, start : start + size].reshape(-1, *shape), start + size
-        return metrics
+        if self._objective.heavy and count > 1:
+            history = []
+            for index in range(count):
+                one = jax.tree.map(itemgetter(slice(index, index + 1)), minibatches)
+                history.append(self.run(fixed, data, one, 1, settings))
+                if history[-1].get("stop", [0])[0] > 0:
+                    break
+            return nested.concatenate(history)  # type: ignore[no-any-return]
+        numbers = np.array([count, *settings.values()], np.float32)
+        self._state, result = self._loop(tuple(settings), self._state, fixed, data, minibatches, numbers)
+        ((places, table),) = result.items()
+        table = np.asarray(table)
+        table = table[: count if table[count - 1, 0] else np.count_nonzero(table[:, 0])]
+        return {
+            name: table[:, start : start + math.prod(shape)].reshape(-1, *shape) if shape else table[:, start]
+            for name, start, shape in places
+        }
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         if function not in self._functions:
@@ -99,29 +103,32 @@ class JaxOptimizer:
 
     def _steps(
         self, names: tuple[str, ...], state: State, fixed: Weights, data: Nested, minibatches: Nested, numbers: Array
-    ) -> tuple[State, Array]:
-        """The new state, and a row of metrics per step. Each transfer costs, so numbers travel together.
+    ) -> tuple[State, Table]:
+        """The new state, and a row of metrics per step. `numbers` are the count of steps and the settings.
 
         A row begins with 1 for a step taken, -1 for one that stopped the update, and 0 if it was not reached.
         """
-        step = partial(self._step, fixed, data, dict(zip(names, numbers[1:], strict=True)))
+        step: Any = partial(self._step, fixed, data, dict(zip(names, numbers[1:], strict=True)))
         capacity, first = len(jax.tree.leaves(minibatches)[0]), jax.tree.map(lambda x: x[0], minibatches)
         if capacity == 1:
             state, row = step(state, first)
-            return state, row[None]
+            return state, jax.tree.map(lambda x: x[None], row)
 
-        def body(carry: tuple[Array, State, Array]) -> tuple[Array, State, Array]:
+        step = jax.jit(step)  # so that it is traced once, for its shapes and for the loop
+
+        def body(carry: tuple[Array, State, Table]) -> tuple[Array, State, Table]:
             index, state, table = carry
-            state, row = step(state, jax.tree.map(lambda x: x[index], minibatches))
-            return jnp.where(row[0] > 0, index + 1, capacity), state, table.at[index].set(row)
+            state, result = step(state, jax.tree.map(lambda x: x[index], minibatches))
+            ((places, row),) = result.items()
+            return jnp.where(row[0] > 0, index + 1, capacity), state, {places: table[places].at[index].set(row)}
 
-        table = jnp.zeros((capacity, *jax.eval_shape(step, state, first)[1].shape))
+        table = jax.tree.map(lambda row: jnp.zeros((capacity, *row.shape)), jax.eval_shape(step, state, first)[1])
         _, state, table = jax.lax.while_loop(lambda carry: carry[0] < numbers[0], body, (jnp.int32(0), state, table))
         return state, table
 
     def _step(
         self, fixed: Weights, data: Nested, settings: dict[str, Array], state: State, minibatch: Nested
-    ) -> tuple[State, Array]:
+    ) -> tuple[State, Table]:
         objective = self._objective
 
         def loss(weights: Array) -> tuple[Array, dict[str, Array]]:
@@ -140,25 +147,30 @@ class JaxOptimizer:
         new, stop = State(weights, targets, adam.mu, adam.nu, adam.count), metrics.get("stop", 0) > 0
         if stop is not False:
             new = jax.tree.map(partial(jnp.where, stop), state, new)
-        self._metrics[_outline(minibatch, 0)] = {name: each.shape for name, each in metrics.items()}
-        parts = jnp.where(stop, -1.0, 1.0), *metrics.values()
-        return new, jnp.concatenate([jnp.ravel(part).astype(jnp.float32) for part in parts])
-
-
-def _outline(minibatches: Nested, axis: int) -> tuple[Any, ...]:
-    arrays, structure = jax.tree.flatten(minibatches)
-    return structure, *(x.shape[axis:] for x in arrays)
+        parts = [jnp.ravel(part).astype(jnp.float32) for part in (jnp.where(stop, -1.0, 1.0), *metrics.values())]
+        places = zip(metrics, accumulate(map(len, parts)), map(jnp.shape, metrics.values()), strict=False)
+        return new, {tuple(places): jnp.concatenate(parts)}
 
 
 @cache
-def _cpu_options() -> dict[str, Any]:
-    """Worth about a tenth of an update with small networks. Not every version of XLA knows them."""
-    options = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_enable_concurrency_optimized_scheduler": False}
-    try:
-        jax.jit(lambda: 0, compiler_options=options)()
-    except RuntimeError:
-        return {}
-    return options
+def _cpu_options(heavy: bool) -> dict[str, Any]:
+    """The options that this version of XLA knows, of those that were measured to help."""
+    options: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small steps, one after another
+    }
+    if heavy:  # the default list has convolutions too, whose gradients then take twice as long
+        kinds = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+        options["xla_cpu_experimental_ynn_fusion_type"] = kinds
+
+    def known(name: str) -> bool:
+        try:
+            jax.jit(lambda: 0, compiler_options={name: options[name]})()
+        except RuntimeError:
+            return False
+        return True
+
+    return {name: value for name, value in options.items() if known(name)}
 
 
 def _devices(platform: str, count: int) -> list[Any]:

@@ -1,7 +1,7 @@
 """`Replaying`: a learner fed from replay, at a fixed ratio of updates to steps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -136,7 +136,8 @@ def for_replay(model: Model, batch: EpisodeBatch) -> EpisodeBatch:
     batch.chunks.require_lookback(model.lookback)
     columns = model.pipeline.prepare(batch.table if model.pipeline.runs_on_host else batch.columns, batch.chunks)
     unread = ("frames", "versions", "t", "terminated", "truncated")
-    return replace(batch, columns={name: column for name, column in columns.items() if name not in unread})
+    columns = {name: column for name, column in columns.items() if name not in unread}
+    return EpisodeBatch(columns, batch.chunks, {}, batch.observation_space, batch.action_space)
 
 
 def _stacked(windows: Windows, count: int, inputs: dict[str, Array]) -> Minibatches:

@@ -3,8 +3,9 @@
 Each update must see the one before, so they cannot be batched, and on single numbers NumPy is slower than Python.
 """
 
+import struct
 from collections.abc import Iterator
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,24 +13,30 @@ import numpy as np
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rows import ranges
 from swath.episodes.spaces import action_masks
+from swath.nested import Array
 from swath.policies.tabular import Table, TabularPolicy
+
+Rows = tuple[int, ...]
+Legal = tuple[bool, ...] | None
 
 
 class Step(NamedTuple):
     """A state is its rows of the table: one, or one for each tiling. Legal actions are None without masks."""
 
-    state: list[int]
+    state: Rows
     action: int
     """A column of the table."""
     reward: float
-    next_state: list[int]
-    legal: list[bool] | None
-    next_legal: list[bool] | None
+    next_state: Rows
+    legal: Legal
+    next_legal: Legal
     terminated: bool = False
     truncated: bool = False
     player: tuple[int, str] = (0, "")
     """The env and the agent, who play one episode after another."""
     episode: Any = None
+    entries: Rows = ()
+    """Of a real step, as `Values.entries` gives them."""
 
 
 def steps_of(batch: EpisodeBatch, policy: Table) -> Iterator[Step]:
@@ -44,25 +51,31 @@ def steps_of(batch: EpisodeBatch, policy: Table) -> Iterator[Step]:
     order = np.lexsort((chunks.per_step(chunks.env), ranges(np.array(firsts), chunks.length)))
     rows, owners = chunks.step_rows[order], chunks.per_step(np.arange(len(chunks)))[order].tolist()
 
-    states, masks, actions = policy.tiling(columns["observations"]).tolist(), None, [0] * len(rows)
+    states, masks, actions = policy.tiling(columns["observations"]), None, np.zeros(len(rows), np.int64)
     if isinstance(policy, TabularPolicy):
-        masks, actions = action_masks(columns), (columns["actions"][rows] - policy.action_space.start).tolist()
-    legal = [None] * len(states) if masks is None else masks.tolist()
-    now, then = rows.tolist(), (rows + 1).tolist()
+        masks, actions = action_masks(columns), columns["actions"][rows] - policy.action_space.start
     fields = zip(
-        map(states.__getitem__, now),
-        actions,
+        _tuples(states, rows),
+        actions.tolist(),
         columns["rewards"][rows].tolist(),
-        map(states.__getitem__, then),
-        map(legal.__getitem__, now),
-        map(legal.__getitem__, then),
+        _tuples(states, rows + 1),
+        _tuples(masks, rows),
+        _tuples(masks, rows + 1),
         columns["terminated"][rows].tolist(),
         columns["truncated"][rows].tolist(),
         map(players.__getitem__, owners),
         map(chunks.episode_id.tolist().__getitem__, owners),
+        _tuples(states.take(rows, axis=0) * policy.table.shape[1] + actions[:, None], np.arange(len(rows))),
         strict=True,
     )
-    return map(Step._make, fields)
+    return map(tuple.__new__, repeat(Step), fields)  # `Step._make` without its call in Python
+
+
+def _tuples(column: Array | None, rows: Array) -> Iterator[Any]:
+    """Each is made when it is needed. Thousands at once would keep the garbage collector busy."""
+    if column is None:
+        return repeat(None, len(rows))
+    return struct.iter_unpack(f"{column.shape[1]}{column.dtype.char}", column.take(rows, axis=0).tobytes())
 
 
 class Values:
@@ -72,24 +85,25 @@ class Values:
         self.flat, self._table, self._width = policy.table.reshape(-1), policy.table, policy.table.shape[1]
         self._numbers: Any = self.flat.data
 
-    def entries(self, step: Step) -> list[int]:
+    def entries(self, step: Step) -> Rows:
         """The places in `flat` whose sum is the value of a step's action."""
-        action, width = step.action, self._width
-        return [row * width + action for row in step.state]
+        return tuple(row * self._width + step.action for row in step.state)
 
-    def of(self, entries: list[int]) -> float:
-        return sum(map(self._numbers.__getitem__, entries))  # type: ignore[no-any-return]
+    def of(self, entries: Rows) -> float:
+        numbers, total = self._numbers, 0.0
+        for entry in entries:
+            total += numbers[entry]
+        return total
 
-    def row(self, state: list[int]) -> list[float]:
-        """The value of each action."""
-        row = self._table[state[0]] if len(state) == 1 else np.add.reduce(self._table.take(state, axis=0))
-        return row.tolist()  # type: ignore[no-any-return]
-
-    def options(self, state: list[int], legal: list[bool] | None) -> list[float]:
+    def options(self, state: Rows, legal: Legal = None) -> list[float]:
         """The value of each legal action. A final observation may have none, and is then worth nothing."""
-        return self.row(state) if legal is None else list(compress(self.row(state), legal)) or [0.0]
+        if len(state) == 1:
+            row = self._numbers[(first := state[0] * self._width) : first + self._width]
+        else:
+            row = np.add.reduce(self._table.take(state, axis=0)).data
+        return row.tolist() if legal is None else list(compress(row, legal)) or [0.0]
 
-    def move(self, entries: list[int], change: float) -> None:
+    def move(self, entries: Rows, change: float) -> None:
         """Change their sum, in equal parts."""
         for entry in entries:
             self._numbers[entry] += change / len(entries)

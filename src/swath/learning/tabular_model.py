@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from swath import nested
 from swath.envs import streams
 from swath.episodes.batch import EpisodeBatch
-from swath.episodes.rows import Chunks
+from swath.episodes.rollouts import pack_rollouts
 from swath.errors import InputError, whole_number
 from swath.learning.tabular import Step, steps_of
 from swath.policies.tabular import TabularPolicy
@@ -40,19 +41,16 @@ class TabularModel:
     def imagine(self, steps: int, policy: Any = None) -> EpisodeBatch:
         """Episodes of one step each, which are truncated unless they terminate. No policy is needed."""
         drawn, env = self.draw(whole_number(steps, "steps", 1)), self._policy.spaces
-        everything = [True] * self._policy.table.shape[1]
-        masks = np.array([legal or everything for step in drawn for legal in (step.legal, step.next_legal)])
-        states = np.array([(*step.state, *step.next_state) for step in drawn]).ravel()
-        space, terminated = self._policy.action_space, np.array([step.terminated for step in drawn])
-        columns = {
-            "observations": self._policy.tiling.observations(states, masks),
-            "actions": np.array([(step.action + space.start, 0) for step in drawn], space.dtype).ravel(),
-            "rewards": np.array([(step.reward, 0.0) for step in drawn]).ravel(),
-        }
-        if env.masked:
-            columns["action_masks"] = masks
-        zeros, ids = np.zeros(len(drawn), np.int64), self._rng.integers(2**62) + np.arange(len(drawn))
-        chunks = Chunks(ids, zeros, zeros, zeros, zeros + 1, terminated, ~terminated, np.zeros(len(drawn)))
+        everything, space = (True,) * self._policy.table.shape[1], self._policy.action_space
+        states, actions, rewards, next_states, legal, next_legal, terminated, *_ = zip(*drawn, strict=True)
+        masks = np.array([each or everything for each in legal + next_legal])
+        seen = {"observations": self._policy.tiling.observations(np.ravel(states + next_states), masks)}
+        seen = nested.map_leaves(
+            lambda x: x.reshape(2, len(drawn), *x.shape[1:]), seen | ({"action_masks": masks} if env.masked else {})
+        )
+        acted = {"actions": np.array([actions], space.dtype) + space.start}
+        ids = self._rng.integers(2**62) + np.arange(len(drawn))
+        columns, chunks = pack_rollouts(ids, seen, acted, np.array([rewards]), np.array([terminated]))
         return EpisodeBatch(columns, chunks, {}, env.observation, env.action)
 
     def remember(self, step: Step) -> None:

@@ -1,14 +1,14 @@
 """`TD`: temporal-difference updates of a table, over n steps or with eligibility traces."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from swath.learning.tabular import Step, Values
+from swath.learning.tabular import Rows, Step, Values
 from swath.learning.tabular_traces import Traces
 
-Worth = Callable[[list[float], int], float]
-"""What a state is worth, from the values of its legal actions and the index of the env."""
+Worth = Sequence[Callable[[list[float]], float]]
+"""For each env: what a state is worth, from the values of its legal actions."""
 
 
 @dataclass(slots=True)
@@ -17,7 +17,7 @@ class _Episode:
     waiting: list[Step] = field(default_factory=list)
     """The steps whose targets are not known yet, oldest first."""
     traces: Traces = field(default_factory=Traces)
-    postponed: list[tuple[list[int], float]] = field(default_factory=list)
+    postponed: list[tuple[Rows, float]] = field(default_factory=list)
 
 
 @dataclass
@@ -50,10 +50,10 @@ class TD:
 
             if self.samples_next_action:
                 if len(waiting) >= self.n_step:
-                    self._update_oldest(episode, values.of(values.entries(step)))
+                    self._update_oldest(episode, values.of(step.entries))
             elif self.stops_at_exploration and (waiting or (self.lambda_ and episode.traces)):
                 best = max(values.options(step.state, step.legal))
-                if values.row(step.state)[step.action] < best:
+                if values.options(step.state)[step.action] < best:
                     self._update_all(episode, best)
 
             waiting.append(step)
@@ -78,7 +78,7 @@ class TD:
     def _after(self, step: Step) -> float:
         if step.terminated:
             return 0.0
-        return self._worth(self._values.options(step.next_state, step.next_legal), step.player[0])
+        return self._worth[step.player[0]](self._values.options(step.next_state, step.next_legal))
 
     def _finish(self, episode: _Episode) -> None:
         if episode.waiting:
@@ -95,14 +95,14 @@ class TD:
         """`later` is the value of what follows the waiting steps."""
         for step in reversed(episode.waiting):
             later = step.reward + self.gamma * later
-        entries = self._values.entries(episode.waiting.pop(0))
+        entries = episode.waiting.pop(0).entries
         self._errors.append(error := later - self._values.of(entries))
         if self.online:
             self._apply(episode, entries, self._rate * error)
         else:
             episode.postponed.append((entries, self._rate * error))
 
-    def _apply(self, episode: _Episode, entries: list[int], change: float) -> None:
+    def _apply(self, episode: _Episode, entries: Rows, change: float) -> None:
         if self.lambda_:
             episode.traces.visit(entries, self.gamma * self.lambda_, self.replacing)
             episode.traces.add_to(self._values.flat, change / len(entries))

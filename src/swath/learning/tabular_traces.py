@@ -21,7 +21,7 @@ class Traces:
     def __len__(self) -> int:
         return len(self._slots)
 
-    def visit(self, entries: list[int], decay: float, replacing: bool) -> None:
+    def visit(self, entries: tuple[int, ...], decay: float, replacing: bool) -> None:
         """Decay every trace, and then raise those of `entries` by 1, or with `replacing` to 1."""
         self._scale *= decay
         if self._scale < NEGLIGIBLE or len(self._slots) + len(entries) > len(self._sizes):

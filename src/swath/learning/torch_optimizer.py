@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.optim.adam import adam
 
 from swath import nested
 from swath.frameworks import torch_ops
@@ -29,32 +28,32 @@ class TorchOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
-        with self._threads_for(nested.leaves(minibatches)[0][0].reshape(-1).shape[0]):
+        with self._threads_for(nested.leaves(minibatches)[0][0].size):
             return self._steps_on(fixed, data, minibatches, count, settings)
 
     def _steps_on(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
         weights, history = self._named | self.put(fixed), []
-        data, minibatches = self.put(data), self.put(minibatches)
-        each = nested.map_leaves(lambda stack: iter(stack.unbind()), minibatches)
-        for _ in range(count):
-            loss, metrics = self._objective.loss(weights, data, nested.map_leaves(next, each), settings)
+        on_cpu, data = self.device.type == "cpu", self.put(data)
+        minibatches = minibatches if on_cpu else self.put(minibatches)  # NumPy slices faster; a GPU wants one transfer
+        for index in range(count):
+            loss, metrics = self._objective.loss(weights, data, self.put(nested.take(minibatches, index)), settings)
             parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
             gradient, metrics = self._agree(
                 torch.cat([part.ravel() for part in parts], out=self._gradient), metrics | {"loss": loss}
             )
             history.append(metrics)
-            with torch.no_grad():
-                if (limit := self._objective.max_grad_norm) is not None:
-                    metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
-                    if norm.is_cuda or norm.item() + 1e-6 > limit:  # on a GPU, asking would wait for it
-                        gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
-                if metrics.get("stop", 0) > 0:
-                    break
-                self._apply(gradient, settings["learning_rate"])
-        with torch.no_grad():
-            return {name: torch.stack([each[name] for each in history]).cpu().numpy() for name in history[0]}
+            if (limit := self._objective.max_grad_norm) is not None:
+                metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
+                if not on_cpu or norm.item() + 1e-6 > limit:  # on a GPU, asking would wait for it
+                    gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
+            if metrics.get("stop", 0) > 0:
+                break
+            self._apply(gradient, settings["learning_rate"])
+        if on_cpu:
+            return {name: np.array([each[name].tolist() for each in history], np.float32) for name in history[0]}
+        return {name: torch_ops.to_numpy(torch.stack([each[name] for each in history])) for name in history[0]}
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         with torch.no_grad(), self._threads_for(1024):
@@ -102,21 +101,18 @@ class TorchOptimizer:
             state["targets"].lerp_(state["weights"][: len(state["targets"])], objective.target_tau)
 
     def _adam(self, gradient: Array, learning_rate: float) -> None:
-        state = self._state
-        adam(
-            params=[state["weights"]],
-            grads=[gradient],
-            exp_avgs=[state["mean"]],
-            exp_avg_sqs=[state["variance"]],
-            max_exp_avg_sqs=[],
-            state_steps=[state["steps"]],
-            fused=True,
-            amsgrad=False,
+        """The kernel behind `torch.optim.Adam(fused=True)`, which for a small network spends longer in Python."""
+        state, epsilon = self._state, self._objective.adam_epsilon
+        state["steps"].fill_(self._steps + 1)
+        vectors = [state["weights"]], [gradient], [state["mean"]], [state["variance"]], [], [state["steps"]]
+        torch._fused_adam_(
+            *vectors,
+            lr=learning_rate,
             beta1=0.9,
             beta2=0.999,
-            lr=learning_rate,
             weight_decay=0.0,
-            eps=self._objective.adam_epsilon,
+            eps=epsilon,
+            amsgrad=False,
             maximize=False,
         )
 

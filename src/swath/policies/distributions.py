@@ -10,8 +10,8 @@ import numpy as np
 from swath import nested
 from swath.episodes import spaces
 from swath.errors import InputError
-from swath.frameworks import namespace
-from swath.frameworks.maths import as_float, clip, constant, log_softmax, one_hot, sigmoid, softplus
+from swath.frameworks import framework_of, namespace
+from swath.frameworks.maths import as_float, clip, constant, sigmoid, softplus
 from swath.nested import Array, Nested
 from swath.policies.noise import Noise
 
@@ -65,16 +65,20 @@ class Categorical(_Field):
         return self._shaped(xp.stack(best, axis=-1))
 
     def log_prob(self, logits: Array, actions: Array) -> Array:
-        xp, flat = namespace(logits), self._flat(actions)
+        pick, flat = framework_of(logits).pick, self._flat(actions)
         return _total(
-            xp.sum(xp.where(one_hot(flat[..., i], *self._choices[i]), log_softmax(logits[..., part]), 0.0), axis=-1)
-            for i, part in enumerate(self._parts)
+            # Padding holds zeros, which need not be among the actions.
+            pick(logs, clip(flat[..., i] - start, 0, count - 1) if start else flat[..., i])
+            for i, (logs, (count, start)) in enumerate(zip(self._logs(logits), self._choices, strict=True))
         )
 
     def entropy(self, logits: Array) -> Array:
         xp = namespace(logits)
-        logs = (log_softmax(logits[..., part]) for part in self._parts)
-        return -_total(xp.sum(xp.exp(each) * each, axis=-1) for each in logs)
+        return -_total(xp.sum(xp.exp(each) * each, axis=-1) for each in self._logs(logits))
+
+    def _logs(self, logits: Array) -> list[Array]:
+        log_softmax = framework_of(logits).log_softmax
+        return [log_softmax(logits[..., part]) for part in self._parts] if self._is_multi else [log_softmax(logits)]
 
 
 class Bernoulli(_Field):
@@ -132,8 +136,7 @@ class SquashedGaussian(_Field):
     def __init__(self, space: Any) -> None:
         super().__init__(space)
         self.size = 2 * self.count
-        self._middle = (space.high / 2 + space.low / 2).ravel()
-        self._radius = (space.high / 2 - space.low / 2).ravel()
+        self._middle, self._radius = map(np.ravel, spaces.middle_and_radius(space))
 
     def draw(self, outputs: Array, normal: Array) -> tuple[Array, Array]:
         """A flat action between -1 and 1, and its log-probability, both differentiable in `outputs`."""
@@ -182,11 +185,7 @@ class ActionDistribution:
         if not self._gaussians:
             return outputs
 
-        def with_log_std(name: str, part: Array) -> Array:
-            xp, log_std = namespace(part), weights.get(f"log_std/{name}")
-            return part if log_std is None else xp.concat([part, xp.zeros_like(part) + log_std], axis=-1)
-
-        return nested.map_named(with_log_std, outputs, "action")
+        return nested.map_named(lambda name, x: _beside(x, weights.get(f"log_std/{name}")), outputs, "action")
 
     def sample(self, outputs: Nested, noise: Noise) -> Nested:
         if isinstance(self.fields, _Field):
@@ -215,6 +214,17 @@ def _field(name: str, space: Any, squashed: bool) -> _Field:
     if is_box:
         return SquashedGaussian(space) if squashed else Gaussian(space)
     return Categorical(space) if spaces.choices(space) else Bernoulli(space)
+
+
+def _beside(means: Array, log_std: Array | None) -> Array:
+    if log_std is None:
+        return means
+    if type(means) is np.ndarray:  # a worker's path, in two calls fewer
+        both = np.empty((*means.shape[:-1], 2 * len(log_std)), means.dtype)
+        both[..., : len(log_std)], both[..., len(log_std) :] = means, log_std
+        return both
+    xp = namespace(means)
+    return xp.concat([means, xp.zeros_like(means) + log_std], axis=-1)
 
 
 def _mask(logits: Array, legal: Array | None) -> Array:

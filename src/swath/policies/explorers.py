@@ -62,8 +62,12 @@ def epsilon_greedy(choice: Choice, epsilon: float) -> Nested:
         actions = choice.greedy
         if len(rows := explores.nonzero()[0]):
             masks, shares = choice.view.action_masks, draws[rows] / min(epsilon, 1.0)
-            legal = np.arange(1, space.n + 1)[None] if masks is None else masks[rows].cumsum(axis=1)
-            actions[rows] = (legal > shares[:, None] * legal[:, -1:]).argmax(axis=1) + space.start
+            if masks is None:
+                places = (shares * int(space.n)).astype(np.int64)
+            else:
+                legal = masks.take(rows, axis=0).cumsum(axis=1)
+                places = (legal > (shares * legal[:, -1])[:, None]).argmax(axis=1)
+            actions[rows] = places + space.start if space.start else places
         return actions
 
     def pick(random: Array, best: Array) -> Array:
@@ -84,7 +88,7 @@ def gaussian(choice: Choice, deviation: float) -> Nested:
 
     def jitter(space: gymnasium.spaces.Box, best: Array) -> Array:
         noise = choice.view.noise.normal(best[0].size).reshape(best.shape)
-        return np.clip(best + deviation * (space.high / 2 - space.low / 2) * noise, space.low, space.high)
+        return np.clip(best + deviation * spaces.middle_and_radius(space)[1] * noise, space.low, space.high)
 
     return nested.map_leaves(jitter, spaces.fields(choice.view.action_space, "action"), choice.greedy)
 

@@ -19,7 +19,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.spaces import MASK_KEY
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
-from swath.frameworks import namespace, stop_gradient
+from swath.frameworks import framework_of, namespace, stop_gradient
 from swath.nested import Array, Nested
 from swath.policies.distributions import ActionDistribution
 from swath.policies.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
@@ -153,7 +153,7 @@ class Model:
         """What the heads read at each step of `windows`. Memory starts from the state that acted."""
         columns, at = windows.columns, windows.rows
         if self._reads_raw_vectors:
-            features = columns["observations"][at]
+            features = framework_of(at).take(columns["observations"], at)
         else:
             features = per_row(at, lambda flat: self.encoder(weights, self.inputs(weights, columns, flat)))
         if self.memory is None:

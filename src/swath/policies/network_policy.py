@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from swath import nested
-from swath.episodes.spaces import outline
+from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.frameworks import load_framework
 from swath.nested import Array, Nested
@@ -32,6 +32,10 @@ class NetworkPolicy:
         self.to_env = model.to_env if model.action_connectors else None
         self._compiled: Callable[..., Any] | None = None
         self._on_device: tuple[Any, Weights] | None = None
+
+    def __repr__(self) -> str:
+        count = sum(each.size for each in self.weights.values())
+        return f"NetworkPolicy({self.model.head}, {count:,} weights, actions {self.model.spaces.action})"
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_compiled": None, "_on_device": None}
@@ -59,13 +63,7 @@ class NetworkPolicy:
         return Player(policy, self.model.spaces, seed, self.model.network.critic_only)
 
     def check_spaces(self, observation_space: Any, action_space: Any) -> None:
-        """Refuse an env that this policy was not made for. The bounds of observations may differ."""
-        own = self.model.spaces
-        if outline(observation_space) != outline(own.observation) or action_space != own.action:
-            raise InputError(
-                f"the policy was made for observations {own.observation} and actions {own.action}, "
-                f"but the env has {observation_space} and {action_space}"
-            )
+        require_same((self.model.spaces.observation, self.model.spaces.action), observation_space, action_space)
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
         outputs, extras = self.outputs(view)

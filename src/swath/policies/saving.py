@@ -18,7 +18,7 @@ from swath.files.states import load_state, save_state
 from swath.policies.model import Model, Network
 from swath.policies.network_policy import NetworkPolicy
 from swath.policies.protocol import RandomPolicy
-from swath.policies.tabular import Prediction, Table, TabularPolicy
+from swath.policies.tabular import StateValues, Table, TabularPolicy
 from swath.policies.tiles import Tiling
 
 POLICY_FILE = "policy.safetensors"
@@ -59,7 +59,7 @@ def _build(state: dict[str, Any], network: Any, connectors: Sequence[Any], allow
         return _build_network(state, env, network, connectors, allow_imports)
     tiling, followed = Tiling(observations, **state["tiling"]), state.get("followed")
     followed = followed and _build(followed, network, connectors, allow_imports)
-    policy = Prediction(env, tiling, followed) if "followed" in state else TabularPolicy(env, tiling)
+    policy = StateValues(env, tiling, followed) if "followed" in state else TabularPolicy(env, tiling)
     policy.set_weights(state["weights"])
     return policy
 
@@ -119,7 +119,7 @@ def _describe(policy: Any) -> dict[str, Any]:
 
 def _describe_table(policy: Table) -> dict[str, Any]:
     state: dict[str, Any] = {"kind": "table", "tiling": policy.tiling.arguments}
-    if isinstance(policy, Prediction):
+    if isinstance(policy, StateValues):
         can_hold = type(policy.followed) in (RandomPolicy, TabularPolicy, NetworkPolicy)
         state["followed"] = _describe(policy.followed) if can_hold else None
     return state

@@ -10,7 +10,7 @@ import numpy as np
 
 from swath import nested
 from swath.envs.group import Spaces
-from swath.episodes.spaces import outline
+from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.nested import Array, Nested
 from swath.policies.distributions import ILLEGAL, Categorical
@@ -47,16 +47,11 @@ class Table:
         self.table = np.ascontiguousarray(checked_weights(weights, self.weights)["table"])
 
     def check_spaces(self, observation_space: Any, action_space: Any) -> None:
-        own = self.spaces
-        if outline(observation_space) != outline(own.observation) or action_space != own.action:
-            raise InputError(
-                f"the policy was made for observations {own.observation} and actions {own.action}, "
-                f"but the env has {observation_space} and {action_space}"
-            )
+        require_same((self.spaces.observation, self.spaces.action), observation_space, action_space)
 
     def _look_up(self, observations: Nested) -> Array:
-        rows = self.tiling(observations)
-        return self.table.take(rows.T, axis=0).sum(axis=0) if self.tiling.is_tiled else self.table[rows[:, 0]]
+        parts = self.table.take(self.tiling(observations).T, axis=0)
+        return np.add.reduce(parts) if len(parts) > 1 else parts[0]
 
 
 class TabularPolicy(Table):
@@ -90,13 +85,13 @@ class TabularPolicy(Table):
         values = self._look_up(view.observations)
         if view.action_masks is not None:
             values = np.where(view.action_masks, values, ILLEGAL)
-        best = values.max(axis=1)
-        winners = np.where(values == best[:, None], view.noise.uniform(values.shape[1]), -1).argmax(axis=1)
-        values[np.arange(len(values)), winners] = np.nextafter(best, np.inf)
+        best = np.maximum.reduce(values, axis=1, keepdims=True)
+        winners = ((values == best) + view.noise.uniform(values.shape[1])).argmax(axis=1)
+        values[np.arange(len(values)), winners] = np.nextafter(best[:, 0], np.inf)
         return values, {}
 
 
-class Prediction(Table):
+class StateValues(Table):
     """The state values of `followed`, which does the acting. It is None if a file could not hold it."""
 
     def __init__(self, env: Spaces, tiling: Tiling, followed: Any, initial_value: float = 0.0) -> None:

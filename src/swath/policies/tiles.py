@@ -39,23 +39,29 @@ class Tiling:
         low, high = _bounds(self._real, bounds).T
         self._grid = (tiles + 1) ** len(low)  # shifted grids overhang the bounds by a tile
         self.size: int = math.prod(self._counts) * self.active * self._grid
-        self._low, self._scale, self._tiles = low, tiles / (high - low), tiles
+        self._low, self._scale, self._tiles = low[:, None], (tiles / (high - low))[:, None], float(tiles)
         # Shifts in the ratio 1 : 3 : 5 ... keep generalization from following the diagonal.
-        self._shifts = np.outer(np.arange(tilings), 2 * np.arange(len(low)) + 1) % tilings / tilings
-        self._strides = (tiles + 1) ** np.arange(len(low))
+        self._shifts = np.outer(2 * np.arange(len(low)) + 1, np.arange(tilings))[..., None] % tilings / tilings
+        self._strides, self._first_rows = (tiles + 1) ** np.arange(len(low)), np.arange(self.active) * self._grid
+        self._is_discrete = isinstance(space, gymnasium.spaces.Discrete)
 
     def __call__(self, observations: Nested) -> Array:
         """The rows `(B, active)` of `B` observations."""
-        named = dict(nested.named_leaves(observations, "observation"))
-        states = np.zeros(len(next(iter(named.values()))), np.int64)
+        if self._is_discrete:
+            return np.ravel_multi_index((observations - self._starts,), self._counts, mode="clip")[:, None]
+        is_flat = type(observations) is np.ndarray
+        named = {"observation": observations} if is_flat else dict(nested.named_leaves(observations, "observation"))
+        states: Array = 0
         if self._whole:
             digits = _side_by_side([named[name] for name in self._whole]).astype(np.int64) - self._starts
-            states = np.ravel_multi_index(tuple(digits.T), self._counts, mode="clip")
+            states = np.ravel_multi_index(tuple(digits.T), self._counts, mode="clip")[:, None]
         if not self.is_tiled:
-            return states[:, None]
-        places = (_side_by_side([named[name] for name in self._real]) - self._low) * self._scale
-        cells = (np.minimum(np.maximum(places, 0), self._tiles)[:, None] + self._shifts).astype(np.int64)
-        return cells @ self._strides + (states[:, None] * self.active + np.arange(self.active)) * self._grid
+            return states if self._whole else np.zeros((len(next(iter(named.values()))), 1), np.int64)
+        # One axis of dimensions, one of tilings, and the batch last, along which NumPy is quickest.
+        places = (_side_by_side([named[name] for name in self._real]).T - self._low) * self._scale
+        cells = (np.minimum(np.maximum(places, 0.0), self._tiles)[:, None] + self._shifts).astype(np.int64)
+        rows = self._strides.dot(cells.reshape(len(cells), -1)).reshape(self.active, -1).T + self._first_rows
+        return rows + states * (self.active * self._grid) if self._whole else rows
 
     def observations(self, rows: Array, masks: Array) -> Nested:
         """Without tiles, the observations of `(B,)` rows. `masks` fill in the action mask, if they have one."""

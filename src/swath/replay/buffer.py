@@ -25,6 +25,7 @@ from swath.replay.storage import Pool, Store, require_memory
 
 log = logging.getLogger("swath")
 _TRIES = 8
+_UNIFORM = Uniform()
 
 
 class NoWindowError(InputError):
@@ -66,10 +67,12 @@ class ReplayBuffer:
             "state_interval": state_interval,
         }
         self._links, self._rng = Links(capacity), np.random.default_rng(seed)
-        self._selection = Prioritized(capacity, alpha) if prioritized else Uniform()
+        self._selection = Prioritized(capacity, alpha) if prioritized else _UNIFORM
         self._stores: dict[str, Any] = {}
         """`seen` and `acted` by row; `ends`, what followed steps that have no stored next one; `states`."""
         self._state_slots: Array | None = None
+        self._kinds: Nested = None
+        """Of the columns of the last batch that fitted."""
 
     def __len__(self) -> int:
         return len(self._links)
@@ -97,33 +100,23 @@ class ReplayBuffer:
 
     def add(self, batch: EpisodeBatch, priorities: Any = None, **columns: Any) -> None:
         """Store a batch's steps. `priorities` and `columns` of your own are one value, or one for each step."""
-        if not batch.chunks.length.all():
-            batch = batch.select(batch.chunks.length > 0)
-        if not len(batch.chunks):
+        if not len((batch := batch.without_empty_chunks()).chunks):
             return
         if columns or priorities is not None:
             for name in RESERVED.intersection(columns):
                 raise InputError(f"a column of your own cannot be named {name}")
             batch = batch.with_columns(**{name: _per_row(batch, name, values) for name, values in columns.items()})
             priorities = None if priorities is None else _per_row(batch, "priorities", self._checked(priorities))
-        if self._stores and ("versions" in batch.columns) != ("versions" in self._stores["acted"].columns):
-            batch = _with_or_without_versions(batch)
-        seen = {name: column for name, column in batch.columns.items() if name in OBSERVATION_SIDE}
-        acted = {name: column for name, column in batch.columns.items() if name not in seen and name != STATE}
-        outline = [(name, x.shape[1:], x.dtype.kind) for name, x in nested.named_leaves(batch.columns)]
-        if not self._stores:
-            self._allocate(seen, acted, batch.columns.get(STATE), outline)
-        elif outline != self._outline:
-            odd = sorted({name for name, *_ in set(outline) ^ set(self._outline)})
-            raise InputError(f"this batch differs from those stored in its columns {', '.join(odd)}")
-
-        leaves = nested.leaves(seen["observations"])
-        placed = self._links.add(batch.chunks, lambda row: sum(zlib.crc32(x[row].tobytes()) for x in leaves))
-        self._stores["seen"].write(placed.rows, nested.take(seen, placed.sources))
-        self._stores["acted"].write(placed.rows, nested.take(acted, placed.sources))
-        self._stores["ends"].release(placed.freed)
-        slots = self._stores["ends"].put(nested.take(seen, placed.sources[placed.open_ends] + 1), len(placed.open_ends))
-        self._links.later[placed.rows[placed.open_ends]] = np.negative(slots)
+        if nested.map_leaves(_kind, batch.columns) != self._kinds:
+            batch = self._fitted(batch)
+        seen, acted = _sides(batch.columns)
+        stores, leaves = self._stores, nested.leaves(seen["observations"])
+        placed = self._links.add(batch.chunks, lambda row: sum([zlib.crc32(x[row].tobytes()) for x in leaves]))
+        stores["seen"].write(placed.rows, nested.gather(seen, placed.sources))
+        stores["acted"].write(placed.rows, nested.gather(acted, placed.sources))
+        stores["ends"].release(placed.freed)
+        slots = stores["ends"].put(nested.gather(seen, placed.sources[placed.open_ends] + 1), len(placed.open_ends))
+        self._links.later[placed.rows[placed.open_ends]] = -slots
         if self._state_slots is not None:
             self._store_states(placed.rows, batch.columns[STATE][placed.sources])
         self._selection.added(placed.rows, None if priorities is None else priorities[placed.sources])
@@ -192,8 +185,11 @@ class ReplayBuffer:
             has_past = stored >= np.minimum(t, warm_up + before - longest)
             return rows, lengths, warm_up, has_past & ((lengths == window) | pad)
 
-        selection = Uniform() if uniform else self._selection
-        rows, lengths, warm_up = self._draw(count, selection, candidates, f"window of {window} steps")
+        selection = _UNIFORM if uniform else self._selection
+        if before or selection is not _UNIFORM or not (window == 1 or pad) or not len(self):
+            rows, lengths, warm_up = self._draw(count, selection, candidates, f"window of {window} steps")
+        else:  # every stored step qualifies
+            rows, warm_up, lengths = self._links.around(selection.draw(count, len(self), self._rng), 0, window)
         at, mask = row_arithmetic.block(count, before, window, lengths)
         span = None if burn_in is None else row_arithmetic.spans(at[:, 0], warm_up, longest, window)
         at, mask, span = self._ops.to_device((at, mask, span), self._device)
@@ -223,7 +219,7 @@ class ReplayBuffer:
 
     def _gather(self, rows: Array, before: int) -> dict[str, Nested]:
         """Packed columns with one run of rows per window."""
-        links, flat = self._links, rows.ravel()
+        flat = rows.ravel()
         ends, steps = (flat < 0).nonzero()[0], np.maximum(flat, 0)
         columns = self._stores["seen"].read(steps)
         if len(ends):
@@ -231,8 +227,7 @@ class ReplayBuffer:
             columns = nested.map_leaves(lambda leaf, final: self._ops.assign(leaf, ends, final), columns, finals)
         if self._state_slots is not None:
             columns[STATE] = self._stores["states"].read(self._state_slots[steps])
-        t = links.t[rows[:, before], None] + np.arange(-before, rows.shape[1] - before, dtype=np.int32)
-        flags = {"t": t.ravel(), "terminated": links.terminated[steps], "truncated": links.truncated[steps]}
+        flags = self._links.boundaries(rows, before, steps)
         return columns | self._stores["acted"].read(steps) | self._ops.to_device(flags, self._device)  # type: ignore[no-any-return]
 
     # Saving
@@ -276,11 +271,24 @@ class ReplayBuffer:
         buffer.set_state(saved["replay"])
         return buffer
 
+    def _fitted(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """The batch with the columns of those stored. The first one decides what they are."""
+        if self._stores and ("versions" in batch.columns) != ("versions" in self._stores["acted"].columns):
+            batch = _with_or_without_versions(batch)
+        outline = [(name, *_kind(leaf)) for name, leaf in nested.named_leaves(batch.columns)]
+        if not self._stores:
+            self._allocate(*_sides(batch.columns), batch.columns.get(STATE), outline)
+        elif outline != self._outline:
+            odd = sorted({name for name, *_ in set(outline) ^ set(self._outline)})
+            raise InputError(f"this batch differs from those stored in its columns {', '.join(odd)}")
+        self._kinds = nested.map_leaves(_kind, batch.columns)
+        return batch
+
     def _allocate(self, seen: Nested, acted: Nested, states: Array | None, outline: list[Any]) -> None:
         self.require_room(seen | acted)
         where = self._ops, self._device
         self._stores = {"seen": Store(seen, self.capacity, *where), "acted": Store(acted, self.capacity, *where)}
-        self._stores["ends"], self._outline = Pool(seen, *where), outline
+        self._stores["ends"], self._outline, self._kinds = Pool(seen, *where), outline, None
         if states is not None:
             self._stores["states"], self._state_slots = Pool(states, *where), np.zeros(self.capacity, np.int32)
 
@@ -312,6 +320,19 @@ class ReplayBuffer:
         if not (values.min(initial=0.0) >= 0 and values.max(initial=0.0) < np.inf):
             raise InputError("priorities must be finite and not negative")
         return values.ravel() if values.ndim else values
+
+
+def _kind(leaf: Array) -> tuple[tuple[int, ...], str]:
+    return leaf.shape[1:], leaf.dtype.kind
+
+
+def _sides(columns: dict[str, Nested]) -> tuple[dict[str, Nested], dict[str, Nested]]:
+    """The columns that belong to observations, and those that belong to actions."""
+    seen, acted = {}, {}
+    for name, column in columns.items():
+        if name != STATE:
+            (seen if name in OBSERVATION_SIDE else acted)[name] = column
+    return seen, acted
 
 
 def _per_row(batch: EpisodeBatch, name: str, values: Any) -> Array:

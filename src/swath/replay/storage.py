@@ -47,6 +47,8 @@ class Store:
         return sum(leaf.nbytes for leaf in nested.leaves(self.columns))
 
     def read(self, rows: Array) -> Nested:
+        if self.device is None:
+            return nested.gather(self.columns, rows)
         return nested.map_leaves(lambda leaf: self.ops.gather(leaf, rows), self.columns)
 
     def write(self, rows: Array, values: Nested) -> None:
@@ -78,11 +80,11 @@ class Pool(Store):
         self._example = nested.map_leaves(lambda x: x[:0].copy(), example)
         self._free = list(range(self.size - 1, 0, -1))
 
-    def put(self, values: Nested, count: int) -> list[int]:
+    def put(self, values: Nested, count: int) -> Array:
         if count > len(self._free):
             self._grow(max(self.size + count - len(self._free), self.size * 5 // 4))
-        slots = [self._free.pop() for _ in range(count)]
-        self.write(np.array(slots), values)
+        slots = np.array([self._free.pop() for _ in range(count)], np.int64)
+        self.write(slots, values)
         return slots
 
     def release(self, slots: list[int]) -> None:

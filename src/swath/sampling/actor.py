@@ -90,8 +90,7 @@ class Actor:
         columns, chunks, infos = packed
         if "actions" not in columns:  # agents have arrived, and none has acted yet
             columns["actions"] = spaces.zeros(self._action_fields, len(columns["rewards"]))
-        batch = EpisodeBatch(columns, chunks, infos, *self._spaces)
-        return batch if chunks.length.all() else batch.select(chunks.length > 0)
+        return EpisodeBatch(columns, chunks, infos, *self._spaces).without_empty_chunks()
 
     def grow(self, count: int, noise: Noise) -> None:
         self.count, self.noise, self._usual = count, noise, ((count, *self._usual[0][1:]), self._usual[1])
@@ -107,7 +106,8 @@ class Actor:
     def _finish(self, version: int, columns: dict[str, Nested]) -> dict[str, Nested]:
         if hasattr(self.policy, "finish"):
             columns = self.policy.finish(columns)
-        return columns | {"versions": np.full(len(nested.leaves(columns["actions"])[0]), version, np.int32)}
+        count = len(nested.leaves(columns["actions"])[0])
+        return columns | {"versions": np.array([version], np.int32).repeat(count)}
 
 
 def _own(actions: Array, space: Any, count: int) -> Array:

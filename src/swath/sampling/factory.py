@@ -119,10 +119,18 @@ class WorkerFactory:
 
     def spaces(self, policies: Sequence[str] = (DEFAULT,)) -> dict[str, Spaces]:
         """What each policy must know of the env, found by making one and resetting it."""
-        probe = self if self.vector else replace(self, envs_per_worker=1)
+        probe = replace(self, envs_per_worker=self.envs_per_worker if self.vector else 1, keep_infos=True)
         with closing(probe.make_envs(0, policies=policies)) as envs:
             variation = Variation(envs, self.parameters, self.seed, 0)
-            given = {event.policy: event.action_masks is not None for event in envs.reset(envs.waiting)}
+            events = envs.reset(envs.waiting)
+            given = {event.policy: event.action_masks is not None for event in events}
+            for event in events:
+                if self.env.action_masks and not given[event.policy] and event.offers_masks:
+                    raise InputError(
+                        f"{envs.name} gives an action_mask, but a mask restricts only Discrete and MultiDiscrete "
+                        f"actions, not {envs.checkers[event.policy].action_space}; to ignore it, set env.action_masks "
+                        "to false"
+                    )
             variation.records(envs.playing)
             return {
                 name: Spaces(x.observation_space, x.action_space, given.get(name, envs.expects_masks(name)))

@@ -73,7 +73,7 @@ class Sampler:
         self.version = 0
         """How many agent updates there have been. Each step records the version that chose it."""
         self.steps = self.restarts = self.dropped_steps = self.lag = 0
-        """`lag` is how many versions behind the latest streamed batch was."""
+        """`lag` is how many versions behind the latest batch from `stream` or `ahead` was."""
         self._names = list(policies)
         self._seats = [_Seat(generation) for _ in range(factory.workers)]
         self._busy: deque[int] = deque()
@@ -89,6 +89,10 @@ class Sampler:
         except BaseException:
             self.close()
             raise
+
+    def __repr__(self) -> str:
+        factory = self.factory
+        return f"Sampler({factory.env.name}, {factory.workers} × {factory.envs_per_worker} envs, {self.steps:,} steps)"
 
     def __enter__(self) -> Self:
         return self
@@ -110,19 +114,22 @@ class Sampler:
         """
         if steps is not None and episodes is not None:
             raise InputError("ask for steps or for episodes, not both")
-        order = Order(episodes=whole_number(episodes, "episodes", 1)) if episodes is not None else Order(fragments=1)
+        order = _order(episodes)
         if steps is not None:
             per_round = self.factory.total_envs * self.factory.fragment_length
             order.fragments = math.ceil(whole_number(steps, "steps", 1) / per_round)
         self.publish(agent_update, env_update)
         self._drain()
-        for index in range(len(self._seats)):
-            self._send(index, order)
-        results = {}
-        while self._busy:
-            index, results[index] = self._receive()
-        self.steps += sum(steps for _, steps in results.values())
-        return self._result(join_batches([results[index][0] for index in sorted(results)]))
+        self._send_all(order)
+        return self._joined(self._receive_all())
+
+    def ahead(self, episodes: int | None = None) -> Iterator[Any]:
+        """Batches as from `sample`, but the workers start on the next as soon as one is complete.
+
+        So they sample while the caller learns, and whatever it publishes meanwhile shows one batch later. Unlike
+        those of `stream`, the batches do not depend on timing.
+        """
+        return self._ahead(_order(episodes))
 
     def stream(self, max_lag: int | None = None, episodes: int | None = None) -> Iterator[Any]:
         """One worker's fragments at a time, as they become ready, while all workers go on sampling.
@@ -131,19 +138,21 @@ class Sampler:
         most one batch per worker ever waits. One that is over `max_lag` versions behind is dropped and counted.
         With `episodes`, each batch is that many complete episodes.
         """
-        order = (
-            Order(episodes=whole_number(episodes, "episodes", 1), alone=True)
-            if episodes is not None
-            else Order(fragments=1)
-        )
+        order = _order(episodes, alone=True)
         return self._stream(order, None if max_lag is None else whole_number(max_lag, "max_lag", 0))
+
+    def _ahead(self, order: Order) -> Iterator[Any]:
+        self._require_open()
+        self._drain()
+        while True:
+            self._send_all(order)
+            parts, self.lag = self._receive_all(), self.version - self._seats[0].version
+            self._send_all(order)
+            yield self._joined(parts)
 
     def _stream(self, order: Order, max_lag: int | None) -> Iterator[Any]:
         while True:
-            self._require_open()
-            if len(self._busy) < len(self._seats):
-                for index in sorted(set(range(len(self._seats))) - set(self._busy)):
-                    self._send(index, order)
+            self._send_all(order)
             index, (batches, steps) = self._receive()
             lag = self.version - self._seats[index].version
             self._send(index, order)
@@ -151,7 +160,7 @@ class Sampler:
                 self.dropped_steps += steps
             else:
                 self.steps, self.lag = self.steps + steps, lag
-                yield self._result(batches)
+                yield self._joined([batches])
 
     def publish(self, agent_update: Any = None, env_update: Any = None) -> None:
         """Have workers apply updates before their next step. Each is one value for all, or a list with one each.
@@ -189,7 +198,7 @@ class Sampler:
         vars(self).update(state["counters"])
         self.max_restarts += self.restarts  # the bound counts afresh
         if state["workers"] is None:
-            return "the workers were sampling asynchronously, or had failed, when the state was saved"
+            return "the workers were sampling asynchronously or ahead, or had failed, when the state was saved"
         if state["layout"] != self._layout:
             return "the number of workers or of envs has changed"
         return next(filter(None, self._call_each("set_state", [(each,) for each in state["workers"]])), None)
@@ -217,6 +226,19 @@ class Sampler:
         self._backend.send(index, "fulfil", seat.order)
         self._busy.append(index)
 
+    def _send_all(self, order: Order) -> None:
+        """To every worker that is idle."""
+        self._require_open()
+        if len(self._busy) < len(self._seats):
+            for index in sorted(set(range(len(self._seats))).difference(self._busy)):
+                self._send(index, order)
+
+    def _receive_all(self) -> list[Batches]:
+        """In worker order."""
+        results = dict(self._receive() for _ in range(len(self._busy)))
+        self.steps += sum(steps for _, steps in results.values())
+        return [results[index][0] for index in sorted(results)]
+
     def _receive(self) -> tuple[int, tuple[Batches, int]]:
         """The first result. Workers that have waited longest come first, so none starves."""
         try:
@@ -238,8 +260,7 @@ class Sampler:
     def _call_each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         self._require_open()
         self._drain()
-        for index in range(len(self._seats)):  # published updates come first
-            self._send(index, Order())
+        self._send_all(Order())  # published updates come first
         self._drain()
         results = []
         for index, each in enumerate(arguments):
@@ -287,8 +308,15 @@ class Sampler:
             updates[name, whole] = name, self.version + 1, self._backend.share(each)
         return updates
 
-    def _result(self, batches: Batches) -> Any:
+    def _joined(self, parts: list[Batches]) -> Any:
+        batches = join_batches(parts)
         return batches if self._named else batches[DEFAULT]
+
+
+def _order(episodes: int | None, alone: bool = False) -> Order:
+    if episodes is None:
+        return Order(fragments=1)
+    return Order(episodes=whole_number(episodes, "episodes", 1), alone=alone)
 
 
 def _check_policy(policy: Any) -> None:

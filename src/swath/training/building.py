@@ -86,6 +86,8 @@ def roles(
         trainer = own.algorithm.start(setup)
         started[name] = Role(own.algorithm, trainer)
         cleanup.callback(getattr(trainer, "close", lambda: None))
+        if config.self_play and not hasattr(trainer.policy, "act"):
+            raise InputError("self_play needs a policy that learns to act; this algorithm only predicts values")
         if learner := getattr(trainer, "learner", None):  # what a function makes is known only once it is called
             config = config.model_copy(update={"framework": learner.placement.framework})
     return config, started
@@ -101,7 +103,9 @@ def sampler(
 ) -> Any:
     """Where experience comes from: workers, or else passes over `dataset`."""
     trainers = {name: role.trainer for name, role in trained.items()}
-    lookback = max(getattr(trainer, "lookback", 0) for trainer in trainers.values())
+    lookback = max(
+        getattr(x, "lookback", getattr(getattr(x, "learner", None), "lookback", 0)) for x in trainers.values()
+    )
     sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
     factory = replace(factory, lookback=lookback, sinks=sinks)
     if dataset is not None:

@@ -60,6 +60,9 @@ class SamplingConfig(Settings):
     """Steps per env in each batch."""
     episodes: Count | None = None
     """Learn from this many complete episodes at a time, in place of fragments."""
+    overlap: bool = False
+    """Sample the next batch while learning from this one. Its weights are then one update old, and a resumed run
+    is not exact. It saves time only outside the local backend."""
     max_episode_length: Count | None = None
     """Truncate episodes after this many steps."""
     timeout: Positive = 60
@@ -234,7 +237,7 @@ def to_plain(value: Any) -> Any:
             fields["connectors"] = [describe_connector(each) for each in fields["connectors"]]
         return {"name": name_of(type(value))} | fields if isinstance(value, Algorithm) else fields
     if isinstance(value, dict):
-        return {key: to_plain(part) for key, part in value.items()}
+        return {describe(key): to_plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [to_plain(part) for part in value]
     return describe(value.to_config() if isinstance(value, Plan) else value)

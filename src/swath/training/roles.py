@@ -20,8 +20,8 @@ class Role:
             raise InputError(f"the trainer that {type(algorithm).__name__}.start returns has no {' or '.join(missing)}")
         self.algorithm, self.trainer = algorithm, trainer
         self.schedules = algorithm.schedulable()
-        self.recent: deque[tuple[float, int]] = deque()
-        """Returns and lengths: the last hundred, or all of the latest batch if it had more."""
+        self.recent: deque[tuple[float, int, tuple[int, ...]]] = deque()
+        """Returns, lengths and lessons: the last hundred, or all of the latest batch if it had more."""
         self._set_by_hooks: dict[str, Any] = {}
 
     def settings(self, steps: int, horizon: int | None) -> dict[str, float]:
@@ -43,11 +43,12 @@ class Role:
     def count(self, batch: EpisodeBatch) -> int:
         """Note the episodes that ended in a batch, and return how many did."""
         chunks = batch.chunks
-        if not (done := chunks.done).any():
+        if not len(done := chunks.done.nonzero()[0]):
             return 0
         lengths = (chunks.t_started + chunks.length)[done].tolist()
+        lessons = [()] * len(done) if chunks.lessons is None else map(tuple, chunks.lessons[done].tolist())
         self.recent = deque(self.recent, max(RECENT_EPISODES, len(lengths)))
-        self.recent.extend(zip(batch.returns()[done].tolist(), lengths, strict=True))
+        self.recent.extend(zip(batch.returns()[done].tolist(), lengths, lessons, strict=True))
         return len(lengths)
 
     def mean(self) -> float | None:

@@ -1,5 +1,6 @@
 """`Run`: the state of training, and the one loop that drives it."""
 
+import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,9 @@ from swath.training.folder import RunFolder
 from swath.training.roles import Role
 
 INTERRUPTED = "interrupted"
+_OWN_METRICS = frozenset(
+    ("env_steps", "seconds", "episodes", "episode_return_mean", "episode_length_mean", "steps_per_second")
+)
 
 
 class Run:
@@ -49,17 +53,29 @@ class Run:
         self.logged: dict[str, list[float]] = {}
         """For each metric, its sum and count since the last line."""
         self.time_spent = {"sampling": 0.0, "learning": 0.0}
+        self._asynchronous = any(role.algorithm.asynchronous for role in roles.values())
+        self._overlaps = self._asynchronous or (config.sampling.overlap and config.dataset is None)
         self._started = time.perf_counter()
         self._stopped: float | None = None
         stages = by_stage(self.hooks)
         self._stages = {stage: [taking_any_arguments(each, stage) for each in stages[stage]] for stage in DRIVER_STAGES}
 
     def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r}, env_steps={self.env_steps}, return_mean={self.return_mean})"
+        mean = None if self.return_mean is None else f"{self.return_mean:.4g}"
+        return f"Run({str(self.folder)!r}, env_steps={self.env_steps}, return_mean={mean})"
+
+    def __fspath__(self) -> str:
+        """Whatever takes a run folder takes a run."""
+        return str(self.folder)
 
     @property
     def folder(self) -> Path:
         return self.files.path
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """Every line of `metrics.jsonl`."""
+        return [json.loads(line) for line in self.files.metrics.read_bytes().splitlines()]
 
     @property
     def policy(self) -> Any:
@@ -87,6 +103,12 @@ class Run:
         return sum(returns) / len(returns) if returns else None
 
     @property
+    def lesson_returns(self) -> list[float]:
+        """Of the recent training episodes, those begun in the present lessons. Without a curriculum, all of them."""
+        recent = (each for role in self.roles.values() for each in role.recent)
+        return [return_ for return_, _, lessons in recent if self.lessons in (None, lessons)]
+
+    @property
     def settings(self) -> Mapping[str, float]:
         """The present values of the schedulable settings. Change them with `set`."""
         return MappingProxyType(next(iter(self.roles.values())).settings(self.env_steps, self.config.horizon))
@@ -103,6 +125,8 @@ class Run:
         """Add numbers to the next line of metrics. One logged several times before then is averaged."""
         for name, value in ({**values, **more} if values else more).items():
             if value is not None:
+                if name in _OWN_METRICS:
+                    raise InputError(f"every line of metrics has its own {name}; log yours under another name")
                 totals = self.logged.setdefault(name, [0.0, 0])
                 totals[0] += float(value)
                 totals[1] += 1
@@ -151,7 +175,7 @@ class Run:
             "identity": identity(self.config),
             "arithmetic": self._arithmetic,
             "roles": {name: role.get_state() for name, role in self.roles.items()},
-            "sampler": self.sampler.get_state(exact=with_workers and not self._asynchronous),
+            "sampler": self.sampler.get_state(exact=with_workers and not self._overlaps),
             "hooks": {name: hook.get_state() for name, hook in self._stateful_hooks().items()},
         }
 
@@ -180,14 +204,13 @@ class Run:
         placement = {"framework": config.framework, "device": config.device, "learners": config.learners}
         return placement | {"the thread count": thread_count(config.framework)}
 
-    @property
-    def _asynchronous(self) -> bool:
-        return any(role.algorithm.asynchronous for role in self.roles.values())
-
     def _experience(self) -> Iterator[dict[str, EpisodeBatch]]:
         """Batches by policy. Workers get the newest weights before each."""
         sampling, horizon = self.config.sampling, self.config.horizon
-        stream = self.sampler.stream(sampling.max_lag, sampling.episodes) if self._asynchronous else None
+        if self._asynchronous:
+            stream = self.sampler.stream(sampling.max_lag, sampling.episodes)
+        else:
+            stream = self.sampler.ahead(sampling.episodes) if self._overlaps else None
         while True:
             updates = {name: x.agent_update(x.settings(self.env_steps, horizon)) for name, x in self.roles.items()}
             self.sampler.publish(updates | self.other_updates)
@@ -197,7 +220,7 @@ class Run:
     def _take_in(self, batches: dict[str, EpisodeBatch]) -> None:
         self.env_steps = self.sampler.steps
         self.episodes += sum(self.roles[name].count(batch) for name, batch in batches.items())
-        if self._asynchronous:
+        if self._overlaps:
             self.log(policy_lag=self.sampler.lag)
         self.call("after_sampling", self.batches.get(DEFAULT, batches) if list(self.roles) == [DEFAULT] else batches)
         if self._stages["on_episode_end"]:

@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -40,12 +41,12 @@ def train(
     *,
     hooks: Sequence[Any] = (),
     resume: bool = False,
-    progress: bool = False,
+    progress: bool | None = None,
 ) -> Run:
     """Train as `config` says: a path, a dict or a `Config`. The run folder is `out`, or a new one in `runs/`.
 
     With `resume`, go on from the last checkpoint in `out`. Ctrl-C and SIGTERM save one first, and then
-    raise `KeyboardInterrupt`.
+    raise `KeyboardInterrupt`. By default `progress` is shown in a terminal or a notebook.
     """
     if resume and out is None:
         raise InputError("resume=True needs out, the folder of the run to go on with")
@@ -57,7 +58,7 @@ def train(
     return start(resolved, None if out is None else RunFolder(out), hooks, resume, progress)
 
 
-def resume(out: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool = False) -> Run:
+def resume(out: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool | None = None) -> Run:
     """Go on with the run in `out`, to its own total of steps or a new one."""
     files = RunFolder(out)
     files.require_run()
@@ -65,7 +66,7 @@ def resume(out: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), pr
     return start(config, files, hooks, True, progress)
 
 
-def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resuming: bool, progress: bool) -> Run:
+def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resuming: bool, progress: bool | None) -> Run:
     """Nothing is written until every part has been built, so bad input leaves no trace."""
     if not isinstance(hooks, list | tuple):
         raise InputError(f"hooks is a list, such as hooks=[my_hook], not {hooks!r}")
@@ -107,7 +108,7 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
     return run
 
 
-def _with_built_in(config: Config, own: Sequence[Any], progress: bool) -> list[Any]:
+def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) -> list[Any]:
     """The order matters: whatever can stop the run comes before what must know, and saving comes last."""
     plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
     if (config.logging.info_keys or plan.info_keys) and not config.sampling.keep_infos:
@@ -118,7 +119,7 @@ def _with_built_in(config: Config, own: Sequence[Any], progress: bool) -> list[A
         hooks.append(FollowCurriculum(plan))
     if config.logging.info_keys:
         hooks.append(LogInfos(config.logging.info_keys))
-    if progress:
+    if progress or (progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()))):
         from swath.training.hooks.progress import ShowProgress
 
         hooks.append(ShowProgress())

@@ -1,5 +1,6 @@
 """The hook that saves checkpoints and the policy."""
 
+from statistics import fmean
 from typing import Any
 
 from swath.policies.saving import POLICY_FILE, save_policies
@@ -8,10 +9,13 @@ from swath.training.run import Run
 
 
 class SaveCheckpoints:
-    """The best checkpoint has the highest evaluation if those are periodic, or else the highest mean return."""
+    """The best checkpoint has the highest evaluation if those are periodic, or else the highest mean return.
+
+    Scores of different lessons cannot be compared, so each lesson begins afresh. A dataset's returns are no score.
+    """
 
     def __init__(self) -> None:
-        self._best: tuple[float, int] | None = None
+        self._best: tuple[float, int, Any] | None = None
 
     def on_run_start(self, run: Run) -> None:
         self._every, self._seconds, self._steps = (
@@ -31,10 +35,10 @@ class SaveCheckpoints:
         due = self._every.due(run.env_steps) or overdue or run.stop_reason is not None
         if config.evaluation.every and config.evaluation.episodes:
             score = self._evaluated[0] if self._evaluated and self._evaluated[1] == run.env_steps else None
-        elif due:
-            score = run.return_mean
-        if score is not None and (self._best is None or score > self._best[0]):
-            self._best, due = (score, run.env_steps), True
+        elif due and config.dataset is None and (returns := run.lesson_returns):
+            score = fmean(returns)
+        if score is not None and (self._best is None or self._best[2] != run.lessons or score > self._best[0]):
+            self._best, due = (score, run.env_steps, run.lessons), True
             self._save_policies(run, f"best_{POLICY_FILE}")
         if due:
             self._save(run)

@@ -52,7 +52,7 @@ class WriteMetrics:
 
     def _write(self, run: Run) -> None:
         steps, seconds = run.env_steps - self._last[0], run.seconds - self._last[1]
-        lengths = [length for role in run.roles.values() for _, length in role.recent]
+        lengths = [length for role in run.roles.values() for _, length, _ in role.recent]
         line = {
             "env_steps": run.env_steps,
             "seconds": run.seconds,

@@ -9,31 +9,36 @@ from swath.training.run import Run
 
 
 class ShowProgress:
-    """A bar in a terminal or notebook. Elsewhere, such as in a log file, a line now and then."""
+    """A bar in a terminal, a line that is rewritten in a notebook, and elsewhere a line now and then."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)
-        self._live = self._console.is_terminal or self._console.is_jupyter
+        self._in_notebook = self._console.is_jupyter  # where Rich's bar would need ipywidgets
+        self._has_bar = self._console.is_terminal and not self._in_notebook
         text = TextColumn("{task.description}", markup=False)
         self._bar = Progress(BarColumn(20), TimeElapsedColumn(), text, console=self._console, auto_refresh=False)
 
     def on_run_start(self, run: Run) -> None:
         self._task = self._bar.add_task("starting", total=run.config.stop.steps, completed=run.env_steps)
         self._shown, self._first = time.monotonic(), (run.env_steps, run.seconds)
-        if self._live:
+        if self._has_bar:
             self._bar.start()
 
     def after_update(self, run: Run) -> None:
-        if run.stop_reason is None and time.monotonic() - self._shown < (0.2 if self._live else 10):
+        pause = 0.2 if self._has_bar or self._in_notebook else 10
+        if run.stop_reason is None and time.monotonic() - self._shown < pause:
             return
         self._shown, mean = time.monotonic(), run.return_mean
         rate = (run.env_steps - self._first[0]) / (run.seconds - self._first[1])
-        text = f"{run.env_steps:,} steps  return {'-' if mean is None else f'{mean:,.4g}'}  {rate:,.0f} steps/s"
-        if self._live:
+        whose = "return" if run.config.dataset is None else "recorded return"
+        text = f"{run.env_steps:,} steps  {whose} {'-' if mean is None else f'{mean:,.4g}'}  {rate:,.0f} steps/s"
+        if self._has_bar:
             self._bar.update(self._task, completed=run.env_steps, description=text, refresh=True)
+        elif self._in_notebook:
+            print(f"\r{run.progress:4.0%}  {text:<60}", end="\n" if run.stop_reason else "", flush=True)
         else:
             self._console.print(text, markup=False, highlight=False)
 
     def on_run_end(self, run: Run) -> None:
-        if self._live:
+        if self._has_bar:
             self._bar.stop()

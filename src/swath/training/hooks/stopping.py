@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 from swath.training.config import StopConfig
@@ -76,32 +77,37 @@ class StopAfterSeconds(Stop):
 
 @dataclass
 class StopAtReturn(Stop):
-    """Once the mean return of recent training episodes reaches `value`, and at least `episodes` have ended."""
+    """Once the mean return of recent training episodes reaches `value`, and at least `episodes` have ended.
+
+    With a curriculum, only episodes of the last lessons count.
+    """
 
     value: float
     episodes: int = RECENT_EPISODES
 
     def reason(self, run: Run) -> str | None:
-        mean = run.return_mean
-        met = mean is not None and mean >= self.value and run.episodes >= self.episodes
-        return f"reached a mean return of {mean:.4g}" if met else None
+        tracks, returns = run.config.environment_parameters.tracks, run.lesson_returns
+        if run.lessons not in (None, tuple(len(track.lessons) - 1 for track in tracks)):
+            return None
+        enough = run.episodes >= self.episodes and len(returns) >= max(min(self.episodes, RECENT_EPISODES), 1)
+        return f"reached a mean return of {fmean(returns):.4g}" if enough and fmean(returns) >= self.value else None
 
 
 @dataclass
 class StopWithoutImprovement(Stop):
-    """Once the mean return has not beaten its best by `margin` for `steps` steps."""
+    """Once the mean return has not beaten its best by `margin` for `steps` steps. Each lesson has its own best."""
 
     steps: float
     margin: float = 0.0
 
     def __post_init__(self) -> None:
-        self._best: tuple[float, int] | None = None
+        self._best: tuple[float, int, Any] | None = None
 
     def reason(self, run: Run) -> str | None:
-        if (mean := run.return_mean) is None:
+        if not (returns := run.lesson_returns):
             return None
-        if self._best is None or mean > self._best[0] + self.margin:
-            self._best = mean, run.env_steps
+        if self._best is None or self._best[2] != run.lessons or fmean(returns) > self._best[0] + self.margin:
+            self._best = fmean(returns), run.env_steps, run.lessons
         return f"no improvement for {self.steps:,.0f} steps" if run.env_steps - self._best[1] >= self.steps else None
 
     def get_state(self) -> Any:

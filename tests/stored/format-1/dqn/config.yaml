@@ -18,6 +18,7 @@ algorithm:
     steps: null
     fraction: 0.1
   worker_exploration: []
+  learning_rate: 0.0003
   batch_size: 4
   buffer_size: 100
   learning_starts: 16
@@ -31,7 +32,6 @@ algorithm:
   burn_in: 4
   replay_on_device: false
   extra_losses: []
-  learning_rate: 0.0003
   double: true
   dueling: false
   target_every: 250
@@ -55,6 +55,7 @@ sampling:
   envs_per_worker: 2
   fragment_length: 8
   episodes: null
+  overlap: false
   max_episode_length: null
   timeout: 60.0
   max_restarts: 5

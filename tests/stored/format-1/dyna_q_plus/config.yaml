@@ -38,6 +38,7 @@ sampling:
   envs_per_worker: 2
   fragment_length: 8
   episodes: null
+  overlap: false
   max_episode_length: null
   timeout: 60.0
   max_restarts: 5

@@ -14,6 +14,7 @@ algorithm:
   explorer: stochastic
   exploration: 0.1
   worker_exploration: []
+  learning_rate: 0.0003
   batch_size: 4
   buffer_size: 100
   learning_starts: 16
@@ -27,7 +28,6 @@ algorithm:
   burn_in: 4
   replay_on_device: false
   extra_losses: []
-  learning_rate: 0.0003
   tau: 0.005
   entropy_weight: null
   initial_entropy_weight: 1.0
@@ -61,6 +61,7 @@ sampling:
   envs_per_worker: 2
   fragment_length: 8
   episodes: null
+  overlap: false
   max_episode_length: null
   timeout: 60.0
   max_restarts: 5
