@@ -12,7 +12,7 @@ AHEAD, MEMORY, OBSERVATION = 5, 32, 4
 head = swath.MLP("forward", [MEMORY + AHEAD, 64, OBSERVATION])
 
 
-@swath.extra_loss(window=AHEAD, stride=AHEAD, parameters=lambda model, rng: head.initial_weights(rng))
+@swath.extra_loss(window=AHEAD, stride=AHEAD, initial_weights=lambda model, rng: head.initial_weights(rng))
 def forward_error(model, windows):
     xp = model.xp
     memory, actions = model(windows).features[:, 0], xp.astype(windows.actions, xp.float32)

@@ -26,6 +26,7 @@ _EXPORTS = {
     "datasets.dataset": ["Dataset"],
     "datasets.writing": ["write_dataset"],
     "envs.parameters.distributions": ["register_distribution"],
+    "envs.recipes": ["make_env"],
     "episodes.batch": ["EpisodeBatch", "EpisodeSummary"],
     "episodes.episode": ["Episode"],
     "episodes.multi_agent": ["MultiAgentEpisode"],

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import shlex
 from collections.abc import Iterable
 from numbers import Integral
 from types import ModuleType
@@ -62,4 +63,17 @@ def require(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != module.partition(".")[0]:
             raise
-        raise InputError(f"{module} is not installed; in Swath's folder run: pip install '.[{extra}]'") from None
+        cure = f"in Swath's folder run: pip install '.[{extra}]'"
+        if packages := _packages_of(extra):
+            cure += f"; or anywhere: pip install {shlex.join(packages)}"
+        raise InputError(f"{module} is not installed; {cure}") from None
+
+
+def _packages_of(extra: str) -> list[str]:
+    from importlib import metadata
+
+    try:
+        lines = [line.partition(";") for line in metadata.requires("swath") or ()]
+    except metadata.PackageNotFoundError:
+        return []
+    return [package.strip() for package, _, marker in lines if f"extra == '{extra}'" in marker.replace('"', "'")]

@@ -95,7 +95,7 @@ def test_only_legal_actions_have_probability(tmp_path, source):
 
 
 def test_hooks_see_the_recorded_episodes_and_an_extra_loss_is_trained(recalled, tmp_path):
-    @swath.extra_loss(window=3, parameters={"guess": np.zeros(1)})
+    @swath.extra_loss(window=3, initial_weights={"guess": np.zeros(1)})
     def total(model, windows):
         return model.xp.mean((model.weights["guess"] - model.xp.sum(windows.rewards, axis=1)) ** 2)
 

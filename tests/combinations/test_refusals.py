@@ -7,9 +7,6 @@ from combinations.features import REFUSALS, TABULAR
 
 import swath
 
-UNSAID = ("restricts only Discrete and MultiDiscrete", "self_play needs a policy that learns to act")
-UNMENDED = [pytest.mark.xfail(strict=True, reason="not yet refused with its reason")]
-
 
 def cases():
     for refusal in REFUSALS:
@@ -17,7 +14,7 @@ def cases():
             row = completed(list(pair)) or completed([pair[1]]) | dict(pair)  # some pairs always bring a second fault
             for algorithm in TABULAR.get(row["algorithm"], [row["algorithm"]]):
                 name = "-".join(algorithm if feature == "algorithm" else f"{feature}:{x}" for feature, x in pair)
-                yield pytest.param(row, algorithm, refusal.says, id=name, marks=UNMENDED * (refusal.says in UNSAID))
+                yield pytest.param(row, algorithm, refusal.says, id=name)
 
 
 @pytest.mark.parametrize(("row", "algorithm", "says"), list(cases()))

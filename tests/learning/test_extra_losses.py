@@ -15,7 +15,7 @@ def mean_value(model, windows):
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 def test_gradients_reach_the_policy_and_the_losss_own_parameters(framework):
-    @swath.extra_loss(window=3, weight=10.0, parameters={"level": 0.0})
+    @swath.extra_loss(window=3, weight=10.0, initial_weights={"level": 0.0})
     def prefer_two(model, windows):
         twos = model.xp.ones_like(windows.actions) * 2
         return (model.weights["level"] - 3) ** 2 - model.xp.mean(model(windows).log_prob(twos))
@@ -81,7 +81,7 @@ def test_metrics_keep_their_names_when_only_some_batches_have_windows():
 
 def test_losses_named_in_a_config_are_logged_and_resumed(tmp_path):
     name = f"{__name__}:mean_value"
-    losses = [name, {name: {"window": 2, "parameters": {"unused": [1.0, 2.0]}}}]
+    losses = [name, {name: {"window": 2, "initial_weights": {"unused": [1.0, 2.0]}}}]
     train(tmp_path, "CartPole-v1", algorithm={"extra_losses": losses})
     assert swath.resume(tmp_path, steps=48).trainer.learner.get_weights()["unused"].tolist() == [1, 2]
     lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
@@ -102,7 +102,7 @@ def test_a_window_longer_than_any_episode_is_an_error(tmp_path, env):
         (lambda model, windows: windows["reward"], "did you mean rewards"),
         ({mean_value: {"windw": 2}}, "did you mean window"),
         ({mean_value: {"window": 0}}, "whole window"),
-        ({mean_value: {"parameters": {"actor/0/bias": 0.0}}}, "two weights are named actor/0/bias"),
+        ({mean_value: {"initial_weights": {"actor/0/bias": 0.0}}}, "two weights are named actor/0/bias"),
         (7, "an extra loss is a function"),
     ],
 )

@@ -1,3 +1,4 @@
+import gymnasium
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training.small_runs import checkpoints, counting, metrics, small, small_ppo, toy

@@ -37,7 +37,11 @@ class Setup:
         return Model(self.spaces, self.network, [*self.connectors, *more_connectors], head, seed)
 
     def learner(self, model: Model, loss: Loss, **options: Any) -> Learner:
-        """Adam on `loss(model, windows, settings)`, which returns a loss and a dict of metrics."""
+        """Adam on `loss(model, windows, settings)`, which returns a loss, or a loss and a dict of metrics.
+
+        The options are `max_grad_norm`, `adam_epsilon`, `extra_losses`, further `weights` to train, and `targets`:
+        prefixes of the weights whose slow copies move `target_tau` of the way every `target_every` steps.
+        """
         given: dict[str, Any] = {"seed": self.seed, "start_from": self.start_from, "time_limit": self.time_limit}
         return Learner(model, loss, self.placement, **options, **given)
 
@@ -49,9 +53,9 @@ class Setup:
 class Trainer(Protocol):
     """An algorithm at work. It may also have:
 
-    - `lookback`: the steps that it needs before each chunk, beyond the policy's own;
+    - `lookback`: the steps that it needs before each chunk, beyond the policy's own (by default its `learner`'s);
     - `behaviour` and `agent_update(settings)`: what workers act with, if not `policy` and its weights;
-    - `sink`: as in `WorkerFactory.sinks`;
+    - `sink(worker, name, batch)`, which runs in the workers and gives the batch to send on;
     - `close()`.
     """
 

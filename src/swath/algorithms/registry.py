@@ -38,3 +38,9 @@ def find_algorithm(name: Any) -> type[Algorithm]:
 def name_of(algorithm: type[Algorithm]) -> str:
     reference: str = references.describe(algorithm)
     return {path: name for name, path in BUILT_IN.items()}.get(reference, reference)
+
+
+def built_in_parent(algorithm: type[Algorithm]) -> str:
+    """The name of the built-in algorithm that this is, or is a subclass of; or else its own."""
+    names = (name_of(each) for each in algorithm.__mro__ if issubclass(each, Algorithm))
+    return next((name for name in names if name in BUILT_IN), name_of(algorithm))

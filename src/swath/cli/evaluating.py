@@ -1,6 +1,7 @@
 """`swath eval`."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,6 +41,8 @@ def evaluate(
         raise InputError("--video films the run's own env; leave out --grid and --sampler")
     with quiet_stdout():
         if video:
+            for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame need not look for a screen
+                os.environ.setdefault(name, "dummy")
             evaluation = record_video(folder, video, 1 if episodes is None else episodes, seed=seed)
             data = evaluation.to_json() | {"video": str(video)}
             lines = [f"Evaluation: {evaluation}", f"Video: {video}"]

@@ -15,6 +15,17 @@ from swath.files import references
 _BARE: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 
 
+def make_env(env: Any, **kwargs: Any) -> Any:
+    """One env as training makes it, with its wrappers, from what `env:` takes or from `run.config.env`.
+
+    `kwargs`, such as `render_mode`, are laid over its own. An id with `vector: true` gives its single env.
+    """
+    recipe = EnvRecipe.of(dict(env) if hasattr(env, "model_dump") else env)
+    if recipe.vector and (recipe.wrappers or not isinstance(recipe.source, EnvSpec)):
+        raise InputError(f"{recipe.name} is made or wrapped as a vector env, so there is no single one to make")
+    return replace(recipe, kwargs={**recipe.kwargs, **kwargs}, vector=False).make()
+
+
 @dataclass(frozen=True)
 class EnvRecipe:
     source: EnvSpec | Callable[..., Any]

@@ -44,13 +44,14 @@ class EpisodeSummary:
     parameters: dict[str, Any]
     lessons: tuple[int, ...]
     agent_id: Any = None
+    """In a game: whose episode it was."""
     policy: str | None = None
-    """In a game: whose episode it was, and which policy played it."""
+    """In a game: which policy played it."""
 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeBatch:
-    """Chunks of episodes as flat NumPy columns. `swath.episodes.rows` draws the layout."""
+    """Chunks of episodes as flat NumPy columns. A chunk's rows are its lookback, its steps and an end row."""
 
     columns: dict[str, Nested]
     """`observations`, `actions`, `rewards`, `versions` and extra model outputs, with one entry per row."""

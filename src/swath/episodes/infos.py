@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from swath.errors import InputError
 from swath.nested import Array
 
 _IMMUTABLE = frozenset({int, float, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
@@ -111,3 +112,10 @@ def _join(columns: list[InfoColumn]) -> InfoColumn:
     if len({(values.dtype, values.shape[1:]) for _, values in columns}) == 1:
         return InfoColumn(rows, np.concatenate([values for _, values in columns]))
     return InfoColumn(rows, as_column([item for _, values in columns for item in _items(values)]))
+
+
+def info_number(info: dict[str, Any], key: str) -> float:
+    value = np.asarray(info[key])
+    if value.size != 1 or value.dtype.kind not in "biuf":
+        raise InputError(f"the info's {key} is {info[key]!r}, and only a number can be averaged")
+    return float(value.item())

@@ -71,7 +71,7 @@ class Chunks:
     length: Array
     terminated: Array
     truncated: Array
-    """With `terminated`, how the chunk ended. If neither is set, the sampler cut it."""
+    """A chunk that is neither terminated nor truncated was cut by the sampler."""
     earlier_return: Array
     """What the episode earned before this chunk."""
     agent_id: Array | None = None

@@ -16,6 +16,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class ExtraLoss:
+    """A loss on windows to add to an algorithm's own. `extra_loss` says the same as a decorator."""
+
     loss: Callable[..., Any]
     """`loss(model, windows)` gives a scalar. Every window is full: there is no padding to leave out."""
     window: int = 1
@@ -23,7 +25,7 @@ class ExtraLoss:
     weight: float = 1.0
     count: int | None = None
     """Windows per minibatch. By default, enough to see each about once an epoch."""
-    parameters: Mapping[str, Any] | Callable[[Model, np.random.Generator], Weights] | None = None
+    initial_weights: Mapping[str, Any] | Callable[[Model, np.random.Generator], Weights] | None = None
     """Trainable arrays of its own, by name, which it finds in `model.weights`."""
     name: str = ""
 
@@ -35,13 +37,13 @@ class ExtraLoss:
             if type(value := getattr(self, key)) is not int or value < 1:
                 raise InputError(f"the extra loss {self.name} needs a whole {key} of 1 or more, not {value!r}")
 
-    def initial_weights(self, model: Model, rng: np.random.Generator) -> Weights:
-        given = self.parameters(model, rng) if callable(self.parameters) else self.parameters or {}
+    def own_weights(self, model: Model, rng: np.random.Generator) -> Weights:
+        given = self.initial_weights(model, rng) if callable(self.initial_weights) else self.initial_weights or {}
         return {name: np.array(value, np.float32) for name, value in given.items()}
 
 
 def extra_loss(**options: Any) -> Callable[[Function], Function]:
-    """Declare a function's `window`, `stride`, `weight`, `count` and `parameters`, as in `ExtraLoss`."""
+    """Declare a function's `window`, `stride`, `weight`, `count` and `initial_weights`, as in `ExtraLoss`."""
 
     def declare(function: Function) -> Function:
         vars(function)["extra_loss_options"] = options

@@ -28,7 +28,7 @@ from swath.policies.predictions import BoundModel
 
 log = logging.getLogger("swath")
 
-Loss = Callable[[BoundModel, Windows, dict[str, Array]], tuple[Array, dict[str, Array]]]
+Loss = Callable[[BoundModel, Windows, dict[str, Array]], Array | tuple[Array, dict[str, Array]]]
 """`(model, windows, settings)` to a loss and metrics. A metric `stop` above 0 ends the update before that step."""
 
 
@@ -70,7 +70,7 @@ class Minibatches:
 
 
 class Learner:
-    """`weights` are further ones to train, such as a critic's. `objective` has the options of `Objective`."""
+    """Holds a model's weights and takes gradient steps on a loss, under JAX or PyTorch. `Setup.learner` makes one."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Learner:
         rng = streams.generator(seed, "weights")
         trained, self._statistics = model.initial_weights(rng)
         self._policy_names = [*trained, *self._statistics]
-        for more in (weights or {}, *(extra.initial_weights(model, rng) for extra in self.extra_losses)):
+        for more in (weights or {}, *(extra.own_weights(model, rng) for extra in self.extra_losses)):
             for name in more.keys() & (trained | self._statistics).keys():
                 raise InputError(f"two weights are named {name}")
             trained |= more
@@ -134,6 +134,7 @@ class Learner:
     # Learning from one batch
 
     def load(self, batch: EpisodeBatch) -> Loaded:
+        """Run the learner's connectors and move the batch to the device. The result's `batch` is what they gave."""
         batch = self.connectors(batch)
         columns = self.model.prepare(batch)
         capacity = next_power_of_two(max(batch.num_rows, self.model.lookback + 1))
@@ -194,6 +195,8 @@ class Learner:
 
         Scalar metrics are averaged over the steps, and others keep one entry for each.
         """
+        if "learning_rate" not in settings:
+            raise InputError("the settings have no learning_rate; declare it as `learning_rate: swath.Scheduled`")
         groups = {i: each for i, each in enumerate([minibatches, *extras]) if each is not None}
         tables = {i: each.columns for i, each in groups.items() if not i or each.columns is not minibatches.columns}
         count, stacks = (
@@ -289,7 +292,8 @@ def _total_loss(
         )
         for index, (at, mask, _, span) in groups.items()
     }
-    total, metrics = loss(bound, windows[0], settings | groups[0][2])
+    result = loss(bound, windows[0], settings | groups[0][2])
+    total, metrics = result if isinstance(result, tuple) else (result, {})
     for index, extra in enumerate(extras, 1):
         if index in windows:
             value = extra.loss(bound, windows[index])

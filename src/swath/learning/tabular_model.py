@@ -23,7 +23,6 @@ class TabularModel:
 
     With a `bonus` it is that of Dyna-Q+: an imagined reward grows by `bonus` times the root of the steps since
     its pair was last tried, and untried actions of a visited state stay there and earn nothing.
-    `remember` and `draw` are `learn` and `imagine` for one who plans between the steps of a batch.
     """
 
     def __init__(self, policy: TabularPolicy, outcomes: int = 1, bonus: float = 0.0, seed: int = 0) -> None:
@@ -54,6 +53,7 @@ class TabularModel:
         return EpisodeBatch(columns, chunks, {}, env.observation, env.action)
 
     def remember(self, step: Step) -> None:
+        """With `draw`, this is for one who plans between the steps of a batch."""
         (state,), self._time = step.state, self._time + 1
         if self._bonus and state not in self._actions:
             for action in range(self._policy.table.shape[1]):

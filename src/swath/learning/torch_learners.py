@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -66,9 +65,6 @@ class RayStore(_distributed.Store):  # type: ignore[misc]
 
 class Rank(TorchOptimizer):
     """One of `size` learners, in a gloo group of their own. PyTorch's default group is left to the user."""
-
-    envs = SimpleNamespace(calling=None, calls=0)
-    """Tells `Host` that no env call is under way, however long an update takes."""
 
     def __init__(self, objective: Objective, layout: Layout, device: str, size: int, rank: int) -> None:
         super().__init__(objective, layout, device)

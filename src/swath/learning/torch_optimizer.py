@@ -104,7 +104,7 @@ class TorchOptimizer:
         """The kernel behind `torch.optim.Adam(fused=True)`, which for a small network spends longer in Python."""
         state, epsilon = self._state, self._objective.adam_epsilon
         state["steps"].fill_(self._steps + 1)
-        vectors = [state["weights"]], [gradient], [state["mean"]], [state["variance"]], [], [state["steps"]]
+        vectors: Any = [state["weights"]], [gradient], [state["mean"]], [state["variance"]], [], [state["steps"]]
         torch._fused_adam_(
             *vectors,
             lr=learning_rate,

@@ -18,7 +18,7 @@ from swath.policies.protocol import STATE, View
 
 
 class NetworkPolicy:
-    """Small built-in networks act in NumPy. Others act through `framework`, on `device`."""
+    """A network with its connectors. Small built-in ones act in NumPy, and others through their framework."""
 
     def __init__(self, model: Model, weights: Weights, framework: str = "numpy", device: str = "cpu") -> None:
         self.model, self.weights, self.device = model, weights, device

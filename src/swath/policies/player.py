@@ -19,14 +19,18 @@ _ALL = slice(None)
 
 
 class Player:
-    """Holds one episode's history and memory. `optional` names observation keys that may be left out."""
+    """Plays one episode at a time, and holds its history and memory."""
 
     def __init__(self, policy: Any, env: Spaces, seed: int = 0, optional: Sequence[str] = ()) -> None:
+        """`optional` names observation keys that may be left out."""
         self._policy, self._env, self._optional = policy, env, optional
         self._checker = Checker(env.observation, env.action)
         self._trail = Trail(policy, env.observation, env.action, 1)
         self._noise = Noise(seed, [()], 1)
         self._started = False
+
+    def __repr__(self) -> str:
+        return f"Player({self._policy!r})"
 
     def reset(self) -> None:
         """Forget the last episode. Call it whenever the env is reset."""

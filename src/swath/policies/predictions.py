@@ -92,6 +92,7 @@ class Prediction:
 
     @cached_property
     def values(self) -> Array:
+        """The critic's."""
         return self.model.values(self.weights, self.critic_features)
 
     @cached_property

@@ -42,7 +42,7 @@ class Tiling:
         self._low, self._scale, self._tiles = low[:, None], (tiles / (high - low))[:, None], float(tiles)
         # Shifts in the ratio 1 : 3 : 5 ... keep generalization from following the diagonal.
         self._shifts = np.outer(2 * np.arange(len(low)) + 1, np.arange(tilings))[..., None] % tilings / tilings
-        self._strides, self._first_rows = (tiles + 1) ** np.arange(len(low)), np.arange(self.active) * self._grid
+        self._strides, self._tilings = (tiles + 1) ** np.arange(len(low)), np.arange(self.active)
         self._is_discrete = isinstance(space, gymnasium.spaces.Discrete)
 
     def __call__(self, observations: Nested) -> Array:
@@ -60,8 +60,8 @@ class Tiling:
         # One axis of dimensions, one of tilings, and the batch last, along which NumPy is quickest.
         places = (_side_by_side([named[name] for name in self._real]).T - self._low) * self._scale
         cells = (np.minimum(np.maximum(places, 0.0), self._tiles)[:, None] + self._shifts).astype(np.int64)
-        rows = self._strides.dot(cells.reshape(len(cells), -1)).reshape(self.active, -1).T + self._first_rows
-        return rows + states * (self.active * self._grid) if self._whole else rows
+        rows = self._strides.dot(cells.reshape(len(cells), -1)).reshape(self.active, -1).T
+        return rows + (states * self.active + self._tilings) * self._grid
 
     def observations(self, rows: Array, masks: Array) -> Nested:
         """Without tiles, the observations of `(B,)` rows. `masks` fill in the action mask, if they have one."""

@@ -328,7 +328,8 @@ def _kind(leaf: Array) -> tuple[tuple[int, ...], str]:
 
 def _sides(columns: dict[str, Nested]) -> tuple[dict[str, Nested], dict[str, Nested]]:
     """The columns that belong to observations, and those that belong to actions."""
-    seen, acted = {}, {}
+    seen: dict[str, Nested] = {}
+    acted: dict[str, Nested] = {}
     for name, column in columns.items():
         if name != STATE:
             (seen if name in OBSERVATION_SIDE else acted)[name] = column

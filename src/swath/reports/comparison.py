@@ -68,6 +68,8 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Groups of runs, ranked on each env with intervals."""
+
     groups: list[Group]
     envs: list[Ranking]
     overall: Ranking | None

@@ -26,6 +26,8 @@ from swath.sampling.worker import Worker
 
 @dataclass
 class WorkerFactory:
+    """A recipe for workers, which can be sent to other processes."""
+
     env: Any
     """An id, a function that makes an env, or a mapping as under `env:` in a config."""
     workers: int = 1

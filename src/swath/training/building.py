@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from swath.algorithms.protocol import Setup
+from swath.datasets.dataset import Dataset
 from swath.datasets.passes import DatasetSampler
 from swath.envs import streams
 from swath.envs.casting import PAST
@@ -20,7 +21,7 @@ from swath.sampling.sampler import Sampler
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.sampling.worker import Worker
 from swath.training import casts
-from swath.training.config import Config, as_dict
+from swath.training.config import Config, as_dict, to_plain
 from swath.training.roles import Role
 
 
@@ -55,6 +56,27 @@ def players(config: Config, hooks: Sequence[Any]) -> tuple[Config, WorkerFactory
     others = casts.untrained(config)
     networks = {name: each.network for name, each in casts.trained(config).items()} | casts.networks_of(others)
     return config, casts.cast(config, factory, networks), others
+
+
+def dataset(config: Config, factory: WorkerFactory) -> Dataset | None:
+    """The run's dataset, if it has one. Settings that would mean nothing with it, or without, are refused."""
+    name, sources = to_plain(config.algorithm)["name"], config.algorithm.learns_from
+    if config.dataset is None:
+        if "env" not in sources:
+            raise InputError(f"{name} learns from recorded episodes; set dataset to a Minari id or folder")
+        return None
+    if "dataset" not in sources:
+        raise InputError(f"{name} learns from episodes that it plays itself; with a dataset, use bc, dqn or sac")
+    needs_play = {
+        "stop.return_mean": config.stop.return_mean is not None,
+        "stop.patience": config.stop.patience is not None,
+        "a curriculum": factory.parameters.has_curriculum,
+        "a hook that runs in workers": bool(factory.hooks),
+    }
+    for what, is_given in needs_play.items():
+        if is_given:
+            raise InputError(f"{what} needs episodes that the policy plays, and this run's come from a dataset")
+    return Dataset(config.dataset)
 
 
 def roles(
@@ -103,9 +125,8 @@ def sampler(
 ) -> Any:
     """Where experience comes from: workers, or else passes over `dataset`."""
     trainers = {name: role.trainer for name, role in trained.items()}
-    lookback = max(
-        getattr(x, "lookback", getattr(getattr(x, "learner", None), "lookback", 0)) for x in trainers.values()
-    )
+    askers = (each if hasattr(each, "lookback") else getattr(each, "learner", None) for each in trainers.values())
+    lookback = max(getattr(each, "lookback", 0) for each in askers)
     sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}
     factory = replace(factory, lookback=lookback, sinks=sinks)
     if dataset is not None:

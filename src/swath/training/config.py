@@ -176,6 +176,8 @@ class SelfPlayConfig(Settings):
 
 
 class Config(Settings):
+    """All the settings of a run."""
+
     env: Annotated[EnvConfig, BeforeValidator(lambda value: short_forms("env", value))]
     """An id, or a mapping with more."""
     preset: str | None = None

@@ -14,6 +14,7 @@ from swath.envs import streams
 from swath.envs.casting import PAST
 from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
+from swath.episodes.infos import info_number
 from swath.errors import whole_number
 from swath.policies.protocol import RandomPolicy
 from swath.sampling.factory import WorkerFactory
@@ -23,7 +24,6 @@ from swath.sampling.worker import Worker
 from swath.training import casts
 from swath.training.building import worker_factory
 from swath.training.config import Config
-from swath.training.hooks.metrics import info_number
 from swath.training.hooks.self_play import outcomes
 from swath.training.saved_runs import SavedRun
 

@@ -1,4 +1,4 @@
-"""Runs and datasets: recording a run's policy, and opening the dataset that a run learns from."""
+"""Recording a run's policy as a dataset."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,6 @@ from swath.errors import InputError, whole_number
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate
-from swath.training.config import Config, to_plain
 from swath.training.evaluation import evaluation_factory
 from swath.training.saved_runs import SavedRun
 
@@ -75,24 +74,3 @@ def _spec(factory: WorkerFactory) -> EnvSpec | None:
     with suppress(TypeError, ValueError):
         return spec if spec is not None and spec.to_json() else None
     return None
-
-
-def open_dataset(config: Config, factory: WorkerFactory) -> Dataset | None:
-    """The run's dataset, if it has one. Settings that would mean nothing with it, or without, are refused."""
-    name, sources = to_plain(config.algorithm)["name"], config.algorithm.learns_from
-    if config.dataset is None:
-        if "env" not in sources:
-            raise InputError(f"{name} learns from recorded episodes; set dataset to a Minari id or folder")
-        return None
-    if "dataset" not in sources:
-        raise InputError(f"{name} learns from episodes that it plays itself; with a dataset, use bc, dqn or sac")
-    needs_play = {
-        "stop.return_mean": config.stop.return_mean is not None,
-        "stop.patience": config.stop.patience is not None,
-        "a curriculum": factory.parameters.has_curriculum,
-        "a hook that runs in workers": bool(factory.hooks),
-    }
-    for what, is_given in needs_play.items():
-        if is_given:
-            raise InputError(f"{what} needs episodes that the policy plays, and this run's come from a dataset")
-    return Dataset(config.dataset)

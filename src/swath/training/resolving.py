@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from swath.algorithms.registry import find_algorithm, name_of
+from swath.algorithms.registry import built_in_parent, find_algorithm
 from swath.algorithms.settings import Schedule
 from swath.envs.parameters.plan import Plan, merge_plans
 from swath.envs.parameters.reading import parse_plan, read_plan
@@ -38,7 +38,7 @@ def resolve_config(
         algorithm = find_algorithm((given.get("algorithm") or {}).get("name", "ppo"))
     except InputError as error:
         raise placed_error(layers, ("algorithm", "name"), str(error)) from None
-    name, preset = _preset(name_of(algorithm), given, layers)
+    name, preset = _preset(built_in_parent(algorithm), given, layers)
     if given.get("policies") or given.get("policy_for"):
         preset = {key: value for key, value in preset.items() if key != "self_play"}
     if given.get("stop") and "stop" in preset:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from swath.algorithms.protocol import Trainer
 from swath.envs.group import DEFAULT
@@ -18,6 +18,9 @@ from swath.sampling.stages import DRIVER_STAGES, by_stage, taking_any_arguments
 from swath.training.config import Config, identity
 from swath.training.folder import RunFolder
 from swath.training.roles import Role
+
+if TYPE_CHECKING:
+    from swath.training.evaluation import Evaluation
 
 INTERRUPTED = "interrupted"
 _OWN_METRICS = frozenset(
@@ -46,7 +49,7 @@ class Run:
         """Agent updates for policies that are not trained, which go to the workers before each batch."""
         self.metrics: dict[str, Any] = {}
         """The latest line of `metrics.jsonl`."""
-        self.evaluation: Any = None
+        self.evaluation: Evaluation | None = None
         """The latest evaluation."""
         self.inexact_resume: str | None = None
         """After resuming: why the run differs from one that never stopped, if it does."""
@@ -207,10 +210,11 @@ class Run:
     def _experience(self) -> Iterator[dict[str, EpisodeBatch]]:
         """Batches by policy. Workers get the newest weights before each."""
         sampling, horizon = self.config.sampling, self.config.horizon
+        stream = None
         if self._asynchronous:
             stream = self.sampler.stream(sampling.max_lag, sampling.episodes)
-        else:
-            stream = self.sampler.ahead(sampling.episodes) if self._overlaps else None
+        elif self._overlaps:
+            stream = self.sampler.ahead(sampling.episodes)
         while True:
             updates = {name: x.agent_update(x.settings(self.env_steps, horizon)) for name, x in self.roles.items()}
             self.sampler.publish(updates | self.other_updates)

@@ -27,7 +27,6 @@ from swath.training.hooks.lessons import FollowCurriculum
 from swath.training.hooks.metrics import LogInfos, WriteMetrics
 from swath.training.hooks.self_play import SelfPlay
 from swath.training.hooks.stopping import stop_conditions
-from swath.training.recording import open_dataset
 from swath.training.resolving import ConfigSource, resolve_config
 from swath.training.run import Run
 
@@ -58,9 +57,9 @@ def train(
     return start(resolved, None if out is None else RunFolder(out), hooks, resume, progress)
 
 
-def resume(out: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool | None = None) -> Run:
-    """Go on with the run in `out`, to its own total of steps or a new one."""
-    files = RunFolder(out)
+def resume(run: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool | None = None) -> Run:
+    """Go on with the run in this folder, to its own total of steps or a new one."""
+    files = RunFolder(run)
     files.require_run()
     config = resolve_config(files.config, {} if steps is None else {"stop.steps": steps})
     return start(config, files, hooks, True, progress)
@@ -72,8 +71,8 @@ def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resumin
         raise InputError(f"hooks is a list, such as hooks=[my_hook], not {hooks!r}")
     hooks = [*(references.build(each, "hook", {}) for each in config.hooks), *hooks]
     config, factory, others = building.players(config, hooks)
-    dataset = open_dataset(config, factory)
-    files = files or RunFolder.fresh(f"{factory.env.name}-{to_plain(config.algorithm)['name']}")
+    dataset = building.dataset(config, factory)
+    files = files or RunFolder.fresh(f"{factory.env.name}-{_algorithm_name(config)}")
     with ExitStack() as cleanup:
         cleanup.callback(files.release)
         state = None
@@ -136,10 +135,15 @@ def _prepare_to_resume(config: Config, files: RunFolder, state: dict[str, Any]) 
         use_threads(config.framework, state["arithmetic"]["the thread count"])
 
 
+def _algorithm_name(config: Config) -> str:
+    name: str = to_plain(config.algorithm)["name"]
+    return name if name.isidentifier() else type(config.algorithm).__name__
+
+
 def _announce(run: Run) -> None:
     config = run.config
     preset = "no preset" if config.preset == "none" else f"the {config.preset} preset"
-    what = f"{to_plain(config.algorithm)['name']} on {run.sampler.factory.env.name}"
+    what = f"{_algorithm_name(config)} on {run.sampler.factory.env.name}"
     under = f", under {config.framework}" if config.algorithm.uses_framework else ""
     since = f", from step {run.env_steps:,}" if run.env_steps else ""
     log.info("%s", f"{what} with {preset}{under}{since}")

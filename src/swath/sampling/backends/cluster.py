@@ -120,6 +120,8 @@ def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Sessio
         except (ConnectionError, TypeError, ValueError, ray.exceptions.RayError) as error:
             action = "start Ray" if session.private else f"join the Ray cluster at {address}"
             raise InputError(f"cannot {action}: {error}") from error
+        except Exception as error:  # a node that is too slow to start raises a plain one
+            raise WorkerError(f"Ray did not start: {error}") from error
         session.undo = undo.pop_all()
     session.undo.callback(atexit.unregister, atexit.register(session.undo.close))
     return session

@@ -55,12 +55,12 @@ class Host:
 
     def hang(self) -> Failure | None:
         """Called now and then from another thread. A failure, if one env call has outlasted the timeout."""
-        envs, thread = getattr(self._worker, "envs", None), self._thread
+        starting, envs, thread = self._worker is None, getattr(self._worker, "envs", None), self._thread
         calling = None if envs is None else envs.calling
         mark = None if envs is None else (envs.calls, calling)
-        if thread is None or mark != self._last[0] or (envs is not None and calling is None):
+        if thread is None or mark != self._last[0] or not (starting or calling is not None):
             self._last = mark, time.monotonic()
-        limit = max(self._timeout, START_SECONDS) if envs is None else self._timeout
+        limit = max(self._timeout, START_SECONDS) if starting else self._timeout
         if thread is None or time.monotonic() - self._last[1] <= limit:
             return None
         stack = "".join(traceback.format_stack(sys._current_frames()[thread])[-6:])

@@ -8,9 +8,9 @@ from typing import Any
 from swath.envs.parameters.curriculum import Curriculum
 from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
+from swath.episodes.infos import info_number
 from swath.files import atomic
 from swath.sampling.updates import EnvUpdate
-from swath.training.hooks.metrics import info_number
 from swath.training.run import Run
 
 log = logging.getLogger("swath")

@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from swath.episodes.batch import EpisodeSummary
-from swath.errors import InputError, suggest
+from swath.episodes.infos import info_number
+from swath.errors import suggest
 from swath.files.events import EventFile
 from swath.training.hooks.periods import Every
 from swath.training.run import Run
@@ -94,10 +93,3 @@ class LogInfos:
     def on_run_end(self, run: Run) -> None:
         for key in sorted(self._unseen) if run.episodes else ():
             log.warning("logging.info_keys: no episode ended with %s in its info; %s", key, suggest(key, self._known))
-
-
-def info_number(info: dict[str, Any], key: str) -> float:
-    value = np.asarray(info[key])
-    if value.size != 1 or value.dtype.kind not in "biuf":
-        raise InputError(f"the info's {key} is {info[key]!r}, and only a number can be averaged")
-    return float(value.item())

@@ -11,6 +11,8 @@ from swath.training.run import Run
 
 
 class Stop(ABC):
+    """A hook that ends the run. Conditions combine with `|` and `&`."""
+
     @abstractmethod
     def reason(self, run: Run) -> str | None:
         """Why the run should stop now, or None. It is asked once after each update."""
@@ -53,6 +55,8 @@ class Combined(Stop):
 
 @dataclass
 class StopAfterSteps(Stop):
+    """At this total of env steps."""
+
     steps: float
 
     def reason(self, run: Run) -> str | None:
@@ -61,6 +65,8 @@ class StopAfterSteps(Stop):
 
 @dataclass
 class StopAfterEpisodes(Stop):
+    """At this total of finished training episodes."""
+
     episodes: float
 
     def reason(self, run: Run) -> str | None:
@@ -69,6 +75,8 @@ class StopAfterEpisodes(Stop):
 
 @dataclass
 class StopAfterSeconds(Stop):
+    """At this total of time spent training."""
+
     seconds: float
 
     def reason(self, run: Run) -> str | None:
