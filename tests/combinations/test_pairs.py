@@ -125,7 +125,7 @@ def assert_saved_policies_play(row, run):
 def why_not_exact(row):
     if row["algorithm"] in ("impala", "apex"):
         return "asynchronous"
-    return "vector" if row["envs"] == "vector" and row["algorithm"] != "bc" else None
+    return "one generator" if row["envs"] == "vector" and row["algorithm"] != "bc" else None
 
 
 @pytest.mark.slow
