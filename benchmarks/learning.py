@@ -37,7 +37,7 @@ def share_lost_to_random_play(run, games=1000):
     """The policy takes each seat in half of the games."""
     import swath
 
-    player, env, lost = swath.load_policy(run.folder).player(), run.sampler.factory.env.make(), 0
+    player, env, lost = swath.load_policy(run.folder).player(), swath.make_env(run.config.env), 0
     for game in range(games):
         env.reset(seed=game)
         player.reset()
@@ -78,6 +78,7 @@ ROWS = {
     "ppo_acrobot": Row("ppo", "Acrobot-v1", 1_000_000, -85),
     "ppo_pendulum": Row("ppo", "Pendulum-v1", 200_000, -200),
     "ppo_lunarlander": Row("ppo", "LunarLander-v3", 1_000_000, 220),
+    "ppo_lunarlander_overlap": Row("ppo", "LunarLander-v3", 1_000_000, 220, {"sampling": {"overlap": True}}),
     "ppo_hopper": Row("ppo", "Hopper-v5", 1_000_000, 2000),
     "ppo_hidden_lstm": Row("ppo", HIDDEN, 200_000, 475, LSTM),
     "ppo_hidden_history": Row("ppo", HIDDEN, 200_000, 475, {"connectors": ["normalize", "history"]}),
@@ -115,8 +116,7 @@ def train(name, seed, assignments):
     }
     with tempfile.TemporaryDirectory() as folder:
         run = swath.train(resolve_config(config | row.config, parse_assignments(assignments)), out=folder)
-        lines = [json.loads(line) for line in (run.folder / "metrics.jsonl").read_text().splitlines()]
-        score = row.score(run)
+        lines, score = run.history, row.score(run)
     return {
         "score": score,
         "preset": run.config.preset,

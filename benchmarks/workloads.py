@@ -229,6 +229,28 @@ ROWS = {
         ],
         cores=2,
     ),
+    "workers_process64": Row(
+        "Sampling HalfCheetah, 2 processes of 32 envs",
+        [
+            swath("sample", CHEETAH, backend="process", envs=64),
+            bare(CHEETAH, 0.85, label="two bare processes", job="sample_in_processes", envs=64),
+        ],
+        cores=2,
+    ),
+    "ppo_two_cores": Row(
+        "`ppo` on two cores, with 2 worker processes",
+        [swath("ppo", PPO, workers=2, backend="process"), sb3("ppo", PPO), swath("ppo", PPO, "local backend")],
+        cores=2,
+    ),
+    "ppo_overlap": Row(
+        "`ppo_small` on two cores, with 1 worker process and `overlap`",
+        [
+            swath("ppo", PPO_SMALL, backend="process", overlap=True),
+            sb3("ppo", PPO_SMALL),
+            swath("ppo", PPO_SMALL, "local backend"),
+        ],
+        cores=2,
+    ),
     "workers_ray": Row(
         "`workers_process` on Ray",
         [swath("sample", CHEETAH, backend="ray"), swath("sample", CHEETAH, "process backend", 0.9, backend="process")],

@@ -56,8 +56,6 @@ def _separate(name, count, fragment, checked=True):
         env.reset(seed=seed)
         env.action_space.seed(seed)
     actions = [[env.action_space.sample() for env in envs] for _ in range(fragment)]
-    if isinstance(envs[0].action_space, gymnasium.spaces.Discrete):
-        actions = np.array(actions).tolist()  # envs check and compare Python's integers fastest
 
     def work():
         for row in actions:

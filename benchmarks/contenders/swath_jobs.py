@@ -180,7 +180,18 @@ class _MemoryAfter:
 
 
 def _train(
-    meter, algorithm, network, env, envs, fragment, framework="jax", vector=False, workers=1, backend="local", starts=0
+    meter,
+    algorithm,
+    network,
+    env,
+    envs,
+    fragment,
+    framework="jax",
+    vector=False,
+    workers=1,
+    backend="local",
+    starts=0,
+    overlap=False,
 ):
     config = {
         "env": {"id": env, "vector": vector},
@@ -193,6 +204,7 @@ def _train(
             "workers": workers,
             "envs_per_worker": envs // workers,
             "fragment_length": fragment,
+            "overlap": overlap,
         },
         "stop": {"steps": 10**9},
         "logging": {"tensorboard": False},
