@@ -30,12 +30,14 @@ def ranges(starts: Array, counts: Array) -> Array:
 
 
 @lru_cache(8)
-def unbroken(count: int, steps: int) -> tuple[Array, Array, Array]:
+def unbroken(count: int, steps: int) -> tuple[Array, Array, Array, Array]:
     """For `count` chunks of `steps` steps that were logged by time: the observation that each row holds, and the
-    row and the chunk of each action.
+    row and the chunk of each action, and the step rows.
     """
     rows = np.arange(count * (steps + 1)).reshape(count, -1).T.ravel()
-    return rows.argsort(), rows[: count * steps], np.tile(np.arange(count), steps)
+    step_rows = np.sort(rows[: count * steps])
+    step_rows.flags.writeable = False  # batches share it
+    return rows.argsort(), rows[: count * steps], np.tile(np.arange(count), steps), step_rows
 
 
 def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> dict[str, Nested]:

@@ -120,7 +120,7 @@ class Tape:
         assert self._kept is not None
         _, seen, rewards = zip(*self._seen, strict=True)
         steps, before, latest = len(self._acted), self._kept["chunks"], self._seen[-1]
-        order, rows, owners = unbroken(len(before), steps)
+        order, rows, owners, step_rows = unbroken(len(before), steps)
         earned = np.concatenate(rewards[1:])
         acted = {"rewards": earned} | finish(nested.concatenate([each[1] for each in self._acted]))
         columns = nested.gather(nested.concatenate(seen), order) | _spread(acted, rows, len(order))
@@ -129,6 +129,7 @@ class Tape:
         after = before.changed(
             t_started=before.t_started + steps, earlier_return=before.earlier_return + np.bincount(owners, earned)
         )
+        chunks.step_rows = step_rows  # known already, and dear to work out for so few steps
         last_infos = info_columns.take(infos, chunks.end_rows, len(order)) if infos else {}
         self.clear()
         self._start_with({"seen": latest, "acted": None, "infos": last_infos, "chunks": after})

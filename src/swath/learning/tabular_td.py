@@ -40,6 +40,11 @@ class TD:
         """Update `values`, and return the error of each update."""
         self._values, self._rate, self._worth, errors = values, rate, worth, list[float]()
         self._errors, running = errors, self._running
+        if self.n_step == 1 and self.online and not (self.lambda_ or self.samples_next_action):  # no past is needed
+            for step in steps:
+                errors.append(error := step.reward + self.gamma * self._after(step) - values.of(step.entries))
+                values.move(step.entries, rate * error)
+            return errors
         for step in steps:
             episode = running.get(step.player)
             if episode is None or episode.id_ != step.episode:

@@ -26,15 +26,15 @@ class Traces:
         self._scale *= decay
         if self._scale < NEGLIGIBLE or len(self._slots) + len(entries) > len(self._sizes):
             self._tidy(len(entries))
-        slots, one = self._slots, 1 / self._scale
-        places: Any = self._entries.data
-        sizes: Any = self._sizes.data
+        slots, one, (places, sizes) = self._slots, 1 / self._scale, self._numbers
         for entry in entries:
-            if (slot := slots.get(entry)) is None:
+            if entry not in slots:
                 slots[entry] = slot = len(slots)
                 places[slot], sizes[slot] = entry, one
+            elif replacing:
+                sizes[slots[entry]] = one
             else:
-                sizes[slot] = one if replacing else sizes[slot] + one
+                sizes[slots[entry]] += one
 
     def add_to(self, table: Array, change: float) -> None:
         """Add `change` times its trace to each entry of a flat table."""
@@ -49,7 +49,7 @@ class Traces:
 
     def set_state(self, state: tuple[Any, Any, float]) -> None:
         entries, sizes, self._scale = state
-        self._entries, self._sizes = np.array(entries, np.int64), np.array(sizes, np.float64)
+        self._hold(np.array(entries, np.int64), np.array(sizes, np.float64))
         self._slots = {entry: slot for slot, entry in enumerate(self._entries.tolist())}
 
     def _tidy(self, room: int) -> None:
@@ -58,4 +58,7 @@ class Traces:
             kept = sizes * scale >= NEGLIGIBLE
             self.set_state((entries[kept], sizes[kept] * scale, 1.0))
         capacity = 2 * (len(self) + room) + 256
-        self._entries, self._sizes = np.resize(self._entries, capacity), np.resize(self._sizes, capacity)
+        self._hold(np.resize(self._entries, capacity), np.resize(self._sizes, capacity))
+
+    def _hold(self, entries: Array, sizes: Array) -> None:
+        self._entries, self._sizes, self._numbers = entries, sizes, (entries.data, sizes.data)

@@ -173,7 +173,7 @@ class Sampler:
             return
         agents = self._per_worker(agent_update, "agent_update", self._agent_updates)
         envs = self._per_worker(env_update, "env_update", EnvUpdate.of)
-        self.version += any(each is not None for each in agents)
+        self.version += agents.count(None) < len(agents)
         for seat, agent, env in zip(self._seats, agents, envs, strict=True):
             seat.unsent.add(_Updates(agent or {}, env))
 

@@ -223,7 +223,8 @@ class Run:
 
     def _take_in(self, batches: dict[str, EpisodeBatch]) -> None:
         self.env_steps = self.sampler.steps
-        self.episodes += sum(self.roles[name].count(batch) for name, batch in batches.items())
+        for name, batch in batches.items():
+            self.episodes += self.roles[name].count(batch)
         if self._overlaps:
             self.log(policy_lag=self.sampler.lag)
         self.call("after_sampling", self.batches.get(DEFAULT, batches) if list(self.roles) == [DEFAULT] else batches)

@@ -24,7 +24,7 @@ class Backend:
         self._calls[index] = method, arguments
 
     def share(self, value: Any) -> Any:
-        return _Copy(value)
+        return _Copy(value, is_shared=len(self.workers) != 1)
 
     def wait(self, indices: Collection[int]) -> tuple[int, Any]:
         index = next(iter(indices))
@@ -51,11 +51,11 @@ class Backend:
 class _Copy:
     """Each worker gets a copy of its own, as it would in another process."""
 
-    def __init__(self, value: Any) -> None:
-        self._value = self._copy(value)
+    def __init__(self, value: Any, is_shared: bool) -> None:
+        self._value, self._is_shared = self._copy(value), is_shared
 
     def get(self) -> Any:
-        return self._copy(self._value)
+        return self._copy(self._value) if self._is_shared else self._value
 
     @staticmethod
     def _copy(value: Any) -> Any:
