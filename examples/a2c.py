@@ -14,7 +14,13 @@ class A2C(swath.Algorithm):
     gamma: float = 0.99
 
     def start(self, setup):
-        return A2CTrainer(self, setup)
+        return setup.trainer(setup.learner(setup.model(), loss, max_grad_norm=0.5), self.update)
+
+    def update(self, learner, batch, settings):
+        data = learner.load(batch)
+        values = learner.predict(state_values, data)
+        returns = swath.discounted_returns(data.batch.chunks, data.batch.columns["rewards"], self.gamma, values)
+        return learner.fit(data, settings, columns={"returns": returns, "advantages": returns - values})
 
 
 def loss(model, steps, settings):
@@ -25,22 +31,8 @@ def loss(model, steps, settings):
     return policy_loss + 0.5 * value_loss - settings["entropy_weight"] * entropy, {"entropy": entropy}
 
 
-def values(model, steps):
+def state_values(model, steps):
     return model(steps).values
-
-
-class A2CTrainer:
-    def __init__(self, a2c, setup):
-        self.gamma = a2c.gamma
-        self.learner = setup.learner(setup.model(), loss, max_grad_norm=0.5)
-        self.policy, self.lookback = self.learner.policy, self.learner.lookback
-        self.get_state, self.set_state = self.learner.get_state, self.learner.set_state
-
-    def update(self, batch, settings):
-        data = self.learner.load(batch)
-        estimates = self.learner.predict(values, data)
-        returns = swath.discounted_returns(data.batch.chunks, data.batch.columns["rewards"], self.gamma, estimates)
-        return self.learner.fit(data, settings, columns={"returns": returns, "advantages": returns - estimates})
 
 
 if __name__ == "__main__":

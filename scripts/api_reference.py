@@ -27,7 +27,7 @@ An `Array` is NumPy's, or inside a loss the framework's. `Nested` is an array, o
 """
 
 TOPICS = {
-    "Training": ["training.starting", "training.config", "training.run"],
+    "Training": ["training.starting", "training.config", "training.run", "envs.recipes"],
     "Evaluation": ["training.evaluation", "training.grids", "reports.heat_maps", "envs"],
     "Deploying": [
         "policies.saving",
@@ -49,20 +49,8 @@ TOPICS = {
 }
 """A name goes with the longest prefix of its module, in this order."""
 
-GIVEN = [
-    "algorithms.protocol:Trainer",
-    "episodes.rows:Chunks",
-    "learning.learner:Learner",
-    "policies.explorers:Choice",
-    "policies.network_policy:NetworkPolicy",
-    "policies.player:Player",
-    "policies.tabular:TabularPolicy",
-    "policies.predictions:BoundModel",
-    "policies.predictions:Prediction",
-    "reports.comparison:Comparison",
-    "training.trials:Trial",
-]
-"""Types that public functions hand out."""
+GIVEN = ["policies.network_policy:NetworkPolicy", "policies.tabular:TabularPolicy", "training.trials:Trial"]
+"""Types that public functions hand out, and that `swath` does not export."""
 
 MEMBERS = {
     "Algorithm": "defaults asynchronous learns_from uses_framework start",
@@ -75,19 +63,20 @@ MEMBERS = {
     "EnvUpdate": "parameters task env reset",
     "EpisodeBatch": """columns chunks observation_space action_space num_steps num_rows with_columns steps windows
         padded minibatches select joined split concatenate finished episodes from_episodes""",
-    "ExtraLoss": "loss window stride weight count parameters name",
+    "ExtraLoss": "loss window stride weight count initial_weights name",
     "GridEvaluation": "cells overall is_binned return_mean to_json",
-    "Learner": "policy lookback load predict fit get_weights get_state set_state close",
+    "Learner": "policy lookback rng load predict fit get_weights get_state set_state close",
     "MLP": "initial_weights __call__",
     "NetworkPolicy": "get_weights set_weights greedy player act",
+    "OffPolicy": "trainer steps_per_window",
     "Prediction": "inputs features outputs values mode log_prob entropy",
     "RandomPolicy": "",
     "ReplayBuffer": "capacity nbytes indices add update_priorities get set sample get_state set_state save load",
     "Run": """config folder policy trainer sampler env_steps episodes iterations seconds progress return_mean metrics
-        evaluation settings stop_reason inexact_resume set log stop""",
-    "Sampler": "factory steps version lag restarts dropped_steps close sample stream publish call",
+        history evaluation settings stop_reason inexact_resume set log stop""",
+    "Sampler": "factory steps version lag restarts dropped_steps close sample ahead stream publish call",
     "Schedule": "start end steps fraction",
-    "Setup": "spaces seed time_limit workers envs model learner",
+    "Setup": "spaces seed time_limit workers envs model learner trainer",
     "Stop": "reason",
     "TabularModel": "learn imagine get_state set_state",
     "TabularPolicy": "values greedy player act",
@@ -102,8 +91,8 @@ MEMBERS = {
 PRIVATE = {"Episode.from_arrays", "Episode.to_arrays", "Evaluation.info_keys", "Sampler.generation"}
 """The exceptions among those, and among keywords."""
 
-RETURNED = {"Chunks", "EpisodeBatch", "EpisodeSummary", "Evaluation", "GridEvaluation", "Recent", "Run", "Setup"}
-RETURNED |= {"View", "Windows", "Worker", *(each.partition(":")[2] for each in GIVEN)}
+RETURNED = """BoundModel Choice Chunks Comparison EpisodeBatch EpisodeSummary Evaluation GridEvaluation Learner
+    NetworkPolicy Player Prediction Recent Run Setup TabularPolicy Trial View Windows Worker""".split()  # noqa: SIM905
 """Classes that only Swath constructs."""
 
 
