@@ -84,6 +84,8 @@ class ReplayTrainer:
     def __init__(
         self, algorithm: OffPolicy, setup: Setup, learner: Learner, inputs: Inputs | None = None, replay: Any = None
     ) -> None:
+        if algorithm.extra_losses and not learner.extra_losses:
+            raise InputError("this algorithm ignores extra_losses; its start must pass them to setup.learner")
         if replay is None:
             place, seed = learner.placement, streams.integer(setup.seed, "replay")
             device = f"{place.framework}:{place.device}" if algorithm.replay_on_device else None

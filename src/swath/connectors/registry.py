@@ -44,7 +44,7 @@ def make_connectors(
 
 def describe_connector(reference: Any) -> Any:
     """A reference as plain data, with a built-in connector under its short name."""
-    name, arguments = references.split(references.describe(reference))
+    name, arguments = references.split(references.describe_part(reference))
     short = {references.describe(part): key for key, part in BUILT_IN.items()}.get(name, name)
     return {short: arguments} if arguments else short
 

@@ -30,6 +30,7 @@ def build(reference: Any, what: str, built_in: Mapping[str, Any]) -> Any:
     """The part that `reference` means. A class is instantiated; a function or an object is itself."""
     target, arguments = split(reference)
     name = target if isinstance(target, str) else getattr(target, "__name__", what)
+    refuse_python_only(arguments, f"{what}'s argument")
     if isinstance(target, str):
         target = resolve(target, what, built_in)
     if not inspect.isclass(target):
@@ -65,21 +66,33 @@ def refuse_python_only(value: Any, what: str) -> None:
         )
 
 
-def describe(value: Any) -> Any:
-    """`value` as plain data, with each Python object in it replaced by a reference."""
+def describe_part(reference: Any) -> Any:
+    """`describe` for a reference that may have arguments, or a list of such."""
+    if isinstance(reference, list | tuple):
+        return [describe_part(each) for each in reference]
+    if isinstance(reference, Mapping):
+        return {describe(name): describe(arguments, by_name=False) for name, arguments in reference.items()}
+    return describe(reference)
+
+
+def describe(value: Any, by_name: bool = True) -> Any:
+    """`value` as plain data, with each Python object in it replaced by a reference.
+
+    Arguments are passed on as they are read, so a name would arrive as text. For them `by_name` is false.
+    """
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {describe(key): describe(part) for key, part in value.items()}
+        return {describe(key): describe(part, by_name) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [describe(part) for part in value]
+        return [describe(part, by_name) for part in value]
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, PurePath):
         return str(value)
-    if name := _importable_name(value):
+    if by_name and (name := _importable_name(value)):
         return name
-    if dataclasses.is_dataclass(value) and (name := _importable_name(type(value))):
+    if by_name and dataclasses.is_dataclass(value) and (name := _importable_name(type(value))):
         arguments = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
         try:
             return {name: json.loads(json.dumps(arguments))}

@@ -144,6 +144,7 @@ class JaxEncoder:
 def user_encoder(reference: Any, example: Nested, seed: int) -> Encoder:
     """From a module or pair; or a class or function that makes one, with any `input_shape` it asks for."""
     network, arguments = references.split(reference)
+    references.refuse_python_only(arguments, "network's argument")
     if isinstance(network, str):
         network = references.resolve(network, "network", {})
     try:

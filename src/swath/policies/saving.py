@@ -130,7 +130,7 @@ def _describe_network(model: Model) -> dict[str, Any]:
     return {
         "kind": "network",
         "head": model.head,
-        "network": references.describe(network),
+        "network": references.describe(network) | {"module": references.describe_part(network["module"])},
         "connectors": [describe_connector(each) for each in model.connectors],
     }
 

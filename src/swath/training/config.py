@@ -1,7 +1,7 @@
 """The typed config. Docstrings of fields are the config reference."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
@@ -11,7 +11,7 @@ from swath.algorithms.registry import find_algorithm, name_of
 from swath.algorithms.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
 from swath.connectors.registry import describe_connector
 from swath.envs.parameters.plan import Plan
-from swath.files.references import describe
+from swath.files.references import describe, describe_part
 
 
 class EnvConfig(Settings):
@@ -219,6 +219,10 @@ class Config(Settings):
     init_from: PathField = None
     """A run folder or policy file whose weights to start from."""
 
+    if TYPE_CHECKING:  # sections are given as dicts or in their short forms, whatever type they end as
+
+        def __init__(self, *, env: Any, **keys: Any) -> None: ...
+
 
 def as_dict(value: Any, only_given: bool = False) -> Any:
     """Typed settings as nested dicts; with `only_given`, without the fields left at their defaults."""
@@ -231,12 +235,18 @@ def as_dict(value: Any, only_given: bool = False) -> Any:
     return {"name": type(value)} | fields if isinstance(value, Algorithm) else fields
 
 
+_WRITERS: dict[str, Callable[[Any], Any]] = {
+    "kwargs": lambda arguments: describe(arguments, by_name=False),
+    "connectors": lambda listed: [describe_connector(each) for each in listed],
+    **dict.fromkeys(("wrappers", "module", "hooks", "extra_losses", "explorer", "script"), describe_part),
+}
+"""For the fields that hold parts and their arguments."""
+
+
 def to_plain(value: Any) -> Any:
     """A config as data that YAML can hold."""
     if isinstance(value, pydantic.BaseModel):
-        fields = {name: to_plain(getattr(value, name)) for name in type(value).model_fields}
-        if "connectors" in fields:
-            fields["connectors"] = [describe_connector(each) for each in fields["connectors"]]
+        fields = {name: _WRITERS.get(name, to_plain)(getattr(value, name)) for name in type(value).model_fields}
         return {"name": name_of(type(value))} | fields if isinstance(value, Algorithm) else fields
     if isinstance(value, dict):
         return {describe(key): to_plain(part) for key, part in value.items()}

@@ -1,0 +1,45 @@
+"""The quick way to pack a fragment gives what the general way does."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from sampling.probes import contents, sampler_of, vector_of
+
+from swath.episodes.tape import Tape
+
+
+class Chatty(gymnasium.Env):
+    """Nested spaces, masks, and infos whose keys come and go."""
+
+    observation_space = spaces.Dict(x=spaces.Box(0, 1, (2,)), n=spaces.Discrete(99))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show()
+
+    def step(self, action):
+        self.t += 1
+        observation, info = self.show()
+        return observation, self.np_random.normal(), self.np_random.random() < 0.04, self.t == 40, info
+
+    def show(self):
+        info = {"action_mask": np.roll(np.int8([1, 1, 0]), self.t)} | ({"odd": self.t} if self.t % 2 else {})
+        return {"x": self.np_random.random(2, np.float32), "n": self.t}, info
+
+
+@pytest.mark.parametrize("mode", [None, "NextStep", "SameStep"])
+@pytest.mark.parametrize(("envs", "length"), [(1, 1), (1, 9), (3, 2)])
+def test_unbroken_fragments_are_packed_as_any_other(mode, envs, length, monkeypatch):
+    def batches():
+        with sampler_of(vector_of(Chatty, mode), envs_per_worker=envs, fragment_length=length) as sampler:
+            return [contents(sampler.sample()) for _ in range(40)]
+
+    calls, pack = [], Tape._pack_unbroken
+    monkeypatch.setattr(Tape, "_pack_unbroken", lambda *arguments: calls.append(1) or pack(*arguments))
+    quick = batches()
+    assert 10 < len(calls) < 40
+    monkeypatch.setattr(Tape, "_is_unbroken", lambda self: False)
+    np.testing.assert_equal(quick, batches())
