@@ -2,8 +2,17 @@ import subprocess
 import sys
 
 import pytest
+from surface.listing import pinned, present
 
 import swath
+
+
+def test_nothing_that_was_public_has_gone_or_changed():
+    assert sorted(pinned() - present()) == []
+
+
+def test_nothing_becomes_public_by_accident():
+    assert sorted(present() - pinned()) == [], "if these are to be supported for good, run tests/surface/listing.py"
 
 
 @pytest.mark.parametrize("name", swath.__all__)
@@ -12,7 +21,7 @@ def test_a_public_name_resolves_to_what_it_says(name):
 
 
 def test_no_public_name_loads_a_framework_ray_or_matplotlib():
-    drawing = {"save_heat_map", "compare"}
+    drawing = {"save_heat_map", "compare", "Comparison"}
     names = sorted(set(swath.__all__) - drawing)
     script = f"import sys, swath; [getattr(swath, name) for name in {names}]; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
