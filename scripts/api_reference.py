@@ -19,8 +19,9 @@ INTRODUCTION = """\
 <!-- Generated: edit the docstrings in the source, then run .venv/bin/python scripts/api_reference.py -->
 # API reference
 
-What this page lists is public. Everything else is private and may change, Swath's submodules included. A type shown
-without `swath.` is one that you are given, and need not import. [Concepts](concepts.md) defines the words.
+What this page lists, or the manual shows, is public. Everything else is private and may change, Swath's submodules
+included. A type shown without `swath.` is one that you are given, and need not import.
+ [Concepts](concepts.md) defines the words.
 
 An `Array` is NumPy's, or inside a loss the framework's. `Nested` is an array, or dicts and tuples of them, and
 `Weights` is `{name: array}`.
@@ -88,7 +89,13 @@ MEMBERS = {
 }
 """The public members of classes that also have members for Swath's own use. Of other classes, all are public."""
 
-PRIVATE = {"Episode.from_arrays", "Episode.to_arrays", "Evaluation.info_keys", "Sampler.generation"}
+PRIVATE = {
+    "Episode.from_arrays",
+    "Episode.to_arrays",
+    "Evaluation.info_keys",
+    "Sampler.generation",
+    "WorkerFactory.sinks",
+}
 """The exceptions among those, and among keywords."""
 
 RETURNED = """BoundModel Choice Chunks Comparison EpisodeBatch EpisodeSummary Evaluation GridEvaluation Learner

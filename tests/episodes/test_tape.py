@@ -1,11 +1,14 @@
 """The quick way to pack a fragment gives what the general way does."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
 from sampling.probes import contents, sampler_of, vector_of
 
+from swath import nested
 from swath.episodes.tape import Tape
 
 
@@ -43,3 +46,14 @@ def test_unbroken_fragments_are_packed_as_any_other(mode, envs, length, monkeypa
     assert 10 < len(calls) < 40
     monkeypatch.setattr(Tape, "_is_unbroken", lambda self: False)
     np.testing.assert_equal(quick, batches())
+
+
+def test_writing_to_a_batch_changes_no_later_one():
+    def batches(scribble):
+        with sampler_of("Pendulum-v1", envs_per_worker=2, fragment_length=3, parameters={"g": 9.0}) as sampler:
+            for _ in range(4):
+                yield copy.deepcopy(contents(batch := sampler.sample()))
+                for leaf in nested.leaves((batch.columns, batch.chunks.table(), batch.chunks.step_rows)) * scribble:
+                    leaf[...] = 1
+
+    np.testing.assert_equal(list(batches(True)), list(batches(False)))

@@ -67,10 +67,10 @@ def test_a_large_dense_layer_has_pytorchs_own_values_and_first_and_second_gradie
     from swath.frameworks import torch_ops
 
     generator = torch.Generator().manual_seed(0)
-    inputs = [torch.randn(shape, generator=generator).requires_grad_() for shape in ((300, 128), (128, 200), (200,))]
+    inputs = [torch.randn(shape, generator=generator).requires_grad_() for shape in ((300, 128), (128, 200), (400,))]
 
     def results(dense):
-        y = torch.sin(dense(*inputs) / 20)
+        y = torch.sin(dense(*inputs[:2], inputs[2][::2]) / 20)
         first = torch.autograd.grad(y.sum(), inputs, create_graph=True)
         return y, *first, *torch.autograd.grad(sum(each.square().mean() for each in first), inputs)
 

@@ -5,11 +5,7 @@ import pytest
 from swath.replay.shards import Shard
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, pytest.param({"burn_in": 2}, marks=pytest.mark.xfail(strict=True, reason="it raises InputError"))],
-    ids=["plain", "with memory"],
-)
+@pytest.mark.parametrize("options", [{}, {"burn_in": 2}], ids=["plain", "with memory"])
 def test_an_empty_shard_has_no_windows_and_that_is_no_error(options):
     shard = Shard(8, 1.0, 0)
     assert shard.sample(4, 2, options) == (shard.life, 0, None)

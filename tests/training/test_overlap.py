@@ -48,3 +48,18 @@ def test_an_overlapping_run_is_the_same_on_any_backend_and_says_that_resuming_is
     assert weights(local) == weights(process) != weights(plain)
     assert [line["policy_lag"] for line in process.history] == [0, 1, 1, 1]
     assert "ahead" in swath.resume(local, 160).inexact_resume
+
+
+@pytest.mark.parametrize("way", ["ahead", "stream"])
+@pytest.mark.parametrize("backend", ["local", "process"])
+def test_calling_the_workers_loses_no_batch_that_is_under_way(way, backend):
+    with sampler_of(ENV, Always(), backend, workers=2, fragment_length=4) as sampler:
+        batches = []
+        for batch in islice(getattr(sampler, way)(), 6):
+            assert {*batch.steps()["versions"]} == {sampler.version - sampler.lag}
+            batches.append(batch)
+            sampler.publish(Always(sampler.version + 1).get_weights())
+            sampler.call("taken")
+            assert sum(sampler.call("taken")) == sampler.steps + 8
+        assert sampler.dropped_steps == 0
+    assert not swath.EpisodeBatch.concatenate(batches).joined().chunks.t_started.any()

@@ -91,7 +91,7 @@ class SeparateEnvs(EnvGroup):
                 if terminated or truncated:
                     endings.append((position, bool(terminated), bool(truncated)))
                 if info and (keeps_infos or MASK_KEY in info):
-                    infos = infos or [{}] * len(playing)
+                    infos = infos or [{} for _ in range(len(playing))]
                     infos[position] = copy_info(info if keeps_infos else {MASK_KEY: info[MASK_KEY]})
             event = Event(DEFAULT, playing, {"observations": observations}, infos)
             event.rewards = as_rewards(rewards, len(playing))

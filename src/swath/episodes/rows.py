@@ -35,9 +35,7 @@ def unbroken(count: int, steps: int) -> tuple[Array, Array, Array, Array]:
     row and the chunk of each action, and the step rows.
     """
     rows = np.arange(count * (steps + 1)).reshape(count, -1).T.ravel()
-    step_rows = np.sort(rows[: count * steps])
-    step_rows.flags.writeable = False  # batches share it
-    return rows.argsort(), rows[: count * steps], np.tile(np.arange(count), steps), step_rows
+    return rows.argsort(), rows[: count * steps], np.tile(np.arange(count), steps), np.sort(rows[: count * steps])
 
 
 def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> dict[str, Nested]:

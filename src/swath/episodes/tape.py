@@ -124,12 +124,12 @@ class Tape:
         earned = np.concatenate(rewards[1:])
         acted = {"rewards": earned} | finish(nested.concatenate([each[1] for each in self._acted]))
         columns = nested.gather(nested.concatenate(seen), order) | _spread(acted, rows, len(order))
-        no, infos = np.zeros(len(before), bool), self._infos(order)
-        chunks = before.changed(length=before.length + steps, terminated=no, truncated=no.copy())
+        # Copies, because whoever gets the batch may write to it.
+        chunks = Chunks(**nested.map_leaves(np.ndarray.copy, before.table()) | {"length": before.length + steps})
+        chunks.step_rows, infos = step_rows.copy(), self._infos(order)
         after = before.changed(
             t_started=before.t_started + steps, earlier_return=before.earlier_return + np.bincount(owners, earned)
         )
-        chunks.step_rows = step_rows  # known already, and dear to work out for so few steps
         last_infos = info_columns.take(infos, chunks.end_rows, len(order)) if infos else {}
         self.clear()
         self._start_with({"seen": latest, "acted": None, "infos": last_infos, "chunks": after})

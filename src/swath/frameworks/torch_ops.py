@@ -18,6 +18,7 @@ matmul = torch.matmul
 relu = torch.relu
 sigmoid = torch.sigmoid
 split_sizes = torch.split
+_WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
 _onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None) if torch.backends.mkldnn.is_available() else None
@@ -30,7 +31,7 @@ class _OneDnnDense(torch.autograd.Function):
     def forward(context: Any, x: Array, weight: Array, bias: Array | None) -> Array:
         assert _onednn_linear is not None
         context.save_for_backward(x, weight)
-        return _onednn_linear(x, weight.T, bias, "none", [], "")
+        return _onednn_linear(x, weight.T, None if bias is None else bias.contiguous(), "none", [], "")
 
     @staticmethod
     def backward(context: Any, gradient: Array) -> tuple[Array | None, ...]:
@@ -128,7 +129,7 @@ def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
 
 def take(array: Array, rows: Array) -> Array:
     """Each of these takes half the time of indexing."""
-    if array.ndim == 1 and rows.dtype == torch.int64:
+    if array.ndim == 1 and rows.dtype == torch.int64 and array.dtype not in _WIDE_UNSIGNED:
         return array.take(rows)
     return torch.embedding(array, rows) if array.ndim == 2 else array[rows]
 

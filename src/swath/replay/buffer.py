@@ -171,6 +171,8 @@ class ReplayBuffer:
         """
         count, window = whole_number(count, "count", 1), whole_number(window, "window", 1)
         lookback, burn_in = whole_number(lookback, "lookback", 0), burn_in and whole_number(burn_in, "burn_in", 0)
+        if not len(self):
+            raise NoWindowError("the replay buffer is empty")
         if burn_in is not None and self._state_slots is None:
             raise InputError(f"burn_in needs recurrent state, and the stored steps have no {STATE}")
         longest = 0 if burn_in is None else burn_in + self.state_interval - 1
@@ -186,7 +188,7 @@ class ReplayBuffer:
             return rows, lengths, warm_up, has_past & ((lengths == window) | pad)
 
         selection = _UNIFORM if uniform else self._selection
-        if before or selection is not _UNIFORM or not (window == 1 or pad) or not len(self):
+        if before or selection is not _UNIFORM or not (window == 1 or pad):
             rows, lengths, warm_up = self._draw(count, selection, candidates, f"window of {window} steps")
         else:  # every stored step qualifies
             rows, warm_up, lengths = self._links.around(selection.draw(count, len(self), self._rng), 0, window)
@@ -199,8 +201,6 @@ class ReplayBuffer:
 
     def _draw(self, count: int, selection: Any, candidates: Any, what: str) -> Any:
         """Draw and reject, which is exact and nearly always quick; failing that, list all that qualify."""
-        if not len(self):
-            raise NoWindowError("the replay buffer is empty")
         found, missing = [], count
         for attempt in range(_TRIES):
             *parts, valid = candidates(selection.draw(missing << attempt, len(self), self._rng))

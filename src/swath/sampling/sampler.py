@@ -16,6 +16,8 @@ from swath.sampling.updates import EnvUpdate
 from swath.sampling.worker import Batches, Order, join_batches
 
 log = logging.getLogger("swath")
+Result = tuple[Batches, int]
+"""With the env steps that they took."""
 
 
 @dataclass
@@ -77,6 +79,8 @@ class Sampler:
         self._names = list(policies)
         self._seats = [_Seat(generation) for _ in range(factory.workers)]
         self._busy: deque[int] = deque()
+        self._early: dict[int, tuple[Result, int]] = {}
+        """By worker: a result that had to make way for a call and is yet to be taken, and its order's version."""
         self._backend = make_backend(backend, timeout, **options)
         self._finalizer = weakref.finalize(self, self._backend.close)
         try:
@@ -229,18 +233,22 @@ class Sampler:
     def _send_all(self, order: Order) -> None:
         """To every worker that is idle."""
         self._require_open()
-        if len(self._busy) < len(self._seats):
-            for index in sorted(set(range(len(self._seats))).difference(self._busy)):
+        if len(self._busy) + len(self._early) < len(self._seats):
+            for index in sorted(set(range(len(self._seats))).difference(self._busy, self._early)):
                 self._send(index, order)
 
     def _receive_all(self) -> list[Batches]:
         """In worker order."""
-        results = dict(self._receive() for _ in range(len(self._busy)))
+        results = dict(self._receive() for _ in self._seats)
         self.steps += sum(steps for _, steps in results.values())
         return [results[index][0] for index in sorted(results)]
 
-    def _receive(self) -> tuple[int, tuple[Batches, int]]:
+    def _receive(self) -> tuple[int, Result]:
         """The first result. Workers that have waited longest come first, so none starves."""
+        if self._early:
+            index = next(iter(self._early))
+            result, self._seats[index].version = self._early.pop(index)
+            return index, result
         try:
             while isinstance((answer := self._backend.wait(self._busy))[1], Failure):
                 self._replace(*answer)
@@ -254,22 +262,26 @@ class Sampler:
 
     def _drain(self) -> None:
         """Wait for the fragments that a stream left under way, and drop them."""
-        while self._busy:
+        while self._busy or self._early:
             self.dropped_steps += self._receive()[1][1]
 
     def _call_each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         self._require_open()
-        self._drain()
-        self._send_all(Order())  # published updates come first
-        self._drain()
-        results = []
-        for index, each in enumerate(arguments):
-            self._backend.send(index, method, *each)
-            while isinstance(reply := self._backend.wait([index])[1], Failure):
-                self._replace(index, reply)
-                self._backend.send(index, method, *each)
-            results.append(reply)
-        return results
+        under_way = [self._receive() for _ in range(len(self._busy) + len(self._early))]
+        early = {index: (result, self._seats[index].version) for index, result in under_way}
+        try:
+            self._send_all(Order())  # published updates come first
+            self._drain()
+            return [self._call(index, method, each) for index, each in enumerate(arguments)]
+        finally:
+            self._early = early
+
+    def _call(self, index: int, method: str, arguments: tuple[Any, ...]) -> Any:
+        self._backend.send(index, method, *arguments)
+        while isinstance(reply := self._backend.wait([index])[1], Failure):
+            self._replace(index, reply)
+            self._backend.send(index, method, *arguments)
+        return reply
 
     def _replace(self, index: int, failure: Failure) -> None:
         """Start a new worker in a failed one's place, with all that the old one had been told."""
