@@ -54,7 +54,7 @@ GIVEN = ["policies.network_policy:NetworkPolicy", "policies.tabular:TabularPolic
 """Types that public functions hand out, and that `swath` does not export."""
 
 MEMBERS = {
-    "Algorithm": "defaults asynchronous learns_from uses_framework start",
+    "Algorithm": "defaults asynchronous learns_from start",
     "BoundModel": "weights xp frozen target __call__",
     "Choice": "view outputs greedy sample random",
     "Chunks": "episode_id env t_started lookback length terminated truncated agent_id parameters end_rows step_rows",
@@ -85,7 +85,7 @@ MEMBERS = {
         action_masks next mean masked""",
     "Worker": "index factory policy start update_agent update_env collect close",
     "WorkerFactory": """env workers envs_per_worker fragment_length seed max_episode_length worker_class vector lookback
-        parameters keep_infos keep_frames hooks policy_for with_state sinks""",
+        parameters keep_infos keep_frames hooks policy_for with_state""",
 }
 """The public members of classes that also have members for Swath's own use. Of other classes, all are public."""
 
@@ -95,6 +95,7 @@ PRIVATE = {
     "Evaluation.info_keys",
     "Sampler.generation",
     "WorkerFactory.sinks",
+    "EnvUpdate.lessons",
 }
 """The exceptions among those, and among keywords."""
 
@@ -231,7 +232,7 @@ def signature(name: str, function: Any, node: ast.AST | None = None) -> str:
             default = getattr(each.default, "__name__", None) or repr(each.default).replace("<factory>", "...")
             parts.append(stars + each.name + ("" if each.default is each.empty else f"={default}"))
     result = ast.unparse(node.returns).replace("'", "") if isinstance(node, ast.FunctionDef) and node.returns else "Any"
-    return f"{name}({', '.join(parts)})" + ("" if result in ("Any", "None") else f" -> {result}")
+    return f"{name}({', '.join(parts)})" + ("" if result in ("Any", "None") or name == "model" else f" -> {result}")
 
 
 if __name__ == "__main__":

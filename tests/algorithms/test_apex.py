@@ -31,7 +31,12 @@ def test_each_worker_has_its_rung_of_the_ladder(tmp_path, workers, options, expe
 @pytest.mark.parametrize(("ending", "last"), [("terminated", 0), ("truncated", 0.9 * 5)])
 def test_first_priorities_are_the_errors_of_the_values_that_acted(ending, last):
     env = partial(CountingEnv, (3,), ending, action_space=spaces.Discrete(2, start=5))
-    options = {"alpha": 1, "dueling": False, "learning_starts": 99, "connectors": [{"scale_rewards": {"factor": 10}}]}
+    options = {
+        "priority_exponent": 1,
+        "dueling": False,
+        "learning_starts": 99,
+        "connectors": [{"scale_rewards": {"factor": 10}}],
+    }
     rig = Rig("ApeX", env, network={"hidden": ()}, sampling={"fragment_length": 3, "envs_per_worker": 4}, **options)
     rig.set_weights({"actor/0/weight": np.array([[0, 0], [0, 0], [1, 2]]), "actor/0/bias": np.array([0, 1])})
     rig.update(batch := rig.sample())

@@ -10,7 +10,7 @@ from toy_envs import ConstantEnv, MaskedEnv
 import swath
 from swath.policies.explorers import Exploring
 
-READABLE = {"prioritized": True, "alpha": 1, "batch_size": 2048, "updates_per_step": 0.125}
+READABLE = {"prioritized": True, "priority_exponent": 1, "batch_size": 2048, "updates_per_step": 0.125}
 """One update that draws every step, and leaves its error as its priority."""
 
 
@@ -61,7 +61,7 @@ def test_importance_weights_make_a_prioritized_loss_the_uniform_one():
     rig = Rig("DQN", env_of(), **READABLE | {"batch_size": 20_000})
     errors = rig.errors(batch := rig.sample())
     rig.trainer.replay.update_priorities(np.arange(8), priorities := np.arange(1, 9))
-    loss = rig.trainer.replaying.learn(batch, rig.settings(beta=1.0, learning_rate=0.0))["loss"]
+    loss = rig.trainer.replaying.learn(batch, rig.settings(importance_exponent=1.0, learning_rate=0.0))["loss"]
     assert loss == pytest.approx(huber(errors).sum() / priorities.sum(), rel=0.04)
     np.testing.assert_allclose(masses(rig.trainer.replay), errors, atol=1e-6)
 

@@ -18,7 +18,13 @@ def targets(name, steps, ending, final_value, reward=None, fragment_length=None,
     """For each step of one episode, with values that rise evenly from 0 to `final_value`."""
     env = partial(CountingEnv, (steps if ending else 99,), ending, reward, BOX if name == "SAC" else None)
     options = {"entropy_weight": 0} if name == "SAC" else {"dueling": False}
-    options |= {"prioritized": True, "alpha": 1, "batch_size": 2048, "updates_per_step": 1, "n_step": n_step}
+    options |= {
+        "prioritized": True,
+        "priority_exponent": 1,
+        "batch_size": 2048,
+        "updates_per_step": 1,
+        "n_step": n_step,
+    }
     sampling = {"envs_per_worker": 1, "fragment_length": fragment_length or steps}
     rig = Rig(name, env, network={"hidden": ()}, sampling=sampling, **options)
     weights = rig.zeros()

@@ -4,7 +4,7 @@ from training.small_runs import run_python, small_ppo, weights, write_config
 pytestmark = pytest.mark.slow
 
 
-def test_a_second_command_reuses_what_jax_compiled_and_a_damaged_cache_costs_nothing(tmp_path, monkeypatch):
+def test_a_second_command_reuses_what_jax_compiled_and_a_damaged_cache_changes_no_result(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)

@@ -62,6 +62,7 @@ def config_of(row, algorithm, **rules):
         "connectors": CONNECTORS[row["connector"]],
         "environment_parameters": PARAMETERS[row["parameters"]],
         "sampling": {
+            "overlap": row["overlap"] == "yes",
             "backend": row["backend"],
             "workers": 2,
             "envs_per_worker": 2,

@@ -14,6 +14,7 @@ FEATURES = {
     "parameters": ("none", "drawn", "curriculum"),
     "envs": ("separate", "vector"),
     "backend": ("local", "process", "ray"),
+    "overlap": ("no", "yes"),
     "framework": ("jax", "torch"),
     "resume": ("no", "yes"),
 }
@@ -50,12 +51,19 @@ def all_but(feature, *names):
 TABLES = levels("algorithm", *TABULAR)
 IDLE = dict.fromkeys(TABLES, ("framework",)) | {
     ("algorithm", "bc"): ("agents", "parameters", "envs", "backend"),
-    ("algorithm", "impala"): ("resume",),
-    ("algorithm", "apex"): ("resume",),
+    ("algorithm", "impala"): ("resume", "overlap"),
+    ("algorithm", "apex"): ("resume", "overlap"),
+    ("overlap", "yes"): ("resume",),
     ("envs", "vector"): ("resume",),
 }
 """The features that a level leaves unused or only partly checked. Its runs count for no other pair with them."""
 REFUSALS = [
+    Refusal(
+        levels("algorithm", "bc"),
+        levels("overlap", "yes"),
+        "sampling.overlap needs episodes that the policy plays",
+        "Nothing is sampled",
+    ),
     Refusal(
         levels("algorithm", "dqn", "apex", "control", "planning"),
         all_but("action", "discrete"),

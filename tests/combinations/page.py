@@ -33,6 +33,7 @@ WORDS = {
     "parameters": {"drawn": "environment parameters", "curriculum": "a curriculum"},
     "envs": {"vector": "`vector: true`"},
     "backend": {"process": "the process backend", "ray": "the Ray backend"},
+    "overlap": {"yes": "`overlap: true`"},
     "framework": {"torch": "PyTorch"},
     "resume": {"yes": "resuming"},
 }
@@ -52,7 +53,8 @@ The last three columns are the [tabular methods](tabular.md): {tabular}.
 - In a Dict or Tuple, each field must be of a kind that the algorithm takes.
 - `bc` reads a [dataset](offline.md) and starts no worker. It plays the env only in evaluation, so that is where games
   and environment parameters apply.
-- Resuming is [exact](runs.md#exact-resume), except with `impala`, `apex` or `vector: true`, where the run says why not.
+- Resuming is [exact](runs.md#exact-resume), except with `impala`, `apex`, `overlap: true` or `vector: true`,
+  where the run says why not.
 
 ## Refused
 

@@ -99,7 +99,8 @@ def assert_learnt(row, watch, run):
         assert all(np.isfinite(each).all() for each in weights.values())
         unchanged = {name for name, each in weights.items() if np.array_equal(each, watch.first_weights[policy][name])}
         assert unchanged == {name for name in weights if row["algorithm"] == "bc" and name.startswith("critic/")}
-    if row["algorithm"] == "ppo":  # each batch is one gradient step, so the learner must see what the actor saw
+    # Each batch is one gradient step, so the learner must see what the actor saw, unless that had older weights.
+    if row["algorithm"] == "ppo" and row["overlap"] == "no":
         assert watch.kls
         assert max(watch.kls) < 1e-6
 
@@ -123,8 +124,8 @@ def assert_saved_policies_play(row, run):
 
 
 def why_not_exact(row):
-    if row["algorithm"] in ("impala", "apex"):
-        return "asynchronous"
+    if row["algorithm"] in ("impala", "apex") or row["overlap"] == "yes":
+        return "asynchronously or ahead"
     return "one generator" if row["envs"] == "vector" and row["algorithm"] != "bc" else None
 
 

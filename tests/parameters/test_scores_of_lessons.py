@@ -6,13 +6,13 @@ import swath
 from swath.files.states import load_state
 
 
-def plan(*sizes):
-    return {"size": lessons(*sizes, threshold=-100, min_lesson_length=40)}
+def plan(*sizes, episodes=40):
+    return {"size": lessons(*sizes, threshold=-100, min_lesson_length=episodes)}
 
 
 def test_the_best_policy_is_of_the_last_lesson_though_the_first_paid_more(tmp_path):
-    swath.train(config(plan(9, 1), 80, fragment=20, checkpoint={"every": 20}), tmp_path)
-    assert load_state(tmp_path / "best_policy.safetensors")["steps"] == 60
+    swath.train(config(plan(9, 1, episodes=200), 400, fragment=100, checkpoint={"every": 100}), tmp_path)
+    assert load_state(tmp_path / "best_policy.safetensors")["steps"] == 300
 
 
 def test_a_return_to_stop_at_counts_only_in_the_last_lesson(tmp_path):
@@ -24,5 +24,5 @@ def test_a_return_to_stop_at_counts_only_in_the_last_lesson(tmp_path):
 
 
 def test_patience_begins_afresh_in_each_lesson(tmp_path):
-    run = swath.train(config(plan(9, 1), 0, fragment=10, stop={"steps": 200, "patience": 40}), tmp_path)
-    assert (run.env_steps, run.stop_reason) == (90, "no improvement for 40 steps")
+    run = swath.train(config(plan(9, 1, episodes=200), 0, fragment=50, stop={"steps": 900, "patience": 150}), tmp_path)
+    assert (run.env_steps, run.stop_reason) == (450, "no improvement for 150 steps")

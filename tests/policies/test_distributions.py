@@ -148,3 +148,15 @@ def test_squashed_outputs_fill_the_bounds():
 def test_a_box_of_whole_numbers_is_refused_by_name():
     with pytest.raises(swath.InputError, match=r"action\.gear.*MultiDiscrete"):
         ActionDistribution(spaces.Dict({"gear": spaces.Box(0, 5, (1,), np.int64)}))
+
+
+@pytest.mark.parametrize("actions", [[1], 1, [[0], [1], [2]]])
+@pytest.mark.parametrize("framework", ["numpy", "jax", "torch"])
+def test_actions_broadcast_against_logits_in_every_framework(framework, actions):
+    from swath.frameworks import load_framework
+    from swath.policies.distributions import Categorical
+
+    ops, shares = load_framework(framework), np.array([[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], np.float32)
+    given = ops.to_device((np.log(shares), np.array(actions)), ops.find_device("cpu"))
+    found = ops.to_numpy(Categorical(spaces.Discrete(3)).log_prob(*given))
+    np.testing.assert_allclose(np.exp(found), shares[[0, 1], actions], rtol=1e-5, strict=True)

@@ -48,7 +48,7 @@ class Rig:
         return self.trainer.update(self.sample(**settings) if batch is None else batch, self.settings(**settings))
 
     def errors(self, batch=None):
-        """Each step's distance from its target, read from its priority. Needs `prioritized` and `alpha=1`."""
+        """Each step's distance from its target, read from its priority. Needs `priority_exponent=1`."""
         self.update(batch, learning_rate=0.0)
         return masses(self.trainer.replay)
 

@@ -16,11 +16,11 @@ def unbroken(tmp_path_factory):
 
 
 def test_the_last_few_checkpoints_and_that_of_the_best_mean_return_are_kept(tmp_path):
-    falling = counting(lengths=[4, 4, 8] + [1] * 99, reward=1)
-    swath.train(small(falling, 80, checkpoint={"every": 16, "keep": 2}), tmp_path / "long")
-    swath.resume(tmp_path / "long", 112)
-    swath.train(small(falling, 32), tmp_path / "short")
-    assert list(checkpoints(tmp_path / "long")) == [32, 96, 112]
+    falling, sampling = counting(lengths=[4, 4, 8] + [1] * 99, reward=1), {"envs_per_worker": 50}
+    swath.train(small(falling, 2000, sampling=sampling, checkpoint={"every": 400, "keep": 2}), tmp_path / "long")
+    swath.resume(tmp_path / "long", 2800)
+    swath.train(small(falling, 800, sampling=sampling), tmp_path / "short")
+    assert list(checkpoints(tmp_path / "long")) == [800, 2400, 2800]
     assert weights(tmp_path / "long/best_policy.safetensors") == weights(tmp_path / "short")
 
 

@@ -102,3 +102,15 @@ def test_policies_of_the_users_own_replace_a_presets_self_play():
     game = {"env": "classic/tictactoe-v3"}
     assert resolve_config(game).self_play is not None
     assert resolve_config(game | {"policies": {"player_1": {}, "player_2": {"script": "random"}}}).self_play is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "says"),
+    [
+        ({"algorithm": {"name": "dqn", "priority_exponent": 0.2}}, "unless prioritized"),
+        ({"sampling": {"max_lag": 0, "overlap": True}}, "only to an asynchronous"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(changes, says, tmp_path):
+    with pytest.raises(swath.InputError, match=says):
+        swath.train({"env": "CartPole-v1", "stop": {"steps": 1}} | changes, tmp_path)

@@ -3,6 +3,7 @@ from training.small_runs import checkpoints, contents, counting, metrics, small
 
 import swath
 from swath import StopAfterEpisodes, StopAfterSteps, StopAtReturn, StopWithoutImprovement
+from swath.files.states import load_state
 
 # Each update takes 16 steps, in which four episodes end with a return of 4.
 ENV = counting(lengths=[4], reward=1)
@@ -16,7 +17,7 @@ ENV = counting(lengths=[4], reward=1)
         ({"seconds": 1e-9}, 16, "seconds"),
         ({"return_mean": 4}, 400, "return of 4"),
         ({"return_mean": 4.1}, 480, "480 steps"),
-        ({"patience": 40}, 64, "no improvement"),
+        ({"patience": 40}, 448, "no improvement"),
         ({"episodes": 5, "patience": 40}, 32, "5 episodes"),
     ],
 )
@@ -33,7 +34,7 @@ def test_the_first_condition_of_the_config_to_be_met_ends_the_run(tmp_path, stop
         (StopAfterSteps(80) & StopAfterEpisodes(8), 80),
         ((StopAtReturn(5, episodes=1) | StopAfterSteps(48)) & StopAtReturn(4, episodes=1), 48),
         (StopAtReturn(5, episodes=1) & StopAfterSteps(16), 160),
-        (StopWithoutImprovement(48) & StopAfterSteps(48), 64),
+        (StopWithoutImprovement(48, episodes=1) & StopAfterSteps(48), 64),
     ],
 )
 def test_conditions_combine(tmp_path, condition, steps):
@@ -48,13 +49,13 @@ def test_pythons_own_or_is_refused_because_it_would_drop_a_condition():
 @pytest.mark.parametrize(("margin", "steps"), [(0, 128), (100, 48)])
 def test_an_improvement_above_the_margin_renews_patience(tmp_path, margin, steps):
     rising = counting(lengths=list(range(1, 20)), reward=1)
-    run = swath.train(small(rising, 128), tmp_path, hooks=[StopWithoutImprovement(32, margin)])
+    run = swath.train(small(rising, 128), tmp_path, hooks=[StopWithoutImprovement(32, margin, episodes=1)])
     assert run.env_steps == steps
 
 
 def test_patience_inside_a_combination_keeps_counting_across_a_resume(tmp_path):
-    swath.train(small(ENV, 32), tmp_path, hooks=[StopWithoutImprovement(48) | StopAfterEpisodes(99)])
-    assert swath.resume(tmp_path, 160, hooks=[StopWithoutImprovement(48) | StopAfterEpisodes(99)]).env_steps == 64
+    swath.train(small(ENV, 32), tmp_path, hooks=[StopWithoutImprovement(48, 0, 1) | StopAfterEpisodes(99)])
+    assert swath.resume(tmp_path, 160, hooks=[StopWithoutImprovement(48, 0, 1) | StopAfterEpisodes(99)]).env_steps == 64
 
 
 def test_a_hook_stops_the_run_with_its_own_reason_and_it_is_evaluated_and_saved(tmp_path):
@@ -68,3 +69,13 @@ def test_resuming_a_finished_run_changes_nothing(tmp_path):
     assert swath.resume(tmp_path).env_steps == 64
     # A safetensors header lists its keys in any order.
     assert contents(tmp_path) | {before[1]: None} == before[0] | {before[1]: None}
+
+
+def test_a_lucky_first_episode_is_no_best_to_beat(tmp_path):
+    """Each step costs 1. The first episodes take one step; the others take 9, and then ever fewer."""
+    improving = counting(lengths=[1, *(length for length in range(9, 1, -1) for _ in range(40))], reward=-1)
+    run = swath.train(
+        small(improving, stop={"steps": 3200, "patience": 400}, checkpoint={"every": 16, "keep": 1}), tmp_path
+    )
+    assert run.env_steps == 3200
+    assert load_state(tmp_path / "best_policy.safetensors")["steps"] > 3100

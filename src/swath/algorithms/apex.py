@@ -81,7 +81,7 @@ class ApeXTrainer(ReplayTrainer):
             if apex.replay_on_device:
                 raise InputError("replay shards live in Ray actors, so replay_on_device cannot be used with them")
             count, seed = min(apex.shards, setup.workers), streams.integer(setup.seed, "replay")
-            self._shards = Shards(count, apex.buffer_size, apex.alpha, seed, cluster)
+            self._shards = Shards(count, apex.buffer_size, apex.priority_exponent, seed, cluster)
             self.sink = ToShard(self._shards.writer(), apex.gamma)
         super().__init__(apex, setup, learner, replay=self._shards)
         self.behaviour = Exploring(self.policy, apex.explorer, records_values=True)

@@ -1,7 +1,9 @@
 """What off-policy algorithms have in common: the settings of replay and exploration, and a trainer on them."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
+
+import pydantic
 
 from swath.algorithms.protocol import Algorithm, Setup, Trainer
 from swath.algorithms.settings import Count, Fraction, NonNegative, Positive, Schedule, Scheduled, Settings, Whole
@@ -46,10 +48,10 @@ class OffPolicy(Algorithm, ExplorationSettings):
     n_step: Count = 1
     """Rewards to sum before bootstrapping."""
     prioritized: bool = False
-    alpha: NonNegative = 0.6
-    """The exponent of priorities."""
-    beta: Scheduled = 0.4
-    """The exponent of importance weights."""
+    priority_exponent: NonNegative = 0.6
+    """With `prioritized`: α, from 0, which draws uniformly, to 1, which draws in proportion to the errors."""
+    importance_exponent: Scheduled = 0.4
+    """With `prioritized`: β, from 0, which leaves the bias of priorities, to 1, which undoes it."""
     sequence_length: Count = 16
     """With memory: the steps in a window that carry loss."""
     burn_in: Whole = 4
@@ -64,6 +66,13 @@ class OffPolicy(Algorithm, ExplorationSettings):
         "network": {"hidden": [256, 256], "activation": "relu"},
         "sampling": {"envs_per_worker": 1, "fragment_length": 32},
     }
+
+    @pydantic.model_validator(mode="after")
+    def _refuse_idle_exponents(self) -> Self:
+        for name in () if self.prioritized else ("priority_exponent", "importance_exponent"):
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name} does nothing unless prioritized is true")
+        return self
 
     def trainer(self, setup: Setup, learner: Learner, inputs: Inputs | None = None) -> Trainer:
         """Stores each batch, and has `learner` take the updates that it earned, on padded windows for `n_step`.
@@ -89,7 +98,7 @@ class ReplayTrainer:
         if replay is None:
             place, seed = learner.placement, streams.integer(setup.seed, "replay")
             device = f"{place.framework}:{place.device}" if algorithm.replay_on_device else None
-            size, alpha = algorithm.buffer_size, algorithm.alpha
+            size, alpha = algorithm.buffer_size, algorithm.priority_exponent
             replay = ReplayBuffer(size, algorithm.prioritized, seed, alpha=alpha, device=device)
         self.algorithm, self.workers, self.learner, self.replay = algorithm, setup.workers, learner, replay
         self.replaying = Replaying(

@@ -41,6 +41,9 @@ def huber(errors: Array) -> Array:
 
 
 def pick(values: Array, indices: Array) -> Array:
+    if indices.ndim != values.ndim - 1:
+        shape = np.broadcast_shapes(indices.shape, values.shape[:-1])
+        values, indices = np.broadcast_to(values, (*shape, values.shape[-1])), np.broadcast_to(indices, shape)
     return np.take_along_axis(values, indices[..., None], axis=-1)[..., 0]
 
 

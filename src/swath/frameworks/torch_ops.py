@@ -84,6 +84,9 @@ def huber(errors: Array) -> Array:
 
 
 def pick(values: Array, indices: Array) -> Array:
+    if indices.shape != values.shape[:-1]:  # gather would silently leave rows out
+        shape = torch.broadcast_shapes(indices.shape, values.shape[:-1])
+        values, indices = values.expand(*shape, -1), indices.expand(shape)
     return values.gather(-1, indices.long().unsqueeze(-1)).squeeze(-1)
 
 

@@ -86,12 +86,12 @@ class Replaying:
 
     def learn(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         """Take the updates that this batch's steps have earned. Returns their mean metrics."""
-        due, history = self.ratio.due(batch.num_steps), []
+        due, history, beta = self.ratio.due(batch.num_steps), [], settings.get("importance_exponent", 1.0)
         while due:
             count = min(self._burst, 1 << due.bit_length() - 1)  # powers of two: few shapes to compile
             due -= count
             try:
-                windows = self._draw(count * self._size, self._window, pad=True, beta=settings.get("beta", 1.0))
+                windows = self._draw(count * self._size, self._window, pad=True, beta=beta)
             except NoWindowError as error:  # no step has its whole past stored yet, or a shard has just been lost
                 if len(self.replay) == getattr(self.replay, "capacity", None):
                     raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None

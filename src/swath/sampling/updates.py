@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from swath.envs.parameters.plan import Plan, merge_plans
@@ -21,10 +21,10 @@ class EnvUpdate:
     """Passed to each env's `set_task`."""
     env: Any = None
     """Another env altogether. The factory's parameters and earlier updates do not apply to it."""
-    lessons: tuple[int, ...] | None = None
-    """The lesson of each track of the factory's curriculum."""
     reset: bool = True
     """Start new episodes at once, leaving the running ones cut. Otherwise wait for each env's next reset."""
+    lessons: tuple[int, ...] | None = field(default=None, kw_only=True)
+    """The lesson of each track of the factory's curriculum."""
 
     @staticmethod
     def of(update: Any) -> "EnvUpdate":

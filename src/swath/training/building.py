@@ -70,6 +70,7 @@ def dataset(config: Config, factory: WorkerFactory) -> Dataset | None:
     needs_play = {
         "stop.return_mean": config.stop.return_mean is not None,
         "stop.patience": config.stop.patience is not None,
+        "sampling.overlap": config.sampling.overlap,
         "a curriculum": factory.parameters.has_curriculum,
         "a hook that runs in workers": bool(factory.hooks),
     }
@@ -84,8 +85,10 @@ def roles(
 ) -> tuple[Config, dict[str, Role]]:
     """Each policy to train, started; and the config with the framework in use. `fresh` is false when resuming."""
     trained, started = casts.trained(config), {}
-    if len({own.algorithm.asynchronous for own in trained.values() if own.algorithm}) > 1:
+    if len(asynchronous := {own.algorithm.asynchronous for own in trained.values() if own.algorithm}) > 1:
         raise InputError("the policies share workers, so their algorithms must be all synchronous or all asynchronous")
+    if config.sampling.max_lag is not None and True not in asynchronous:
+        raise InputError("sampling.max_lag applies only to an asynchronous algorithm, such as impala or apex")
     spaces = factory.spaces([*trained, *others, *([PAST] if config.self_play else [])])
     cluster = backend_options(config) or None
     placement = Placement(config.framework, config.device, config.learners, config.sampling.device, cluster)

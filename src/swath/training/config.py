@@ -62,7 +62,8 @@ class SamplingConfig(Settings):
     """Learn from this many complete episodes at a time, in place of fragments."""
     overlap: bool = False
     """Sample the next batch while learning from this one. Its weights are then one update old, and a resumed run
-    is not exact. It saves time only outside the local backend."""
+    is not exact. PPO's `kl` and `target_kl` then count that update too.
+    It saves time only outside the local backend."""
     max_episode_length: Count | None = None
     """Truncate episodes after this many steps."""
     timeout: Positive = 60
@@ -91,7 +92,7 @@ class StopConfig(Settings):
     return_mean: Number | None = None
     """The mean return of the last 100 training episodes to reach."""
     patience: Count | None = None
-    """Steps without a better mean return."""
+    """Steps without a better mean return of the last 100 training episodes."""
 
 
 class EvaluationConfig(Settings):

@@ -57,7 +57,7 @@ class Run:
         """For each metric, its sum and count since the last line."""
         self.time_spent = {"sampling": 0.0, "learning": 0.0}
         self._asynchronous = any(role.algorithm.asynchronous for role in roles.values())
-        self._overlaps = self._asynchronous or (config.sampling.overlap and config.dataset is None)
+        self._overlaps = self._asynchronous or config.sampling.overlap
         self._started = time.perf_counter()
         self._stopped: float | None = None
         stages = by_stage(self.hooks)

@@ -1,10 +1,12 @@
 """The hook that saves checkpoints and the policy."""
 
+import math
 from statistics import fmean
 from typing import Any
 
 from swath.policies.saving import POLICY_FILE, save_policies
 from swath.training.hooks.periods import Every
+from swath.training.roles import RECENT_EPISODES
 from swath.training.run import Run
 
 
@@ -12,6 +14,7 @@ class SaveCheckpoints:
     """The best checkpoint has the highest evaluation if those are periodic, or else the highest mean return.
 
     Scores of different lessons cannot be compared, so each lesson begins afresh. A dataset's returns are no score.
+    The first episodes to end are the shortest, so a mean of few stands only until the next.
     """
 
     def __init__(self) -> None:
@@ -30,15 +33,15 @@ class SaveCheckpoints:
         self._evaluated = evaluation.return_mean, run.env_steps
 
     def after_update(self, run: Run) -> None:
-        config, score = run.config, None
+        config, score, stands = run.config, None, True
         overdue = run.seconds - self._seconds >= (config.checkpoint.every_seconds or float("inf"))
         due = self._every.due(run.env_steps) or overdue or run.stop_reason is not None
         if config.evaluation.every and config.evaluation.episodes:
             score = self._evaluated[0] if self._evaluated and self._evaluated[1] == run.env_steps else None
         elif due and config.dataset is None and (returns := run.lesson_returns):
-            score = fmean(returns)
+            score, stands = fmean(returns), len(returns) >= RECENT_EPISODES
         if score is not None and (self._best is None or self._best[2] != run.lessons or score > self._best[0]):
-            self._best, due = (score, run.env_steps, run.lessons), True
+            self._best, due = (score if stands else -math.inf, run.env_steps, run.lessons), True
             self._save_policies(run, f"best_{POLICY_FILE}")
         if due:
             self._save(run)

@@ -94,25 +94,28 @@ class StopAtReturn(Stop):
     episodes: int = RECENT_EPISODES
 
     def reason(self, run: Run) -> str | None:
-        tracks, returns = run.config.environment_parameters.tracks, run.lesson_returns
+        tracks, returns = run.config.environment_parameters.tracks, _enough_returns(run, self.episodes)
         if run.lessons not in (None, tuple(len(track.lessons) - 1 for track in tracks)):
             return None
-        enough = run.episodes >= self.episodes and len(returns) >= max(min(self.episodes, RECENT_EPISODES), 1)
-        return f"reached a mean return of {fmean(returns):.4g}" if enough and fmean(returns) >= self.value else None
+        return f"reached a mean return of {fmean(returns):.4g}" if returns and fmean(returns) >= self.value else None
 
 
 @dataclass
 class StopWithoutImprovement(Stop):
-    """Once the mean return has not beaten its best by `margin` for `steps` steps. Each lesson has its own best."""
+    """Once the mean return has not beaten its best by `margin` for `steps` steps. Each lesson has its own best.
+
+    The first episodes to end are the shortest, so no mean counts as a best until it is of `episodes` of them.
+    """
 
     steps: float
     margin: float = 0.0
+    episodes: int = RECENT_EPISODES
 
     def __post_init__(self) -> None:
         self._best: tuple[float, int, Any] | None = None
 
     def reason(self, run: Run) -> str | None:
-        if not (returns := run.lesson_returns):
+        if not (returns := _enough_returns(run, self.episodes)):
             return None
         if self._best is None or self._best[2] != run.lessons or fmean(returns) > self._best[0] + self.margin:
             self._best = fmean(returns), run.env_steps, run.lessons
@@ -123,6 +126,12 @@ class StopWithoutImprovement(Stop):
 
     def set_state(self, state: Any) -> None:
         self._best = state
+
+
+def _enough_returns(run: Run, episodes: int) -> list[float]:
+    """The recent returns of the present lessons, or none if fewer than `episodes` have ended."""
+    returns = run.lesson_returns
+    return returns if run.episodes >= episodes and len(returns) >= min(episodes, RECENT_EPISODES) else []
 
 
 def stop_conditions(config: StopConfig) -> list[Stop]:

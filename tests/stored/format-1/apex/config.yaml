@@ -22,8 +22,8 @@ algorithm:
   gamma: 0.99
   n_step: 3
   prioritized: true
-  alpha: 0.6
-  beta: 0.4
+  priority_exponent: 0.6
+  importance_exponent: 0.4
   sequence_length: 16
   burn_in: 4
   replay_on_device: false
