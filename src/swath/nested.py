@@ -13,6 +13,9 @@ Nested: TypeAlias = Any
 Array: TypeAlias = Any
 """A NumPy, JAX or PyTorch array."""
 
+Weights: TypeAlias = dict[str, Array]
+"""By name."""
+
 
 def map_leaves(function: Callable[..., Any], value: Nested, *others: Nested) -> Nested:
     """Apply `function` to each leaf of `value`, with the leaves at the same place in `others`."""

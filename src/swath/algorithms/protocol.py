@@ -9,7 +9,7 @@ from swath.envs import streams
 from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.learning.learner import Learner, Loss, Placement
-from swath.policies.layers import Weights
+from swath.nested import Weights
 from swath.policies.model import Head, Model, Network
 
 Update = Callable[[Learner, EpisodeBatch, dict[str, float]], dict[str, Any]]

@@ -15,9 +15,7 @@ from swath.episodes.rows import Recent
 from swath.errors import InputError, SwathError
 from swath.frameworks import namespace
 from swath.frameworks.maths import as_float, masked
-from swath.nested import Array, Nested
-
-Weights = dict[str, Array]
+from swath.nested import Array, Nested, Weights
 
 
 class Pipeline:

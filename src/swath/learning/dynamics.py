@@ -20,8 +20,8 @@ from swath.frameworks import namespace
 from swath.frameworks.maths import as_float, sigmoid, softplus
 from swath.learning.learner import Placement
 from swath.learning.optimizer import Layout, Objective, make_optimizer
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights, uniform
+from swath.nested import Array, Nested, Weights
+from swath.policies.layers import uniform
 from swath.policies.noise import Noise
 from swath.policies.protocol import View
 from swath.replay.buffer import ReplayBuffer

@@ -8,7 +8,7 @@ import numpy as np
 
 from swath.errors import InputError, suggest
 from swath.files import references
-from swath.policies.layers import Weights
+from swath.nested import Weights
 from swath.policies.model import Model
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -17,8 +17,7 @@ from swath import nested
 from swath.errors import InputError
 from swath.frameworks import jax_ops
 from swath.learning.optimizer import TARGET, Layout, Objective
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights
+from swath.nested import Array, Nested, Weights
 
 Table = dict[tuple[tuple[str, int, tuple[int, ...]], ...], Array]
 """Metrics in one array, since each transfer costs. Its key has the name, first column and shape of each."""

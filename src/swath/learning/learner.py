@@ -20,8 +20,7 @@ from swath.frameworks import framework_of, namespace
 from swath.learning.extra_losses import make_extra_losses
 from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, make_optimizer
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights
+from swath.nested import Array, Nested, Weights
 from swath.policies.model import Model
 from swath.policies.network_policy import NetworkPolicy
 from swath.policies.predictions import BoundModel

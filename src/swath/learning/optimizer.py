@@ -9,8 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from swath.frameworks import framework_of, load_framework
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights
+from swath.nested import Array, Nested, Weights
 from swath.policies.predictions import TARGET as TARGET
 
 

@@ -19,8 +19,7 @@ from swath.errors import InputError, WorkerError, require
 from swath.frameworks import torch_ops
 from swath.learning.optimizer import Layout, Objective
 from swath.learning.torch_optimizer import TorchOptimizer
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights
+from swath.nested import Array, Nested, Weights
 from swath.sampling.backends import Failure, make_backend
 from swath.sampling.backends.cluster import connect
 from swath.sampling.backends.noticeboard import put_up_noticeboard

@@ -10,8 +10,7 @@ import torch
 from swath import nested
 from swath.frameworks import torch_ops
 from swath.learning.optimizer import TARGET, Layout, Objective
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights
+from swath.nested import Array, Nested, Weights
 
 SMALL_STEP = 20_000_000
 """Rows times weights."""

@@ -14,8 +14,8 @@ from swath.episodes.spaces import channel_axis
 from swath.errors import InputError, SwathError
 from swath.files import references
 from swath.frameworks import load_framework, namespace
-from swath.nested import Array, Nested
-from swath.policies.layers import CNN, Weights
+from swath.nested import Array, Nested, Weights
+from swath.policies.layers import CNN
 
 
 class Encoder(Protocol):

@@ -10,9 +10,7 @@ from swath.episodes.spaces import channel_axis
 from swath.errors import InputError, suggest
 from swath.frameworks import framework_of, namespace
 from swath.frameworks.maths import sigmoid
-from swath.nested import Array
-
-Weights = dict[str, Array]
+from swath.nested import Array, Weights
 
 
 def orthogonal(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> Array:

@@ -20,10 +20,10 @@ from swath.episodes.spaces import MASK_KEY
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
 from swath.frameworks import framework_of, namespace, stop_gradient
-from swath.nested import Array, Nested
+from swath.nested import Array, Nested, Weights
 from swath.policies.distributions import ActionDistribution
 from swath.policies.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
-from swath.policies.layers import MLP, Memory, Weights
+from swath.policies.layers import MLP, Memory
 from swath.policies.protocol import STATE
 
 Head = Literal["actor_critic", "squashed", "q", "dueling"]

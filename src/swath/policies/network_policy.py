@@ -10,8 +10,7 @@ from swath import nested
 from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.frameworks import load_framework
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights
+from swath.nested import Array, Nested, Weights
 from swath.policies.model import Model
 from swath.policies.player import Player
 from swath.policies.protocol import STATE, View

@@ -8,8 +8,7 @@ from swath import nested
 from swath.episodes.windows import Windows
 from swath.frameworks import namespace, stop_gradient
 from swath.frameworks.maths import integers
-from swath.nested import Array, Nested
-from swath.policies.layers import Weights
+from swath.nested import Array, Nested, Weights
 from swath.policies.model import Model, per_row
 
 TARGET = "target/"

@@ -3,7 +3,6 @@
 A job runs for as long as its standard input stays open. So however its owner ends, it is told to stop.
 """
 
-import json
 import logging
 import os
 import pickle
@@ -20,12 +19,11 @@ from pathlib import Path
 from typing import Any
 
 from swath.errors import InputError, SwathError, require
-from swath.sampling.backends.host import ENVIRONMENT, THREAD_LIMITS, pickled
+from swath.sampling.backends.host import ENVIRONMENT, THREAD_LIMITS, died, interpreter, pickled
 
 GRACE_SECONDS = 120
 """How long a job that was told to stop may take to save its work."""
 POLL_SECONDS = 0.05
-_ENTRY = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class ProcessJob:
         call, threads = pickled(job.call), dict.fromkeys((*THREAD_LIMITS, "PJRT_NPROC"), str(job.threads))
         with job.log.open("ab") as log:
             self._process: Any = subprocess.Popen(
-                [sys.executable, "-P", "-c", _ENTRY, json.dumps([str(each) for each in sys.path])],
+                interpreter(__name__),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -73,8 +71,7 @@ class ProcessJob:
             message = (pipe.read() or b"").decode(errors="replace")
         if message == "done":
             return None
-        cause = f" ({signal.strsignal(-code)})" if code < 0 else ""
-        return (InputError if code == 2 else SwathError)(message or f"its process died with exit code {code}{cause}")
+        return (InputError if code == 2 else SwathError)(message or died(code))
 
 
 class RayJob:

@@ -17,6 +17,18 @@ LARGE = 1 << 18
 _mapped: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
+def pickled_apart(value: Any) -> tuple[bytes, list[memoryview]]:
+    """A pickle, and the memory of the large arrays that it leaves out."""
+    buffers: list[memoryview] = []
+
+    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+        if not (small := buffer.raw().nbytes < LARGE):
+            buffers.append(buffer.raw())
+        return small
+
+    return cloudpickle.dumps(value, protocol=5, buffer_callback=keep_in_band), buffers
+
+
 class Channel:
     """A large array is copied once, into an anonymous file that the receiver maps.
 
@@ -30,15 +42,7 @@ class Channel:
         self._sending = threading.Lock()
 
     def send(self, message: Any) -> None:
-        buffers: list[memoryview] = []
-
-        def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
-            if small := buffer.raw().nbytes < LARGE:
-                return small
-            buffers.append(buffer.raw())
-            return False
-
-        body = cloudpickle.dumps(message, protocol=5, buffer_callback=keep_in_band)
+        body, buffers = pickled_apart(message)
         with self._sending:
             self.connection.send(([len(each) for each in buffers], body))
             if buffers:

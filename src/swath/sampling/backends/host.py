@@ -1,5 +1,7 @@
 """`Host`: a worker's keeper in another process, which turns errors and hangs into replies."""
 
+import json
+import signal
 import sys
 import threading
 import time
@@ -70,6 +72,22 @@ class Host:
     def close(self) -> None:
         if self._worker is not None:
             self._worker.close()
+
+
+def interpreter(module: str) -> list[str]:
+    """The command of a fresh Python that finds what this one does, and calls the module's `serve`."""
+    entry = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {module} import serve; serve()"
+    return [sys.executable, "-P", "-c", entry, json.dumps([str(each) for each in sys.path])]
+
+
+def died(code: int | None) -> str:
+    cause = f" ({signal.strsignal(-code)})" if code is not None and code < 0 else ""
+    return f"its process died with exit code {code}{cause}"
+
+
+def unsendable(error: Exception) -> Failure:
+    """For a reply that cannot be pickled."""
+    return Failure(InputError, f"an info cannot be sent between processes ({error}); set keep_infos to false")
 
 
 def silent(seconds: float) -> Failure:

@@ -4,7 +4,6 @@ Each is a fresh interpreter on this module. `spawn` and `forkserver` would rerun
 all that it imports, and `fork` can deadlock once JAX has started its threads.
 """
 
-import json
 import os
 import signal
 import socket
@@ -23,11 +22,19 @@ import cloudpickle
 from swath.errors import InputError, WorkerError
 from swath.sampling.backends import Failure
 from swath.sampling.backends.channel import Channel
-from swath.sampling.backends.host import ENVIRONMENT, START_SECONDS, Host, pickled, silent
+from swath.sampling.backends.host import (
+    ENVIRONMENT,
+    START_SECONDS,
+    Host,
+    died,
+    interpreter,
+    pickled,
+    silent,
+    unsendable,
+)
 
 PULSE_SECONDS = 0.2
 GRACE_SECONDS = 3.0
-_ENTRY = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import serve; serve()"
 
 
 @dataclass
@@ -50,9 +57,8 @@ class Backend:
         recipe = pickled((factory, index, policies, generation))
         ours, theirs = socket.socketpair()
         with theirs:
-            arguments = json.dumps([str(each) for each in sys.path]), str(theirs.fileno()), str(self._timeout)
             process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _ENTRY, *arguments],
+                [*interpreter(__name__), str(theirs.fileno()), str(self._timeout)],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=sys.__stderr__,  # what an env prints must not spoil the driver's own output
@@ -117,9 +123,7 @@ class Backend:
     def _death(child: _Child) -> Failure:
         with suppress(subprocess.TimeoutExpired):
             child.process.wait(GRACE_SECONDS)
-        code = child.process.returncode
-        cause = f" ({signal.strsignal(-code)})" if code is not None and code < 0 else ""
-        return Failure(WorkerError, f"its process died with exit code {code}{cause}")
+        return Failure(WorkerError, died(child.process.returncode))
 
 
 @dataclass
@@ -141,8 +145,7 @@ def serve() -> None:
             try:
                 channel.send((True, reply))
             except (TypeError, AttributeError, cloudpickle.pickle.PicklingError) as error:
-                message = f"an info cannot be sent between processes ({error}); set keep_infos to false"
-                channel.send((True, Failure(InputError, message)))
+                channel.send((True, unsendable(error)))
     try:
         host.close()
         sys.stdout.flush()

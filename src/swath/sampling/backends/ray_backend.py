@@ -17,9 +17,9 @@ import numpy as np
 from swath.errors import InputError, SwathError, WorkerError
 from swath.nested import Array
 from swath.sampling.backends import Failure
-from swath.sampling.backends.channel import LARGE
+from swath.sampling.backends.channel import pickled_apart
 from swath.sampling.backends.cluster import connect, resource_options
-from swath.sampling.backends.host import ENVIRONMENT, START_SECONDS, Host, pickled, silent
+from swath.sampling.backends.host import ENVIRONMENT, START_SECONDS, Host, pickled, silent, unsendable
 
 GRACE_SECONDS = 3.0
 _WATCH = "watch"
@@ -215,18 +215,13 @@ class RayHost:
 
     def call(self, method: str, arguments: bytes, *shared: bytes) -> tuple[bytes, list[Array]] | Failure:
         """The reply's pickle, and its large arrays, which the driver reads where Ray has put them."""
-        _Received.values, large = shared, []
-
-        def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
-            if not (small := buffer.raw().nbytes < LARGE):
-                large.append(np.frombuffer(buffer.raw(), np.uint8))
-            return small
-
+        _Received.values = shared
         reply = self._host.call(method, arguments)
         try:
-            return cloudpickle.dumps(reply, protocol=5, buffer_callback=keep_in_band), large
+            body, large = pickled_apart(reply)
         except (TypeError, AttributeError, pickle.PicklingError) as error:
-            return Failure(InputError, f"an info cannot be sent between processes ({error}); set keep_infos to false")
+            return unsendable(error)
+        return body, [np.frombuffer(each, np.uint8) for each in large]
 
     def pulse(self) -> Failure | None:
         return self._host.hang()
