@@ -54,7 +54,7 @@ GIVEN = ["policies.network_policy:NetworkPolicy", "policies.tabular:TabularPolic
 """Types that public functions hand out, and that `swath` does not export."""
 
 MEMBERS = {
-    "Algorithm": "defaults asynchronous learns_from start",
+    "Algorithm": "defaults asynchronous learns_from uses_framework start",
     "BoundModel": "weights xp frozen target __call__",
     "Choice": "view outputs greedy sample random",
     "Chunks": "episode_id env t_started lookback length terminated truncated agent_id parameters end_rows step_rows",
