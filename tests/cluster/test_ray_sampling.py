@@ -80,7 +80,7 @@ def test_a_slow_learner_hears_from_every_worker_in_turn_with_bounded_lag():
             sampler.publish(Always(1).get_weights())
             ray.get([actor.calls[0] for actor in sampler._backend.actors.values()])  # slower than any worker
         # Each has begun at most one fragment more than has been taken.
-        assert sum(sampler.call("taken")) == sampler.steps + sampler.dropped_steps == (30 + 3) * 8
+        assert sum(sampler.call("taken")) == sampler.steps + 3 * 8 == (30 + 3) * 8
     assert workers[3:] == workers[3:6] * 9 and set(workers[3:6]) == {0, 1, 2} and lags[6:] == [3] * 24
 
 
