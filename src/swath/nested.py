@@ -80,6 +80,17 @@ def gather(value: Nested, rows: Array) -> Nested:
     return map_leaves(lambda leaf: leaf.take(rows, axis=0), value)
 
 
+def spread(value: Nested, rows: Array, count: int) -> Nested:
+    """NumPy leaves of `count` rows, with these entries at `rows` and zeros elsewhere."""
+
+    def column(leaf: Array) -> Array:
+        whole = np.zeros((count, *leaf.shape[1:]), leaf.dtype)
+        whole[rows] = leaf
+        return whole
+
+    return map_leaves(column, value)
+
+
 def concatenate(values: Sequence[Nested]) -> Nested:
     """Join values of one structure along the first axis of their leaves."""
     if type(first := values[0]) is np.ndarray:

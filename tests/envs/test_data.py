@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gymnasium import spaces
-from sampling.probes import MODES, Always, InPlaceEnv, sample, vector_of
+from sampling.probes import MODES, Always, InPlaceEnv, assert_unspoilt, sample, vector_of
 from toy_envs import CountingEnv, MaskedEnv, SpacesEnv
 
 from swath import EpisodeBatch, InputError, nested
@@ -72,12 +72,7 @@ def test_an_unsupported_space_is_refused_by_the_fields_name(part, side):
 @pytest.mark.parametrize("mode", [None, "NextStep", "Disabled"])
 def test_an_env_that_works_in_place_cannot_change_what_is_stored(mode):
     batch = sample(vector_of(InPlaceEnv, mode, copy=False), Always(0.5), envs_per_worker=2, fragment_length=6)
-    assert len(batch.chunks) == 4
-    for episode in batch.episodes():
-        assert episode.get_observations()[:, 0].tolist() == [0, 1, 2, 3]
-        assert (episode.get_rewards().tolist(), episode.get_actions().tolist()) == ([1, 2, 3], [[0.5]] * 3)
-        infos = [{"t": t, "array": [t], "nested": {"list": [t]}} for t in range(4)]
-        np.testing.assert_equal(episode.get_infos(), infos)
+    assert_unspoilt(batch)
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,16 @@ class InPlaceEnv(gymnasium.Env):
         return self.frame if self.render_mode else None
 
 
+def assert_unspoilt(batch):
+    """For four episodes of `InPlaceEnv`, in which every action was 0.5."""
+    assert len(batch.chunks) == 4
+    for episode in batch.episodes():
+        assert episode.get_observations()[:, 0].tolist() == [0, 1, 2, 3]
+        assert (episode.get_rewards().tolist(), episode.get_actions().tolist()) == ([1, 2, 3], [[0.5]] * 3)
+        infos = [{"t": t, "array": [t], "nested": {"list": [t]}} for t in range(4)]
+        np.testing.assert_equal(episode.get_infos(), infos)
+
+
 class FaultyEnv(CountingEnv):
     """Fails at its sixth step: always, or with a `token` only if it is the one to remove that file."""
 

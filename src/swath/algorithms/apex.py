@@ -104,6 +104,6 @@ class ApeXTrainer(ReplayTrainer):
         return self.replaying.learn(batch, settings)
 
     def close(self) -> None:
-        self.learner.close()
+        super().close()
         if self._shards is not None:
             self._shards.close()

@@ -123,7 +123,6 @@ class Pipeline:
 
     def narrowed(self, observations: Nested) -> Nested:
         """Observations in dtypes that every framework holds; JAX would wrap a large int64."""
-
         return nested.map_leaves(lambda x, floats: as_float(x) if floats else x, observations, self._as_floats)
 
     def updated_statistics(

@@ -131,5 +131,5 @@ class DatasetSampler:
 def _to_unit(actions: Array, space: gymnasium.Space[Any]) -> Array:
     if not isinstance(space, gymnasium.spaces.Box):
         return actions
-    middle, radius = space.high / 2 + space.low / 2, space.high / 2 - space.low / 2
+    middle, radius = spaces.middle_and_radius(space)
     return (actions - middle) / np.where(radius > 0, radius, 1)

@@ -19,7 +19,7 @@ from swath.envs.roster import Roster, beside_state
 from swath.envs.turns import Sighting, turns_of
 from swath.episodes.infos import copy_info
 from swath.episodes.spaces import MASK_KEY, flat_mask
-from swath.errors import EnvOutputError, InputError
+from swath.errors import EnvOutputError
 from swath.nested import Array, Nested
 
 
@@ -247,10 +247,7 @@ class GameEnvs(EnvGroup):
         if has_masks := self._has_masks[name]:
             columns["action_masks"] = np.ones((len(envs), sum(checker.mask_sizes)), bool)
         if self._keep_frames:
-            frames = self._ask(envs, "render")
-            if not all(isinstance(frame, np.ndarray) for frame in frames):
-                raise InputError(f"{self.name} renders no frames; make it with render_mode='rgb_array'")
-            columns["frames"] = np.array(frames)
+            columns["frames"] = self._stacked_frames(self._ask(envs, "render"))
         states = self._ask(envs, "state") if name in self._roster.with_state else None
         for position, each in enumerate(sightings):
             try:

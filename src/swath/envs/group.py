@@ -11,7 +11,7 @@ import numpy as np
 from swath.envs.checks import BadValueError, Checker
 from swath.episodes import spaces
 from swath.episodes.infos import Infos
-from swath.errors import EnvError, EnvOutputError, SwathError
+from swath.errors import EnvError, EnvOutputError, InputError, SwathError
 from swath.nested import Array, Nested
 
 DEFAULT = "default"
@@ -141,6 +141,11 @@ class EnvGroup(ABC):
         if truncate:
             return np.ones(len(envs), bool)
         return None if self.max_episode_length is None else self.t[envs] >= self.max_episode_length
+
+    def _stacked_frames(self, frames: Sequence[Any]) -> Array:
+        if not all(isinstance(frame, np.ndarray) for frame in frames):
+            raise InputError(f"{self.name} renders no frames; make it with render_mode='rgb_array'")
+        return np.array(frames)
 
     def _checked(self, event: Event) -> Event:
         checker = self.checkers[event.policy]

@@ -151,10 +151,7 @@ class SeparateEnvs(EnvGroup):
         if self._has_masks or (event.infos and self._reads_masks):
             self._read_masks(event)
         if self._keep_frames:
-            frames = [self.envs[index].render() for index in event.slots]
-            if not all(isinstance(frame, np.ndarray) for frame in frames):
-                raise InputError(f"{self.name} renders no frames; make it with render_mode='rgb_array'")
-            event.columns["frames"] = np.array(frames)
+            event.columns["frames"] = self._stacked_frames([self.envs[index].render() for index in event.slots])
         if not self._keep_infos:
             event.infos = []
         self.calling = None

@@ -56,7 +56,7 @@ def as_column(values: Sequence[Any]) -> Array:
 
 def from_dicts(rows: Sequence[int], dicts: Sequence[dict[Any, Any]]) -> Infos:
     """Columns from the infos at `rows`."""
-    groups = dict.fromkeys(dict.fromkeys(map(tuple, dicts)), (rows, dicts))
+    groups = dict.fromkeys(map(tuple, dicts), (rows, dicts))
     if len(groups) > 1:  # most infos have the same keys, and those are turned into columns together
         places: dict[tuple[Any, ...], list[int]] = {keys: [] for keys in groups}
         for place, info in enumerate(dicts):

@@ -18,11 +18,7 @@ def pack_rollouts(
     lengths = np.where(terminated, terminations.argmax(axis=0) + 1, len(terminations))
     chunks = Chunks(ids, zeros, zeros, zeros, lengths, terminated, ~terminated, np.zeros(len(ids)))
     reached = np.arange(len(terminations) + 1) <= lengths[:, None]
-
-    def spread(steps: Array) -> Array:
-        column = np.zeros((chunks.sizes.sum(), *steps.shape[2:]), steps.dtype)
-        column[chunks.step_rows] = steps.swapaxes(0, 1)[reached[:, 1:]]
-        return column
-
     columns: dict[str, Nested] = nested.map_leaves(lambda x: x.swapaxes(0, 1)[reached], seen)
-    return columns | nested.map_leaves(spread, acted | {"rewards": rewards.astype(np.float64)}), chunks
+    acted = acted | {"rewards": rewards.astype(np.float64)}
+    steps = nested.map_leaves(lambda x: x.swapaxes(0, 1)[reached[:, 1:]], acted)
+    return columns | nested.spread(steps, chunks.step_rows, chunks.sizes.sum()), chunks

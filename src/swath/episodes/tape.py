@@ -123,7 +123,7 @@ class Tape:
         order, rows, owners, step_rows = unbroken(len(before), steps)
         earned = np.concatenate(rewards[1:])
         acted = {"rewards": earned} | finish(nested.concatenate([each[1] for each in self._acted]))
-        columns = nested.gather(nested.concatenate(seen), order) | _spread(acted, rows, len(order))
+        columns = nested.gather(nested.concatenate(seen), order) | nested.spread(acted, rows, len(order))
         # Copies, because whoever gets the batch may write to it.
         chunks = Chunks(**nested.map_leaves(np.ndarray.copy, before.table()) | {"length": before.length + steps})
         chunks.step_rows, infos = step_rows.copy(), self._infos(order)
@@ -187,7 +187,7 @@ class Tape:
             pending = has_action[chunks.end_rows] = waits[slots[chunks.end_rows]] & ~chunks.done
         rows = np.empty(len(acting), np.int64)
         rows[_by_slot(acting)] = has_action.nonzero()[0]
-        return _spread(columns, rows, len(slots)), pending
+        return nested.spread(columns, rows, len(slots)), pending
 
     def _keep(
         self, slots: Array, seen: Columns, acted: Columns, pending: Array | None, chunks: Chunks, infos: Infos
@@ -221,17 +221,6 @@ class Tape:
     def _start_with(self, kept: dict[str, Any]) -> None:
         self._kept = kept
         self.see(*kept["seen"], kept["infos"])  # type: ignore[call-arg]
-
-
-def _spread(columns: Columns, rows: Array, count: int) -> Columns:
-    """Columns of `count` rows, with these entries at `rows` and zeros elsewhere."""
-
-    def spread(leaf: Array) -> Array:
-        column = np.zeros((count, *leaf.shape[1:]), leaf.dtype)
-        column[rows] = leaf
-        return column
-
-    return nested.map_leaves(spread, columns)  # type: ignore[no-any-return]
 
 
 def _by_slot(slots: Array) -> Array:

@@ -340,9 +340,7 @@ def _per_row(batch: EpisodeBatch, name: str, values: Any) -> Array:
     values = np.asarray(values)
     if values.dtype.kind not in "biuf" or (values.ndim and len(values) != batch.num_steps):
         raise InputError(f"{name} must be one number, or one entry for each of the batch's {batch.num_steps} steps")
-    column = np.zeros((batch.num_rows, *values.shape[1:]), values.dtype)
-    column[batch.chunks.step_rows] = values
-    return column
+    return nested.spread(values, batch.chunks.step_rows, batch.num_rows)
 
 
 def _with_or_without_versions(batch: EpisodeBatch) -> EpisodeBatch:

@@ -177,7 +177,7 @@ class Sampler:
             return
         agents = self._per_worker(agent_update, "agent_update", self._agent_updates)
         envs = self._per_worker(env_update, "env_update", EnvUpdate.of)
-        self.version += agents.count(None) < len(agents)
+        self.version += any(agent is not None for agent in agents)
         for seat, agent, env in zip(self._seats, agents, envs, strict=True):
             seat.unsent.add(_Updates(agent or {}, env))
 

@@ -60,7 +60,7 @@ class Host:
         starting, envs, thread = self._worker is None, getattr(self._worker, "envs", None), self._thread
         calling = None if envs is None else envs.calling
         mark = None if envs is None else (envs.calls, calling)
-        if thread is None or mark != self._last[0] or not (starting or calling is not None):
+        if thread is None or mark != self._last[0] or (calling is None and not starting):
             self._last = mark, time.monotonic()
         limit = max(self._timeout, START_SECONDS) if starting else self._timeout
         if thread is None or time.monotonic() - self._last[1] <= limit:
