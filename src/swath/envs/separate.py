@@ -159,16 +159,20 @@ class SeparateEnvs(EnvGroup):
 
     def _read_masks(self, event: Event) -> None:
         assert isinstance(event.infos, list)
-        found = [info.get(MASK_KEY) for info in event.infos]
-        if self._has_masks and {getattr(mask, "shape", None) for mask in found} == {(sum(self._checker.mask_sizes),)}:
-            event.columns["action_masks"] = np.array(found, bool)
+        shape = len(event.slots), sum(self._checker.mask_sizes)
+        try:
+            stacked = np.array([info[MASK_KEY] for info in event.infos], bool)
+        except (KeyError, ValueError):  # some lack a mask, or the masks are nested or ragged
+            stacked = np.empty(0)
+        if self._has_masks and stacked.shape == shape:
+            event.columns["action_masks"] = stacked
             return
         given = {position: flat_mask(info[MASK_KEY]) for position, info in enumerate(event.infos) if MASK_KEY in info}
         if not self._has_masks:
             for position in given:
                 raise BadValueError(f"the info has an {MASK_KEY}, but that of the first reset had none", position)
             return
-        masks = np.ones((len(event.slots), sum(self._checker.mask_sizes)), bool)
+        masks = np.ones(shape, bool)
         for position in range(len(masks)):
             if position in given and len(given[position]) != masks.shape[1]:
                 self._checker.check_masks(given[position][None], None, position)

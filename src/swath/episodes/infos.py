@@ -11,6 +11,7 @@ from swath.errors import InputError
 from swath.nested import Array
 
 _IMMUTABLE = frozenset({int, float, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
+_FLOATS = ({float}, {np.float64}, {np.float32})
 
 
 class InfoColumn(NamedTuple):
@@ -25,8 +26,8 @@ def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
     """A copy that the env cannot change later. What cannot be copied, such as a handle, is shared."""
     copied = dict(info)
     for key, value in info.items():
-        if type(value) not in _IMMUTABLE:
-            copied[key] = _copy(value)
+        if (kind := type(value)) not in _IMMUTABLE:
+            copied[key] = value.copy() if kind is np.ndarray and not value.dtype.hasobject else _copy(value)
     return copied
 
 
@@ -46,6 +47,8 @@ def _copy(value: Any) -> Any:
 def as_column(values: Sequence[Any]) -> Array:
     """Numbers, or arrays of one shape, as one array; anything else as objects, so that no value changes."""
     first, kinds = values[0], set(map(type, values))
+    if kinds in _FLOATS:  # the commonest case, in a third of the time
+        return np.fromiter(values, type(first), len(values))
     alike = len(kinds) == 1 and (kinds != {np.ndarray} or len(set(map(attrgetter("shape", "dtype"), values))) == 1)
     if alike and isinstance(first, int | float | np.number | np.bool_ | np.ndarray):
         column = np.array(values)
@@ -56,17 +59,15 @@ def as_column(values: Sequence[Any]) -> Array:
 
 def from_dicts(rows: Sequence[int], dicts: Sequence[dict[Any, Any]]) -> Infos:
     """Columns from the infos at `rows`."""
-    groups = dict.fromkeys(map(tuple, dicts), (rows, dicts))
-    if len(groups) > 1:  # most infos have the same keys, and those are turned into columns together
-        places: dict[tuple[Any, ...], list[int]] = {keys: [] for keys in groups}
-        for place, info in enumerate(dicts):
-            places[tuple(info)].append(place)
-        groups = {keys: ([rows[i] for i in own], [dicts[i] for i in own]) for keys, own in places.items()}
-    parts = []
-    for keys, (own_rows, infos) in groups.items():
-        at = np.array(own_rows)
-        parts.append((0, {key: InfoColumn(at, as_column(list(map(itemgetter(key), infos)))) for key in keys}))
-    return concatenate(parts)
+    if not dicts:
+        return {}
+    if sum(map(len, dicts)) == len(set().union(*dicts)) * len(dicts):  # each has every key, as is usual
+        at = np.array(rows)
+        return {key: InfoColumn(at, as_column(list(map(itemgetter(key), dicts)))) for key in dicts[0]}
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for place, info in enumerate(dicts):
+        groups.setdefault(tuple(info), []).append(place)
+    return concatenate((0, from_dicts([rows[i] for i in own], [dicts[i] for i in own])) for own in groups.values())
 
 
 def to_dicts(infos: Infos, count: int) -> list[dict[Any, Any]]:

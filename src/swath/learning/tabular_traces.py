@@ -39,7 +39,7 @@ class Traces:
     def add_to(self, table: Array, change: float) -> None:
         """Add `change` times its trace to each entry of a flat table."""
         count = len(self._slots)
-        np.add.at(table, self._entries[:count], self._sizes[:count] * (change * self._scale))
+        table[self._entries[:count]] += self._sizes[:count] * (change * self._scale)
 
     def clear(self) -> None:
         self._slots.clear()
