@@ -6,6 +6,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 import swath
 from swath import nested
+from swath.envs.group import Spaces
+from swath.policies.tabular import StateValues, TabularPolicy
 from swath.policies.tiles import Tiling
 
 WHOLE = [
@@ -47,3 +49,21 @@ def test_tilings_and_discrete_fields_never_share_rows():
 def test_numbers_beyond_the_bounds_count_as_at_them():
     rows = Tiling(Box(-np.inf, np.inf, (1,)), bounds=[(-1, 1)])(np.array([[-1], [-1e30], [1], [1e30]]))
     assert rows[0].tolist() == rows[1].tolist() != rows[2].tolist() == rows[3].tolist()
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "cause"),
+    [
+        (Discrete(4, start=5), 4, "observation is 4, outside Discrete"),
+        (Discrete(4, start=5), 9, "observation is 9, outside Discrete"),
+        (Discrete(4), 1.5, "does not fit"),
+        (Tuple([Discrete(3), Discrete(2)]), (0, 2), "observation.1 is 2, outside Discrete"),
+        (Box(-1, 1, (2,)), [0.0, np.nan], "is nan"),
+        (Box(-1, 1, (2,)), [0.0], "has shape"),
+    ],
+)
+def test_values_are_refused_for_what_is_no_observation(space, observation, cause):
+    env = Spaces(space, Discrete(2))
+    for table in TabularPolicy(env, Tiling(space)), StateValues(env, Tiling(space), None):
+        with pytest.raises(swath.InputError, match=cause):
+            table.values([observation])

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from swath import nested
+from swath.envs.checks import BadValueError, Checker, store
 from swath.envs.group import Spaces
 from swath.episodes.spaces import require_same
 from swath.errors import InputError
@@ -49,9 +50,20 @@ class Table:
     def check_spaces(self, observation_space: Any, action_space: Any) -> None:
         require_same((self.spaces.observation, self.spaces.action), observation_space, action_space)
 
+    def _checked(self, observations: Any) -> Nested:
+        """A user's observations as a batch. Those from envs were checked as they were recorded."""
+        checker = Checker(self.spaces.observation, self.spaces.action)
+        batch = checker.empty(len(observations))
+        try:
+            store(batch, ..., nested.batch(observations))
+            checker.check(batch)
+        except BadValueError as error:
+            raise InputError(str(error)) from None
+        return batch
+
     def _look_up(self, observations: Nested) -> Array:
-        parts = self.table.take(self.tiling(observations).T, axis=0)
-        return np.add.reduce(parts) if len(parts) > 1 else parts[0]
+        rows = self.tiling(observations)
+        return np.add.reduce(self.table.take(rows.T, axis=0)) if rows.shape[1] > 1 else self.table.take(rows[:, 0], 0)
 
 
 class TabularPolicy(Table):
@@ -65,7 +77,7 @@ class TabularPolicy(Table):
 
     def values(self, observations: Any) -> Array:
         """The action values `(B, actions)` of a sequence of observations."""
-        return self._look_up(nested.batch(observations))
+        return self._look_up(self._checked(observations))
 
     def greedy(self) -> Self:
         """A copy that later learning leaves alone."""
@@ -100,7 +112,7 @@ class StateValues(Table):
 
     def values(self, observations: Any) -> Array:
         """The values `(B,)` of a sequence of observations."""
-        return self._look_up(nested.batch(observations))[:, 0]
+        return self._look_up(self._checked(observations))[:, 0]
 
     def greedy(self) -> Any:
         """The followed policy as it is, so that an evaluation measures what was predicted."""
