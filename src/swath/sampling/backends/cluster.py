@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from swath.errors import InputError, WorkerError, require
+from swath.sampling.backends.channel import LARGE
 
 SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -146,6 +147,7 @@ def on_loopback(home: Path) -> Iterator[None]:
     variables = SILENT | dict.fromkeys(("HOME", "USERPROFILE"), str(home)) | _token()
     variables["PYTHONUSERBASE"] = site.getuserbase()  # or packages installed with --user would be lost
     variables["RAY_worker_niceness"] = "0"  # by default anything else on the machine would starve the workers
+    variables["RAY_max_direct_call_object_size"] = str(LARGE)  # below this the object store costs more than a copy
     before, clustered = {name: os.environ.get(name) for name in variables}, constants.ENABLE_RAY_CLUSTER
     os.environ.update(variables)
     vars(constants)["ENABLE_RAY_CLUSTER"] = False  # Ray read its variable when it was imported

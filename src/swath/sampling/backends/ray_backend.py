@@ -61,7 +61,7 @@ class Backend:
         wanted = {"CPU": 1, **resources} | ({"CPU": 0} if self._connection.private else {})
         self._resources = {name: amount for name, amount in wanted.items() if amount}
         self._timeout, self._pulse_seconds = timeout, min(max(timeout / 20, 0.2), 10)
-        self._class = self._connection.ray.remote(concurrency_groups={_WATCH: 1})(RayHost)
+        self._class = self._connection.ray.remote(concurrency_groups={_WATCH: 1}, enable_task_events=False)(RayHost)
         self.actors: dict[int, _Actor] = {}
         self._mentioned: list[Any] = []
         self._replacing = False
