@@ -133,11 +133,7 @@ def test_masks_survive_the_way_through_episodes(keep_infos):
     np.testing.assert_array_equal(again.steps().action_masks, batch.steps().action_masks)
 
 
-@every_mode
-def test_random_actions_are_uniform_over_what_a_nested_mask_allows(mode):
-    space = spaces.Dict(z=spaces.Discrete(4, start=1), m=BOX, a=spaces.MultiDiscrete([2, 3]))
-    info = {"action_mask": {"z": np.int8([0, 1, 0, 1]), "a": (np.int8([1, 0]), np.int8([0, 1, 1]))}}
-
+def with_info(info, action_space):
     class Fixed(CountingEnv):
         def reset(self, **keywords):
             return super().reset(**keywords)[0], info
@@ -145,7 +141,20 @@ def test_random_actions_are_uniform_over_what_a_nested_mask_allows(mode):
         def step(self, action):
             return *super().step(action)[:4], info
 
-    env = vector_of(partial(Fixed, action_space=space), mode)
+    return partial(Fixed, action_space=action_space)
+
+
+def test_a_nested_mask_with_as_many_parts_as_choices_is_not_taken_for_a_flat_one():
+    space = spaces.Tuple([spaces.Dict(a=spaces.Discrete(2)), BOX])
+    steps = sample(with_info({"action_mask": ({"a": np.int8([0, 1])}, None)}, space)).steps()
+    assert {*steps.actions[0]["a"]} == {1}
+
+
+@every_mode
+def test_random_actions_are_uniform_over_what_a_nested_mask_allows(mode):
+    space = spaces.Dict(z=spaces.Discrete(4, start=1), m=BOX, a=spaces.MultiDiscrete([2, 3]))
+    info = {"action_mask": {"z": np.int8([0, 1, 0, 1]), "a": (np.int8([1, 0]), np.int8([0, 1, 1]))}}
+    env = vector_of(with_info(info, space), mode)
     actions = sample(env, envs_per_worker=4, fragment_length=100).steps().actions
     kinds, counts = np.unique(np.column_stack([actions["z"], actions["a"]]), axis=0, return_counts=True)
     assert kinds.tolist() == [[2, 0, 1], [2, 0, 2], [4, 0, 1], [4, 0, 2]]

@@ -161,11 +161,11 @@ class SeparateEnvs(EnvGroup):
         assert isinstance(event.infos, list)
         shape = len(event.slots), sum(self._checker.mask_sizes)
         try:
-            stacked = np.array([info[MASK_KEY] for info in event.infos], bool)
-        except (KeyError, ValueError):  # some lack a mask, or the masks are nested or ragged
+            stacked = np.array([info[MASK_KEY] for info in event.infos])
+        except (KeyError, ValueError):  # some lack a mask, or the masks are ragged
             stacked = np.empty(0)
-        if self._has_masks and stacked.shape == shape:
-            event.columns["action_masks"] = stacked
+        if self._has_masks and stacked.shape == shape and stacked.dtype.kind in "biuf":
+            event.columns["action_masks"] = stacked.astype(bool)
             return
         given = {position: flat_mask(info[MASK_KEY]) for position, info in enumerate(event.infos) if MASK_KEY in info}
         if not self._has_masks:
