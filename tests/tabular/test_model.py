@@ -30,6 +30,11 @@ def test_it_draws_a_state_and_then_one_of_its_actions():
     assert shares(model.imagine(4000)) == pytest.approx(expected, abs=0.04)
 
 
+def test_it_refuses_a_state_outside_the_space():
+    with pytest.raises(swath.InputError, match="observation is -1, outside Discrete"):
+        model_of(episode([0, -1], [1], "terminated"))
+
+
 def test_it_keeps_the_latest_outcomes():
     model = model_of(*(episode([0, state], [state], "truncated") for state in (1, 2, 3)), outcomes=2)
     assert set(shares(model.imagine(100))) == {(0, 0, 2, 2, False), (0, 0, 3, 3, False)}

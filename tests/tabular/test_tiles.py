@@ -56,14 +56,30 @@ def test_numbers_beyond_the_bounds_count_as_at_them():
     [
         (Discrete(4, start=5), 4, "observation is 4, outside Discrete"),
         (Discrete(4, start=5), 9, "observation is 9, outside Discrete"),
-        (Discrete(4), 1.5, "does not fit"),
+        (Discrete(4), 1.5, "observation is 1.5, outside Discrete"),
+        (Discrete(4), "1", "does not fit"),
+        (Tuple([Discrete(3), Discrete(3)]), [1, 2], "observation.0 is missing"),
         (Tuple([Discrete(3), Discrete(2)]), (0, 2), "observation.1 is 2, outside Discrete"),
-        (Box(-1, 1, (2,)), [0.0, np.nan], "is nan"),
-        (Box(-1, 1, (2,)), [0.0], "has shape"),
+        (Box(-1, 1, (2,)), [0.0, np.nan], "nan"),
+        (Box(-1, 1, (2,)), [0.0], "does not fit"),
     ],
 )
 def test_values_are_refused_for_what_is_no_observation(space, observation, cause):
     env = Spaces(space, Discrete(2))
     for table in TabularPolicy(env, Tiling(space)), StateValues(env, Tiling(space), None):
         with pytest.raises(swath.InputError, match=cause):
-            table.values([observation])
+            table.values([observation, observation])
+
+
+@pytest.mark.parametrize(
+    ("space", "observations", "rows"),
+    [
+        (Dict(observation=Discrete(4), action_mask=MultiBinary(2)), [{"observation": 3}], [3]),
+        (Discrete(4, start=1), np.array([2], np.uint64), [1]),
+        (Box(0, 1, (1,)), [0.25, 0.75, np.inf], [2, 7, 10]),
+    ],
+)
+def test_values_need_no_mask_and_no_exact_type(space, observations, rows):
+    values = StateValues(Spaces(space, Discrete(2)), Tiling(space, tilings=1, tiles=10), None)
+    values.table[:, 0] = np.arange(len(values.table))
+    assert values.values(observations).tolist() == rows

@@ -33,6 +33,7 @@ class TabularModel:
         self._forget()
 
     def learn(self, batch: EpisodeBatch) -> dict[str, Any]:
+        self._policy.tiling.checked(batch.table["observations"])
         for step in steps_of(batch, self._policy):
             self.remember(step)
         return {"model_size": len(self.outcomes)}

@@ -9,7 +9,6 @@ import gymnasium
 import numpy as np
 
 from swath import nested
-from swath.envs.checks import BadValueError, Checker, store
 from swath.envs.group import Spaces
 from swath.episodes.spaces import require_same
 from swath.errors import InputError
@@ -50,17 +49,6 @@ class Table:
     def check_spaces(self, observation_space: Any, action_space: Any) -> None:
         require_same((self.spaces.observation, self.spaces.action), observation_space, action_space)
 
-    def _checked(self, observations: Any) -> Nested:
-        """A user's observations as a batch. Those from envs were checked as they were recorded."""
-        checker = Checker(self.spaces.observation, self.spaces.action)
-        batch = checker.empty(len(observations))
-        try:
-            store(batch, ..., nested.batch(observations))
-            checker.check(batch)
-        except BadValueError as error:
-            raise InputError(str(error)) from None
-        return batch
-
     def _look_up(self, observations: Nested) -> Array:
         rows = self.tiling(observations)
         return np.add.reduce(self.table.take(rows.T, axis=0)) if rows.shape[1] > 1 else self.table.take(rows[:, 0], 0)
@@ -77,7 +65,7 @@ class TabularPolicy(Table):
 
     def values(self, observations: Any) -> Array:
         """The action values `(B, actions)` of a sequence of observations."""
-        return self._look_up(self._checked(observations))
+        return self._look_up(self.tiling.checked(nested.batch(observations)))
 
     def greedy(self) -> Self:
         """A copy that later learning leaves alone."""
@@ -112,7 +100,7 @@ class StateValues(Table):
 
     def values(self, observations: Any) -> Array:
         """The values `(B,)` of a sequence of observations."""
-        return self._look_up(self._checked(observations))[:, 0]
+        return self._look_up(self.tiling.checked(nested.batch(observations)))[:, 0]
 
     def greedy(self) -> Any:
         """The followed policy as it is, so that an evaluation measures what was predicted."""

@@ -29,8 +29,8 @@ class Tiling:
     ) -> None:
         self.arguments = {"tilings": tilings, "tiles": tiles, "bounds": bounds}
         self._fields = spaces.fields(space, "observation")
-        self._real = real_fields(space)
-        self._whole = {name: _choices(leaf) for name, leaf in _state_fields(space).items() if name not in self._real}
+        self._state_fields, self._real = _state_fields(space), real_fields(space)
+        self._whole = {name: _choices(leaf) for name, leaf in self._state_fields.items() if name not in self._real}
         choices = [choice for each in self._whole.values() for choice in each]
         self._counts, self._starts = [count for count, _ in choices], np.array([start for _, start in choices])
         self.is_tiled = bool(self._real)
@@ -51,10 +51,28 @@ class Tiling:
         """Of each tiling. It waits until `size` has been accepted, since too many tiles overflow an array."""
         return np.arange(self.active) * self._grid
 
+    def checked(self, observations: Nested) -> Nested:
+        """Refuse a batch that holds what is no state. Numbers beyond a Box's bounds count as at them."""
+        named = dict(nested.named_leaves(observations, "observation"))
+        for name, leaf in self._state_fields.items():
+            if name not in named:
+                raise InputError(f"{name} is missing: the observations have {', '.join(named)}")
+            column = named[name]
+            if column.dtype.kind not in "biuf" or math.prod(column.shape[1:]) != math.prod(leaf.shape):
+                raise InputError(f"{name} is {column.dtype} of shape {column.shape[1:]}, which does not fit {leaf}")
+            flat = column.reshape(len(column), math.prod(leaf.shape))
+            wrong = np.isnan(flat) if name in self._real else flat != np.floor(flat)
+            if not isinstance(leaf, gymnasium.spaces.Box):
+                counts, starts = np.array(self._whole[name]).T
+                wrong |= (flat < starts) | (flat >= starts + counts)
+            if wrong.any():
+                raise InputError(f"{name} is {column[wrong.any(axis=1).argmax()]}, outside {leaf}")
+        return observations
+
     def __call__(self, observations: Nested) -> Array:
-        """The rows `(B, active)` of `B` observations, which have been checked against their space."""
+        """The rows `(B, active)` of `B` observations, which come from envs or have been `checked`."""
         if self._is_discrete:
-            return observations[:, None] - self._starts
+            return observations.astype(np.int64, copy=False).reshape(-1, 1) - self._starts
         is_flat = type(observations) is np.ndarray
         named = {"observation": observations} if is_flat else dict(nested.named_leaves(observations, "observation"))
         states: Array = 0
