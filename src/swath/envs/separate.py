@@ -159,19 +159,20 @@ class SeparateEnvs(EnvGroup):
 
     def _read_masks(self, event: Event) -> None:
         assert isinstance(event.infos, list)
+        if not self._has_masks:
+            for position, info in enumerate(event.infos):
+                if MASK_KEY in info:
+                    raise BadValueError(f"the info has an {MASK_KEY}, but that of the first reset had none", position)
+            return
         shape = len(event.slots), sum(self._checker.mask_sizes)
         try:
             stacked = np.array([info[MASK_KEY] for info in event.infos])
         except (KeyError, ValueError):  # some lack a mask, or the masks are ragged
             stacked = np.empty(0)
-        if self._has_masks and stacked.shape == shape and stacked.dtype.kind in "biuf":
+        if stacked.shape == shape and stacked.dtype.kind in "biuf":
             event.columns["action_masks"] = stacked.astype(bool)
             return
         given = {position: flat_mask(info[MASK_KEY]) for position, info in enumerate(event.infos) if MASK_KEY in info}
-        if not self._has_masks:
-            for position in given:
-                raise BadValueError(f"the info has an {MASK_KEY}, but that of the first reset had none", position)
-            return
         masks = np.ones(shape, bool)
         for position in range(len(masks)):
             if position in given and len(given[position]) != masks.shape[1]:

@@ -26,8 +26,8 @@ def copy_info(info: dict[Any, Any]) -> dict[Any, Any]:
     """A copy that the env cannot change later. What cannot be copied, such as a handle, is shared."""
     copied = dict(info)
     for key, value in info.items():
-        if (kind := type(value)) not in _IMMUTABLE:
-            copied[key] = value.copy() if kind is np.ndarray and not value.dtype.hasobject else _copy(value)
+        if type(value) not in _IMMUTABLE:
+            copied[key] = _copy(value)
     return copied
 
 

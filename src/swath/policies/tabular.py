@@ -50,8 +50,8 @@ class Table:
         require_same((self.spaces.observation, self.spaces.action), observation_space, action_space)
 
     def _look_up(self, observations: Nested) -> Array:
-        rows = self.tiling(observations)
-        return np.add.reduce(self.table.take(rows.T, axis=0)) if rows.shape[1] > 1 else self.table.take(rows[:, 0], 0)
+        parts = self.table.take(self.tiling(observations).T, axis=0)
+        return np.add.reduce(parts) if len(parts) > 1 else parts[0]
 
 
 class TabularPolicy(Table):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -43,13 +42,8 @@ class Tiling:
         self._low, self._scale, self._tiles = low[:, None], (tiles / (high - low))[:, None], float(tiles)
         # Shifts in the ratio 1 : 3 : 5 ... keep generalization from following the diagonal.
         self._shifts = np.outer(2 * np.arange(len(low)) + 1, np.arange(tilings))[..., None] % tilings / tilings
-        self._strides = (tiles + 1) ** np.arange(len(low))
+        self._strides, self._tilings = (tiles + 1) ** np.arange(len(low)), np.arange(self.active)
         self._is_discrete = isinstance(space, gymnasium.spaces.Discrete)
-
-    @cached_property
-    def _first_rows(self) -> Array:
-        """Of each tiling. It waits until `size` has been accepted, since too many tiles overflow an array."""
-        return np.arange(self.active) * self._grid
 
     def checked(self, observations: Nested) -> Nested:
         """Refuse a batch that holds what is no state. Numbers beyond a Box's bounds count as at them."""
@@ -85,7 +79,7 @@ class Tiling:
         places = (_side_by_side([named[name] for name in self._real]).T - self._low) * self._scale
         cells = (np.minimum(np.maximum(places, 0.0), self._tiles)[:, None] + self._shifts).astype(np.int64)
         rows = self._strides.dot(cells.reshape(len(cells), -1)).reshape(self.active, -1).T
-        return rows + (self._first_rows + states * (self.active * self._grid) if self._whole else self._first_rows)
+        return rows + (states * self.active + self._tilings) * self._grid
 
     def observations(self, rows: Array, masks: Array) -> Nested:
         """Without tiles, the observations of `(B,)` rows. `masks` fill in the action mask, if they have one."""
