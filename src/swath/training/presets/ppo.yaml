@@ -35,8 +35,8 @@ Hopper-v5:
 
 # Add `network.memory: lstm` or `connectors: [normalize, history]`; without either, the task cannot be learnt.
 swath/CartPoleHiddenVelocity-v1:
-  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gamma: 0.98, gae_lambda: 0.8, epochs: 10, minibatch_size: 256}
-  sampling: {envs_per_worker: 16, fragment_length: 32}
+  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gamma: 0.98, gae_lambda: 0.95, epochs: 10, minibatch_size: 256}
+  sampling: {envs_per_worker: 16, fragment_length: 128}
   stop: {steps: 200_000}
 
 popgym-RepeatPreviousEasy-v0:
