@@ -1,6 +1,7 @@
 """Copying what envs return, and refusing what cannot be learnt from."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -8,6 +9,7 @@ import numpy as np
 
 from swath import nested
 from swath.episodes import spaces
+from swath.errors import InputError
 from swath.nested import Array, Nested
 
 
@@ -83,6 +85,7 @@ class Checker:
         if isinstance(self.fields, gymnasium.spaces.Discrete):
             self._range = int(self.fields.start), int(self.fields.start + self.fields.n)
         self._layout = None if self._nested else (self.fields.shape, self.fields.dtype)
+        self._holds_masks = bool(self.mask_sizes) and isinstance(self.fields, dict) and spaces.MASK_KEY in self.fields
         self._mask_starts = np.cumsum([0, *self.mask_sizes[:-1]])
 
     def empty(self, count: int) -> Nested:
@@ -100,6 +103,9 @@ class Checker:
             and self._range[0] <= min(values) <= max(values) < self._range[1]
         ):
             return
+        for part in nested.leaves(observations[spaces.MASK_KEY]) if self._holds_masks else ():
+            if part.size and part.min() < 0:
+                self.read_masks([nested.take(observations[spaces.MASK_KEY], row) for row in range(len(part))])
         for (name, space), column in zip(self._leaves, nested.leaves(observations), strict=True):
             if column.dtype.kind == "f":
                 require_finite(column, name)
@@ -110,13 +116,29 @@ class Checker:
                     position = int(np.argwhere(outside)[0, 0])
                     raise BadValueError(f"{name} is {column[position]}, outside {space}", position)
 
+    def read_masks(self, given: Any) -> Array:
+        """A row of flat booleans for each of these masks."""
+        shape = len(given), sum(self.mask_sizes)
+        with suppress(ValueError):  # whatever is wrong or unusual is found mask by mask
+            if (stacked := np.asarray(given)).shape == shape and stacked.dtype.kind in "biuf":
+                return spaces.legal(stacked)
+        masks = np.empty(shape, bool)
+        for position, each in enumerate(given):
+            try:
+                mask = spaces.flat_mask(each)
+            except InputError as error:
+                raise BadValueError(str(error), position) from None
+            self._require_size(len(mask), position)
+            masks[position] = mask
+        return masks
+
+    def _require_size(self, size: int, position: int) -> None:
+        if size != (needed := sum(self.mask_sizes)):
+            raise BadValueError(f"action_mask has {size} entries, but {self.action_space} needs {needed}", position)
+
     def check_masks(self, masks: Array, ended: Array | None, position: int = 0) -> None:
         """Every choice needs a legal action, but not in a final observation."""
-        if masks.shape[1] != sum(self.mask_sizes):
-            raise BadValueError(
-                f"action_mask has {masks.shape[1]} entries, but {self.action_space} needs {sum(self.mask_sizes)}",
-                position,
-            )
+        self._require_size(masks.shape[1], position)
         allowed = np.logical_or.reduceat(masks, self._mask_starts, axis=1)
         if np.count_nonzero(allowed) == allowed.size:
             return

@@ -18,7 +18,7 @@ from swath.envs.journal import MAX_STEPS
 from swath.envs.roster import Roster, beside_state
 from swath.envs.turns import Sighting, turns_of
 from swath.episodes.infos import copy_info
-from swath.episodes.spaces import MASK_KEY, flat_mask
+from swath.episodes.spaces import MASK_KEY
 from swath.errors import EnvOutputError
 from swath.nested import Array, Nested
 
@@ -258,8 +258,7 @@ class GameEnvs(EnvGroup):
                 if has_masks != (MASK_KEY in each.info):
                     raise BadValueError(f"some infos have an {MASK_KEY} and some have none")
                 if has_masks:
-                    checker.check_masks((mask := flat_mask(each.info[MASK_KEY]))[None], None)
-                    columns["action_masks"][position] = mask
+                    columns["action_masks"][position] = checker.read_masks([each.info[MASK_KEY]])[0]
             except BadValueError as error:
                 raise BadValueError(str(error), position) from None
         return columns

@@ -11,7 +11,7 @@ from swath.envs.checks import BadValueError, Checker, as_rewards, store
 from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.envs.journal import MAX_STEPS, Journal
 from swath.episodes.infos import copy_info
-from swath.episodes.spaces import MASK_KEY, flat_mask, outline
+from swath.episodes.spaces import MASK_KEY, outline
 from swath.errors import InputError
 from swath.nested import Array, Nested
 
@@ -164,21 +164,9 @@ class SeparateEnvs(EnvGroup):
                 if MASK_KEY in info:
                     raise BadValueError(f"the info has an {MASK_KEY}, but that of the first reset had none", position)
             return
-        shape = len(event.slots), sum(self._checker.mask_sizes)
-        try:
-            stacked = np.array([info[MASK_KEY] for info in event.infos])
-        except (KeyError, ValueError):  # some lack a mask, or the masks are ragged
-            stacked = np.empty(0)
-        if stacked.shape == shape and stacked.dtype.kind in "biuf":
-            event.columns["action_masks"] = stacked.astype(bool)
-            return
-        given = {position: flat_mask(info[MASK_KEY]) for position, info in enumerate(event.infos) if MASK_KEY in info}
-        masks = np.ones(shape, bool)
-        for position in range(len(masks)):
-            if position in given and len(given[position]) != masks.shape[1]:
-                self._checker.check_masks(given[position][None], None, position)
-            elif position in given:
-                masks[position] = given[position]
-            elif event.ended is None or position not in event.ended:
+        given = [info.get(MASK_KEY) for info in event.infos or [{}] * len(event.slots)]
+        for position in [position for position, mask in enumerate(given) if mask is None]:
+            if event.ended is None or position not in event.ended:
                 raise BadValueError(f"the info has no {MASK_KEY}, but that of the first reset had", position)
-        event.columns["action_masks"] = masks
+            given[position] = np.ones(sum(self._checker.mask_sizes), bool)
+        event.columns["action_masks"] = self._checker.read_masks(given)

@@ -11,7 +11,7 @@ from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.episodes import infos as info_columns
 from swath.episodes import spaces
 from swath.episodes.infos import InfoColumn, Infos, copy_info
-from swath.errors import InputError
+from swath.errors import EnvOutputError, InputError
 from swath.nested import Array, Nested
 
 ALL = -1
@@ -162,9 +162,10 @@ class VectorEnvs(EnvGroup):
             columns["action_masks"] = np.zeros((len(envs), sum(self._checker.mask_sizes)), bool)
             if spaces.MASK_KEY in infos:
                 rows, values = infos[spaces.MASK_KEY]
-                masks = np.array([spaces.flat_mask(each) for each in values]) if values.ndim == 1 else values
-                self._checker.check_masks(np.ones_like(masks.reshape(len(rows), -1)), None)
-                columns["action_masks"][rows] = masks.reshape(len(rows), -1)
+                try:
+                    columns["action_masks"][rows] = self._checker.read_masks(values)
+                except BadValueError as error:
+                    raise EnvOutputError(f"{self.where(envs[rows[error.position]])}: {error}") from None
         return Event(DEFAULT, envs, columns, infos if self._keep_infos else {})
 
 
@@ -175,14 +176,20 @@ def _where(column: InfoColumn, wanted: Array) -> InfoColumn:
 
 def _columns(infos: dict[str, Any]) -> Infos:
     """Gymnasium's batched infos, where `_key` says which envs have `key`, as sparse columns."""
-    columns = {}
+    columns, skipped = {}, {"final_obs", "final_info", *(f"_{key}" for key in infos)}
     for key, values in infos.items():
-        if key in ("final_obs", "final_info") or (str(key).startswith("_") and key[1:] in infos):
+        if key in skipped:
             continue
+        if isinstance(values, tuple) and values and all(getattr(part, "ndim", 0) > 1 for part in values):
+            values = list(zip(*values, strict=False))  # batched part by part, like a Tuple space
         if isinstance(values, dict):
             inner = _columns(values)
             count = max((int(column.rows.max(initial=-1)) + 1 for column in inner.values()), default=0)
             values = np.array(info_columns.to_dicts(inner, count), object)
+        elif isinstance(values, list | tuple):
+            values = np.fromiter(values, object, len(values))
+        elif key == spaces.MASK_KEY:
+            values = np.asarray(values)
         if isinstance(values, np.ndarray) and values.ndim:
             rows = np.flatnonzero(infos[f"_{key}"]) if f"_{key}" in infos else np.arange(len(values))
             kept = values[rows[rows < len(values)]]

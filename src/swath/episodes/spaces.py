@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,11 +86,34 @@ def split_masks(masks: Array | None, action_fields: Nested) -> Nested:
     return split_last_axis(masks, sizes)
 
 
-def flat_mask(mask: Nested) -> Array:
-    """One env's mask, which may be nested like its actions, as flat booleans."""
-    if isinstance(mask, tuple) and np.isscalar(mask[0]):
-        mask = np.asarray(mask)
-    return np.concatenate([np.ravel(part) for part in nested.leaves(mask)]) != 0
+def flat_mask(mask: Any) -> Array:
+    """One env's mask, in any container and perhaps nested like its actions, as flat booleans."""
+    return legal(np.concatenate([np.zeros(0, bool), *_mask_parts(mask)]))
+
+
+def _mask_parts(mask: Any) -> list[Array]:
+    if isinstance(mask, Mapping):
+        by_action = all(map(np.isscalar, mask.values()))
+        if by_action and not all(isinstance(key, int | np.integer) for key in mask):
+            raise InputError(f"{MASK_KEY} has the keys {list(mask)}; give a list with one entry for each action")
+        mask = [mask[key] for key in sorted(mask, key=None if by_action else str)]
+    try:
+        values = np.asarray(mask)
+    except ValueError:  # its parts differ in length
+        values = np.empty(0, object)
+    if values.dtype.kind in "biuf":
+        return [values.ravel()]
+    if values.dtype == object and (values.ndim or isinstance(mask, Sequence)):
+        return [part for each in mask if each is not None for part in _mask_parts(each)]
+    raise InputError(f"{MASK_KEY} is {mask!r}; give a list or an array, with 1 for a legal action and 0 for any other")
+
+
+def legal(masks: Array) -> Array:
+    """Numbers as booleans. A mask that is made to be added to logits has 0 where legal, so it is refused."""
+    if masks.dtype.kind in "if" and masks.size and not 0 <= masks.min() <= masks.max() < math.inf:
+        value = masks[(masks < 0) | ~np.isfinite(masks)][0]
+        raise InputError(f"{MASK_KEY} holds {value}; give 1 for a legal action and 0 for any other")
+    return masks != 0
 
 
 def action_masks(columns: dict[str, Nested], rows: Any = ...) -> Array | None:

@@ -70,6 +70,6 @@ class Player:
         if masks is None and spaces.MASK_KEY not in info:
             warnings.warn("this policy was trained with action masks from the info; pass info= to act", stacklevel=3)
             return observations, np.ones((1, sum(self._checker.mask_sizes)), bool)
-        masks = spaces.flat_mask(info[spaces.MASK_KEY])[None] if masks is None else masks
+        masks = self._checker.read_masks([info[spaces.MASK_KEY]]) if masks is None else masks
         self._checker.check_masks(masks, None)
         return observations, masks
