@@ -20,6 +20,7 @@ from swath.frameworks import framework_of, namespace
 from swath.learning.extra_losses import make_extra_losses
 from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, make_optimizer
+from swath.learning.warm_starts import fitting, is_acting
 from swath.nested import Array, Nested, Weights
 from swath.policies.model import Model
 from swath.policies.network_policy import NetworkPolicy
@@ -105,11 +106,14 @@ class Learner:
             trained |= more
         self.policy = NetworkPolicy(model, self._for_policy(trained), placement.framework, placement.acting_device)
         if start_from is not None:
+            start = fitting(start_from, trained)
+            # Without one of the weights that it acted with, the earlier policy would be another function.
+            acting = {name for name in start_from.keys() - trained.keys() if is_acting(name)} | {*self._policy_names}
             try:
-                self.policy.set_weights(start_from)
+                self.policy.set_weights({name: x for name, x in (start | start_from).items() if name in acting})
             except InputError as error:
                 raise InputError(f"init_from does not fit this env, network and connectors: {error}") from None
-            start = self.policy.get_weights()
+            start |= self.policy.get_weights()
             trained, self._statistics = (
                 {k: start.get(k, v) for k, v in d.items()} for d in (trained, self._statistics)
             )
@@ -225,6 +229,7 @@ class Learner:
     def get_state(self) -> dict[str, Any]:
         return {
             "names": self._layout.names,
+            "shapes": self._layout.shapes,
             "optimizer": self.optimizer.get_state(),
             "statistics": self._statistics,
             "rng": self.rng.bit_generator.state,
