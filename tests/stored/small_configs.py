@@ -1,13 +1,4 @@
-"""A tiny run of every algorithm, with the features that add state to a checkpoint.
-
-`python tests/stored/small_configs.py` stores one of each under the present format version, unless it is there
-already. Stored runs are never changed: every later Swath must open them.
-"""
-
-from pathlib import Path
-
-import swath
-from swath.files.states import FORMAT_VERSION
+"""A tiny run of every algorithm, with the features that add state to a checkpoint, and of unusual envs."""
 
 STOPPED_AT, TOTAL = 64, 128
 NETWORK = {"network": {"hidden": [4], "memory_size": 2}, "framework": "torch"}
@@ -47,21 +38,50 @@ CONFIGS = {
     **{name: {"env": "FrozenLake-v1", "algorithm": name} for name in ("dyna_q", "dyna_q_plus", "prioritized_sweeping")},
 }
 
+BOLD = PPO | {"learning_rate": {"start": 0.8, "end": 0.0003, "steps": STOPPED_AT}}
+"""Its past versions play differently. It slows down before it is stored, so that rounding does not grow."""
+BONUSES = [
+    {"name": "none", "value": 0, "completion_criteria": {"measure": "reward", "threshold": -1, "min_lesson_length": 2}},
+    {"name": "some", "value": 1, "completion_criteria": {"measure": "reward", "threshold": -1, "min_lesson_length": 8}},
+    {"name": "much", "value": 2},
+]
+
+
+def own(name, algorithm=PPO, **more):
+    return neural(algorithm, f"stored.stored_envs:{name}") | more
+
+
+CASES = {
+    "offset_actions": own("Thermostat"),
+    "rescaled_actions": own("Thermostat", connectors=["normalize", "rescale_actions"]),
+    "game_with_box_actions": own("Rooms"),
+    "grid_of_codes": own("Codes"),
+    "stacked_frames": own("Frames"),
+    "large_float64": own("Clock"),
+    "tuple_argument": own("Goal", env={"id": "stored.stored_envs:Goal", "kwargs": {"goal": (1, 1)}}),
+    "normalizing_wrapper": neural(
+        PPO, {"id": "stored.stored_envs:Guess", "wrappers": ["gymnasium.wrappers:NormalizeObservation"]}
+    ),
+    "normalizing_function": own("normalized"),
+    "mask_method": own("Forbidding"),
+    "resampling_interval": own(
+        "Guess", environment_parameters={"resampling-interval": 12, "bonus": {"uniform": [0, 1]}}
+    ),
+    "rate_falls_to_zero": own(
+        "Guess", PPO | {"learning_rate": {"start": 0.001, "end": 0}}, stop={"episodes": 18}, horizon=100
+    ),
+    "lessons_by_reward": own("Guess", environment_parameters={"bonus": {"curriculum": BONUSES}}),
+    "varied_pool": neural(BOLD, GAME, self_play={"every": 16, "swap_every": 16, "share": 1.0}),
+}
+"""Runs that a new default could change, and runs whose results hang on one part of their state."""
+
 
 def config_of(name, steps):
-    return CONFIGS[name] | {
+    return {
         "preset": "none",
         "sampling": {"workers": 1, "envs_per_worker": 2, "fragment_length": 8},
         "stop": {"steps": steps},
         "horizon": TOTAL,
         "evaluation": {"episodes": 0},
         "logging": {"tensorboard": False, "every": 32},
-    }
-
-
-if __name__ == "__main__":
-    for name in CONFIGS:
-        if not (folder := Path(__file__).parent / f"format-{FORMAT_VERSION}" / name).exists():
-            swath.train(config_of(name, STOPPED_AT), folder)
-            for unneeded in (folder / ".lock", *folder.glob("best_*")):
-                unneeded.unlink()
+    } | (CONFIGS | CASES)[name]

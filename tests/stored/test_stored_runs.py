@@ -4,42 +4,58 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from stored.small_configs import CONFIGS, STOPPED_AT, TOTAL, config_of
+from stored.small_configs import CASES, CONFIGS, STOPPED_AT, TOTAL, config_of
+from stored.storing import actions, by_resume, by_train, outcome, policies, read_expected
 from training.small_runs import metrics, run_python
 
 import swath
 from swath.algorithms.registry import BUILT_IN
 from swath.files.states import FORMAT_VERSION
-from swath.policies.saving import read_policies
 
 STORED = sorted(Path(__file__).parent.glob("format-*/*"))
 ASYNCHRONOUS = ("impala", "apex")
 RESUME = f"import sys, swath\nfor each in sys.argv[1:]: print(swath.resume(each, {TOTAL}).inexact_resume)"
+each_stored = pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
 
 
 def policy_bytes(folder):
     return {name: array.tobytes() for name, array in load_file(folder / "policy.safetensors").items()}
 
 
-def test_every_algorithm_is_stored_in_the_present_format():
-    assert {each.name for each in STORED if each.parent.name == f"format-{FORMAT_VERSION}"} == set(CONFIGS)
-    assert set(BUILT_IN) - set(CONFIGS) == {
-        "bc"
-    }  # which needs a dataset, and whose checkpoint is a learner's, as PPO's
+def assert_same(found, expected):
+    """Another processor's rounding moves a weight by less than 1e-6, and an update moves it by about 1e-4."""
+    assert found.keys() == expected.keys()
+    for key, numbers in expected.items():
+        np.testing.assert_allclose(found[key], numbers, rtol=1e-5, atol=3e-6, err_msg=key)
 
 
-@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_a_stored_run_opens_whole_and_goes_on(stored, tmp_path):
-    folder = shutil.copytree(stored, tmp_path / "run")
-    tensors = load_file(stored / "policy.safetensors")
-    for name in read_policies(stored):
-        for key, weight in swath.load_policy(stored, name).get_weights().items():
-            np.testing.assert_array_equal(weight, tensors[f"policies/{name}/weights/{key}"])
+def test_every_algorithm_is_stored_and_so_is_the_present_format():
+    assert {each.name for each in STORED} == {*CONFIGS, *CASES}
+    assert set(BUILT_IN) - set(CONFIGS) == {"bc"}, "which needs a dataset, and whose checkpoint is like PPO's"
+    assert f"format-{FORMAT_VERSION}" in {each.parent.name for each in STORED}
 
-    assert swath.resume(folder).env_steps == STOPPED_AT
-    assert policy_bytes(folder) == policy_bytes(stored)  # written anew from the checkpoint
-    swath.resume(folder, TOTAL)
-    assert [line["env_steps"] for line in metrics(folder)] == [32, 64, 96, 128]
+
+@each_stored
+def test_a_stored_policy_acts_as_it_did(stored):
+    expected = read_expected(stored)
+    assert_same(actions(stored, expected["moves"]), expected["actions"])
+
+
+@each_stored
+def test_a_stored_checkpoint_gives_the_stored_policy(stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / stored.name)
+    assert swath.resume(folder, STOPPED_AT).env_steps == STOPPED_AT  # which writes the policy anew
+    for name, policy in policies(stored).items():
+        np.testing.assert_equal(policies(folder)[name].get_weights(), policy.get_weights())
+    expected = read_expected(stored)
+    assert_same(actions(folder, expected["moves"]), expected["actions"])
+
+
+@each_stored
+@pytest.mark.parametrize("way", [by_resume, by_train])
+def test_a_stored_run_goes_on_as_it_would_have(stored, way, tmp_path):
+    assert_same(outcome(stored, way, tmp_path), read_expected(stored)["outcome"])
+    assert [line["env_steps"] for line in metrics(tmp_path / stored.name)] == [32, 64, 96, 128]
 
 
 @pytest.fixture(scope="module")
