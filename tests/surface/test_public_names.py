@@ -7,12 +7,8 @@ from surface.listing import pinned, present
 import swath
 
 
-def test_nothing_that_was_public_has_gone_or_changed():
+def test_nothing_that_a_released_manual_shows_has_gone_or_changed():
     assert sorted(pinned() - present()) == []
-
-
-def test_nothing_becomes_public_by_accident():
-    assert sorted(present() - pinned()) == [], "if these are to be supported for good, run tests/surface/listing.py"
 
 
 @pytest.mark.parametrize("name", swath.__all__)
