@@ -116,6 +116,71 @@ def test_a_vector_env_may_batch_its_masks_in_any_container(container):
     assert np.unique(actions, axis=0).tolist() == [[0, 1], [1, 2]]
 
 
+class Asked(CountingEnv):
+    """Action `t` alone is legal, and its method fails once the episode is over."""
+
+    def __init__(self, ending="terminated", length=3):
+        super().__init__([length], ending, action_space=spaces.Discrete(4))
+
+    def action_masks(self):
+        mask = [False] * 4
+        mask[self.t] = True
+        return mask
+
+
+@pytest.mark.parametrize("mode", [None, *MODES])
+@pytest.mark.parametrize("keep_infos", [True, False])
+def test_an_action_masks_method_is_used_also_under_wrappers(mode, keep_infos):
+    env = vector_of(lambda: gymnasium.wrappers.TimeLimit(Asked("truncated"), 9), mode)
+    steps = sample(env, episodes=4, envs_per_worker=2, keep_infos=keep_infos).steps()
+    assert steps.actions.tolist() == [0, 1, 2] * 4
+    if mode != "SameStep":  # there the env has been reset before anyone can ask
+        assert steps.next.action_masks.argmax(axis=1).tolist() == [1, 2, 3] * 4
+
+
+def test_an_action_masks_method_need_not_answer_after_the_end():
+    assert sample(partial(Asked, length=4), episodes=2).steps().actions.tolist() == [0, 1, 2, 3] * 2
+
+
+def test_a_truncated_episode_bootstraps_from_some_action_though_the_vector_env_has_no_final_mask():
+    steps = sample(vector_of(partial(Asked, "truncated"), "SameStep"), episodes=2).steps()
+    assert steps.next.action_masks[steps.truncated].all()
+
+
+def test_a_vector_envs_own_action_masks_method_is_used():
+    class Many(gymnasium.vector.SyncVectorEnv):
+        def action_masks(self):
+            return np.array(ROWS)
+
+    env = partial(Many, [partial(CountingEnv, action_space=TWO_CHOICES)] * 2)
+    assert np.unique(sample(env, envs_per_worker=2).steps().actions, axis=0).tolist() == [[0, 1], [1, 2]]
+
+
+def test_the_method_yields_to_the_info_and_can_be_turned_off():
+    class Both(Masked, Asked):
+        def __init__(self):
+            Asked.__init__(self)
+            self.mask, self.source = [0, 0, 0, 1], "info"
+
+    assert {*sample(Both).steps().actions} == {3}
+    assert sample({"id": Asked, "action_masks": False}).steps().action_masks is None
+
+
+def test_a_method_whose_masks_cannot_hold_is_refused(tmp_path):
+    class Bits(CountingEnv):
+        def action_masks(self):
+            return [1, 0, 1, 1]
+
+    with pytest.raises(InputError, match=r"set env\.action_masks to false"):
+        swath.train(small(partial(Bits, action_space=spaces.MultiBinary(2))), tmp_path)
+
+
+def test_a_policy_trained_with_the_method_takes_its_mask_as_an_info(tmp_path):
+    swath.train(small(Asked, 16), tmp_path)
+    player = swath.load_policy(tmp_path).player()
+    assert [player.act([0, 0, 0], info={"action_mask": mask}) for mask in np.eye(4)] == [0, 1, 2, 3]
+
+
 def test_a_player_reads_masks_as_training_does(tmp_path):
     swath.train(small({"id": Masked, "kwargs": {"mask": [1, 1, 1]}}, 16), tmp_path)
     player = swath.load_policy(tmp_path).player()

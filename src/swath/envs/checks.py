@@ -1,6 +1,7 @@
 """Copying what envs return, and refusing what cannot be learnt from."""
 
 import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,8 @@ from swath import nested
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.nested import Array, Nested
+
+FROM_OLD_GYM = "port it to Gymnasium, or wrap it in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0"
 
 
 class BadValueError(Exception):
@@ -28,9 +31,14 @@ def store(target: Nested, place: Any, value: Any, name: str = "observation") -> 
             try:
                 part = value[key]
             except (KeyError, IndexError, TypeError):
-                raise BadValueError(f"{name}.{key} is missing") from None
+                wanted = "Dict" if isinstance(target, dict) else "Tuple"
+                fits = isinstance(value, Mapping if wanted == "Dict" else Sequence)
+                why = "" if fits else f": {name} is of type {type(value).__name__}, but its space is a {wanted}"
+                raise BadValueError(f"{name}.{key} is missing{why}") from None
             store(target[key], place, part, f"{name}.{key}")
         return
+    if isinstance(value, dict):
+        raise BadValueError(f"{name} is a dict, but its space holds one array; make that a gymnasium.spaces.Dict")
     shape = target.shape if place is ... else target.shape[1:]
     exact = target.dtype.kind == "f" or type(value) is int or getattr(value, "dtype", None) is target.dtype
     try:
@@ -55,6 +63,20 @@ def require_finite(values: Array, name: str) -> None:
         raise BadValueError(f"{name}{index} is {values[tuple(bad[0])]}", int(bad[0, 0]))
 
 
+def as_reward(value: Any, position: int | None = None) -> float:
+    """A number, perhaps alone in an array or a list."""
+    try:
+        return float(value if isinstance(value, int | float) else np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise BadValueError(f"reward is {value!r}, not one number", position) from None
+
+
+def as_info(value: Any) -> dict[Any, Any]:
+    if not isinstance(value, Mapping | None):
+        raise BadValueError(f"the info is {value!r}, not a dict; give {{}} or {{name: value}}")
+    return dict(value or {})
+
+
 def as_rewards(values: Any, count: int) -> Array:
     """`count` finite rewards as float64."""
     try:
@@ -62,10 +84,7 @@ def as_rewards(values: Any, count: int) -> Array:
     except (TypeError, ValueError):
         rewards = np.empty(0)
     if rewards.shape != (count,):
-        for position, value in enumerate(values if np.ndim(np.array(values, object)) else ()):
-            if np.ndim(value) or not isinstance(np.asarray(value).item(), int | float):
-                raise BadValueError(f"reward is {value!r}, not one number", position)
-        raise BadValueError(f"rewards have shape {np.shape(values)}, not ({count},)")
+        rewards = np.array([as_reward(value, position) for position, value in enumerate(values)])
     if count > 16 or not math.isfinite(sum(rewards.tolist())):  # for a few, Python is the quicker
         require_finite(rewards, "reward")
     return rewards
@@ -85,7 +104,7 @@ class Checker:
         if isinstance(self.fields, gymnasium.spaces.Discrete):
             self._range = int(self.fields.start), int(self.fields.start + self.fields.n)
         self._layout = None if self._nested else (self.fields.shape, self.fields.dtype)
-        self._holds_masks = bool(self.mask_sizes) and isinstance(self.fields, dict) and spaces.MASK_KEY in self.fields
+        self.holds_masks = isinstance(self.fields, dict) and spaces.MASK_KEY in self.fields
         self._mask_starts = np.cumsum([0, *self.mask_sizes[:-1]])
 
     def empty(self, count: int) -> Nested:
@@ -103,7 +122,7 @@ class Checker:
             and self._range[0] <= min(values) <= max(values) < self._range[1]
         ):
             return
-        for part in nested.leaves(observations[spaces.MASK_KEY]) if self._holds_masks else ():
+        for part in nested.leaves(observations[spaces.MASK_KEY]) if self.holds_masks and self.mask_sizes else ():
             if part.size and part.min() < 0:
                 self.read_masks([nested.take(observations[spaces.MASK_KEY], row) for row in range(len(part))])
         for (name, space), column in zip(self._leaves, nested.leaves(observations), strict=True):

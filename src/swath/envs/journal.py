@@ -8,6 +8,8 @@ import gymnasium
 import numpy as np
 
 from swath import nested
+from swath.envs.calls import own_copy
+from swath.envs.checks import as_reward
 from swath.files.states import can_save
 from swath.nested import Array, Nested
 
@@ -39,19 +41,25 @@ class Journal:
         for _ in range(len(self._steps) - steps):
             self._steps.popleft()
 
-    def get_state(self, index: int, t: int | None) -> dict[str, Any] | None:
-        """For an env `t` steps into an episode, or waiting for a reset. None if it cannot be restored."""
-        state: dict[str, Any] = {"t": t, "generator": self._generator_state(index)}
-        if (layer := _stateful_layer(self._envs[index])) is not None and can_save(own := layer.get_state()):
-            return state | {"own": own}
-        if t is None:
-            return state
-        if not 0 < t <= len(self._steps):
+    def get_state(self, times: Sequence[int | None]) -> list[dict[str, Any]] | None:
+        """For envs so many steps into an episode, or waiting for a reset. None if one cannot be restored."""
+        states = [{"t": t, "generator": self._generator_state(index)} for index, t in enumerate(times)]
+        repeated = {}
+        for index, t in enumerate(times):
+            if (layer := _stateful_layer(self._envs[index])) is not None and can_save(own := layer.get_state()):
+                states[index]["own"] = own
+            elif t is not None:
+                repeated[index] = t
+        if not all(0 < t <= len(self._steps) for t in repeated.values()):
             return None
-        steps = list(self._steps)[-t:]
-        taken = [nested.take(step[1:], int(step[0].searchsorted(index))) for step in steps]
-        latest = nested.take(self._latest, [int(steps[-1][0].searchsorted(index))])
-        return state | {"reset": self._resets[index], "steps": nested.batch(taken), "observation": latest}
+        if repeated:
+            envs, *columns = nested.concatenate(list(self._steps)[-max(repeated.values()) :])
+            by_env, ends = np.argsort(envs, kind="stable"), np.bincount(envs).cumsum()
+            for index, t in repeated.items():
+                steps = nested.gather(tuple(columns), by_env[ends[index] - t : ends[index]])
+                latest = nested.take(self._latest, [int(self._steps[-1][0].searchsorted(index))])
+                states[index] |= {"reset": self._resets[index], "steps": steps, "observation": latest}
+        return states
 
     def restore(self, index: int, state: dict[str, Any], read: Any) -> bool:
         """Whether the env has come to the saved point. `read` makes a batch of one from an observation."""
@@ -63,11 +71,11 @@ class Journal:
         elif "steps" in state:
             seed, before, options = self._resets[index] = state["reset"]
             self._set_generator(index, before)
-            env.reset(seed=seed, **({} if options is None else {"options": options}))
+            env.reset(seed=seed, **({} if options is None else {"options": own_copy(options)}))
             for action, reward in nested.unbatch(state["steps"]):
                 own = nested.map_leaves(lambda leaf: leaf.copy(), action)
                 observation, repeated, terminated, truncated, _ = env.step(own)
-                if repeated != reward or terminated or truncated:
+                if as_reward(repeated) != reward or terminated or truncated:
                     return False
             pairs = zip(nested.leaves(read(observation)), nested.leaves(state["observation"]), strict=True)
             return all(np.array_equal(*pair) for pair in pairs) and self._generator_state(index) == state["generator"]
@@ -77,12 +85,14 @@ class Journal:
     def continue_from(self, states: Sequence[dict[str, Any]]) -> None:
         """Take the repeated steps into the log, so that the next checkpoint can repeat them again."""
         logs = {index: state["steps"] for index, state in enumerate(states) if "steps" in state}
-        for back in range(max((states[index]["t"] for index in logs), default=0), 0, -1):
-            envs = [index for index in logs if states[index]["t"] >= back]
-            actions, rewards = nested.batch([nested.take(logs[index], -back) for index in envs])
-            self._steps.append((np.array(envs), actions, rewards))
-        if logs:
-            self._latest = nested.concatenate([states[index]["observation"] for index in logs])
+        if not logs:
+            return
+        ages = np.concatenate([np.arange(-states[index]["t"], 0) for index in logs])
+        envs = np.repeat(list(logs), [states[index]["t"] for index in logs])
+        steps = (envs, *nested.concatenate(list(logs.values())))
+        for rows in np.split(np.argsort(ages, kind="stable"), np.bincount(ages - ages.min()).cumsum()[:-1]):
+            self._steps.append(nested.gather(steps, rows))
+        self._latest = nested.concatenate([states[index]["observation"] for index in logs])
 
     def _generator_state(self, index: int) -> Any:
         # The public property would create an unseeded generator in an env that has none.

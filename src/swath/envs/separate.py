@@ -7,7 +7,9 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from swath import nested
-from swath.envs.checks import BadValueError, Checker, as_rewards, store
+from swath.envs.calls import frame_of, mask_method, own_copy
+from swath.envs.checks import FROM_OLD_GYM, BadValueError, Checker, as_info, as_rewards, store
+from swath.envs.closing import close_envs
 from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.envs.journal import MAX_STEPS, Journal
 from swath.episodes.infos import copy_info
@@ -39,6 +41,8 @@ class SeparateEnvs(EnvGroup):
         if len({str((outline(env.observation_space), outline(env.action_space))) for env in envs}) > 1:
             raise InputError(f"the envs of {name} have different spaces")
         self._has_masks: bool | None = None
+        methods = list(map(mask_method, envs))
+        self._mask_methods = methods if action_masks and all(methods) and not self._checker.holds_masks else []
         self._journal = Journal(envs)
         floats = getattr(self._checker.fields, "dtype", np.dtype(int)).kind == "f"
         self._shape = self._checker.fields.shape if floats else None
@@ -54,13 +58,12 @@ class SeparateEnvs(EnvGroup):
                 seed, self.seeds[index] = self.seeds[index], None
                 options = self.before_reset(index)
                 self._journal.resetting(index, seed, options)
-                result = self.envs[index].reset(seed=seed, **({} if options is None else {"options": options}))
+                given = {} if options is None else {"options": own_copy(options)}
+                result = self.envs[index].reset(seed=seed, **given)
                 if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
-                    raise BadValueError("reset must return (observation, info), as in Gymnasium")
+                    raise BadValueError(f"reset must return (observation, info); for an old gym env, {FROM_OLD_GYM}")
                 store(observations, position, result[0])
                 infos.append(copy_info(result[1]))
-            if self._has_masks is None:
-                self._has_masks = self._reads_masks and any(MASK_KEY in info for info in infos)
             event = self._completed(Event(DEFAULT, envs, {"observations": observations}, infos if any(infos) else []))
         except (Exception, SystemExit) as error:
             raise self._failure(error, envs)  # noqa: B904
@@ -90,6 +93,8 @@ class SeparateEnvs(EnvGroup):
                 rewards.append(reward.copy() if type(reward) is ndarray else reward)
                 if terminated or truncated:
                     endings.append((position, bool(terminated), bool(truncated)))
+                if type(info) is not dict:
+                    info = as_info(info)
                 if info and (keeps_infos or MASK_KEY in info):
                     infos = infos or [{} for _ in range(len(playing))]
                     infos[position] = copy_info(info if keeps_infos else {MASK_KEY: info[MASK_KEY]})
@@ -108,13 +113,11 @@ class SeparateEnvs(EnvGroup):
         return [event]
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        close_envs({f"{self.name} (env {index})": env for index, env in zip(self.indices, self.envs, strict=True)})
 
     def get_state(self) -> dict[str, Any] | str:
         times = [t if playing else None for t, playing in zip(self.t.tolist(), self._is_playing, strict=True)]
-        envs = [self._journal.get_state(index, t) for index, t in enumerate(times)]
-        if None in envs:
+        if (envs := self._journal.get_state(times)) is None:
             return f"an episode of {self.name} had run for over {MAX_STEPS:,} steps"
         return {"envs": envs, "seeds": self.seeds, "has_masks": self._has_masks}
 
@@ -148,14 +151,31 @@ class SeparateEnvs(EnvGroup):
 
     def _completed(self, event: Event) -> Event:
         """Add masks and frames, and check everything."""
+        if self._mask_methods and self._has_masks is not False:
+            self._ask_for_masks(event)
+        if self._has_masks is None:
+            self._has_masks = self._reads_masks and any(MASK_KEY in info for info in event.infos)
         if self._has_masks or (event.infos and self._reads_masks):
             self._read_masks(event)
         if self._keep_frames:
-            event.columns["frames"] = self._stacked_frames([self.envs[index].render() for index in event.slots])
+            event.columns["frames"] = self._stacked_frames([frame_of(self.envs[i], self.name) for i in event.slots])
         if not self._keep_infos:
             event.infos = []
         self.calling = None
         return self._checked(event)
+
+    def _ask_for_masks(self, event: Event) -> None:
+        """An env need not answer once its episode is over, since sb3-contrib never asks then."""
+        assert isinstance(event.infos, list)
+        event.infos = event.infos or [{} for _ in event.slots]
+        for position, (index, info) in enumerate(zip(event.slots.tolist(), event.infos, strict=True)):
+            if MASK_KEY not in info:
+                self.calling = index
+                try:
+                    info |= copy_info({MASK_KEY: self._mask_methods[index]()})
+                except Exception:
+                    if event.ended is None or position not in event.ended:
+                        raise
 
     def _read_masks(self, event: Event) -> None:
         assert isinstance(event.infos, list)

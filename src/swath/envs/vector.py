@@ -6,7 +6,9 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from swath import nested
-from swath.envs.checks import BadValueError, Checker, as_rewards, store
+from swath.envs.calls import mask_method
+from swath.envs.checks import BadValueError, Checker, as_info, as_rewards, store
+from swath.envs.closing import close_envs
 from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.episodes import infos as info_columns
 from swath.episodes import spaces
@@ -52,7 +54,8 @@ class VectorEnvs(EnvGroup):
         self._checker = self.checkers[DEFAULT] = Checker(env.single_observation_space, env.single_action_space)
         self._keep_infos = keep_infos
         self._reads_masks = action_masks and bool(self._checker.mask_sizes)
-        self._has_masks = False
+        self._has_masks: bool | None = None
+        self._mask_method = mask_method(env) if action_masks and not self._checker.holds_masks else None
         self._actions = nested.map_leaves(
             lambda space: np.repeat(np.asarray(space.sample(), space.dtype)[None], self.count, axis=0),
             spaces.fields(env.single_action_space, "action"),
@@ -81,6 +84,7 @@ class VectorEnvs(EnvGroup):
                 mask[envs[~held]] = True
                 seed, self._seed, self.calling = self._seed, None, ALL
                 observations, infos = self.env.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask})
+                infos = self._with_masks(infos)
                 self.calling = None
                 events.append(self._event(envs[~held], self._copy(observations), _columns(infos)))
             for event in events:
@@ -100,9 +104,10 @@ class VectorEnvs(EnvGroup):
         self.calls += 1
         try:
             self.calling = ALL
-            result = self.env.step(nested.map_leaves(np.array, self._actions))
+            *result, infos = self.env.step(nested.map_leaves(np.array, self._actions))
+            infos = self._with_masks(infos)
             self.calling = None
-            event = self._read_step(truncate, *result)
+            event = self._read_step(truncate, infos, *result)
         except (Exception, SystemExit) as error:
             raise self._failure(error, playing)  # noqa: B904
         if event.ended is not None:
@@ -110,17 +115,27 @@ class VectorEnvs(EnvGroup):
         return [event] if len(playing) else []
 
     def close(self) -> None:
-        self.env.close()
+        close_envs({self.name: self.env})
 
     def where(self, env: int | None) -> str:
         return f"{self.name} at batched step {self.ticks}" if env == ALL else super().where(env)
 
+    def _with_masks(self, given: Any) -> dict[Any, Any]:
+        infos = as_info(given)
+        if self._mask_method and spaces.MASK_KEY not in infos:
+            infos[spaces.MASK_KEY] = self._mask_method()
+        if self._has_masks is None:
+            self._has_masks = self._reads_masks and spaces.MASK_KEY in infos
+        elif self._reads_masks and not self._has_masks and spaces.MASK_KEY in infos:
+            raise BadValueError(f"the info has an {spaces.MASK_KEY}, but that of the first reset had none")
+        return infos
+
     def _read_step(
-        self, truncate: bool, observations: Nested, rewards: Array, terminated: Array, truncated: Array, infos: Any
+        self, truncate: bool, infos: Any, observations: Nested, rewards: Array, terminated: Array, truncated: Array
     ) -> Event:
         playing = self.playing
-        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
-        if not np.shape(rewards) == terminated.shape == truncated.shape == (self.count,):
+        rewards, terminated, truncated = np.ravel(rewards), np.ravel(terminated) != 0, np.ravel(truncated) != 0
+        if not rewards.shape == terminated.shape == truncated.shape == (self.count,):
             raise BadValueError(f"rewards, terminated and truncated must each have shape ({self.count},)")
         done = terminated | truncated
         self._held = seen = self._copy(observations), _columns(infos)
@@ -130,12 +145,15 @@ class VectorEnvs(EnvGroup):
             self._restarted, seen = done, self._with_finals(*seen, infos, done)
 
         event = self._event(playing, *seen)
-        event.rewards = as_rewards(np.asarray(rewards)[playing], len(playing))
+        event.rewards = as_rewards(rewards[playing], len(playing))
         terminated, truncated = terminated[playing], truncated[playing]
         if (at_limit := self._at_limit(playing, truncate)) is not None:
             truncated |= at_limit & ~terminated
         if len(ended := (terminated | truncated).nonzero()[0]):
             event.ended, event.terminated, event.truncated = ended, terminated[ended], truncated[ended]
+            if self._has_masks:  # as on separate envs, a final observation without a mask allows every action
+                given = info_columns.take(seen[1], playing, self.count).get(spaces.MASK_KEY, [()])[0]
+                event.columns["action_masks"][np.setdiff1d(ended, given)] = True
         return self._checked(event)
 
     def _with_finals(self, observations: Nested, columns: Infos, infos: Any, done: Array) -> tuple[Nested, Infos]:
@@ -157,8 +175,7 @@ class VectorEnvs(EnvGroup):
     def _event(self, envs: Array, observations: Nested, infos: Infos) -> Event:
         columns = {"observations": nested.map_leaves(lambda leaf: leaf.take(envs, axis=0), observations)}
         infos = info_columns.take(infos, envs, self.count)
-        if self._reads_masks and (spaces.MASK_KEY in infos or self._has_masks):
-            self._has_masks = True
+        if self._has_masks:
             columns["action_masks"] = np.zeros((len(envs), sum(self._checker.mask_sizes)), bool)
             if spaces.MASK_KEY in infos:
                 rows, values = infos[spaces.MASK_KEY]

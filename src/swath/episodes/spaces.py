@@ -25,6 +25,8 @@ def fields(space: spaces.Space[Any], name: str) -> Nested:
         return tuple(fields(part, f"{name}.{index}") for index, part in enumerate(space))
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return space
+    if type(space).__module__.startswith("gym."):
+        raise InputError(f"{name} has a space of the old gym; use gymnasium.spaces, or wrap the env with shimmy")
     raise InputError(
         f"{name} has the unsupported space {space}; Swath takes Box, Discrete, MultiDiscrete and "
         "MultiBinary, alone or in a Dict or Tuple. Convert or drop it with a wrapper"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from swath import nested
-from swath.envs.checks import BadValueError, Checker, as_rewards, store
+from swath.envs.checks import BadValueError, Checker, as_info, as_rewards, store
 from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError
@@ -37,9 +37,12 @@ class Player:
         self._started = False
 
     def act(self, observation: Nested, reward: float = 0.0, info: dict[str, Any] | None = None) -> Nested:
-        """The action for the env, given the raw observation, and the reward and info that came with it."""
+        """The action for the env, given the raw observation, and the reward and info that came with it.
+
+        For an env with an `action_masks()` method, pass `info={"action_mask": env.action_masks()}`.
+        """
         try:
-            observations, masks = self._read(observation, info or {})
+            observations, masks = self._read(observation, as_info(info))
             rewards = as_rewards([reward], 1)
         except BadValueError as error:
             raise InputError(str(error)) from None
@@ -68,7 +71,8 @@ class Player:
             return observations, None
         masks = spaces.action_masks({"observations": observations})
         if masks is None and spaces.MASK_KEY not in info:
-            warnings.warn("this policy was trained with action masks from the info; pass info= to act", stacklevel=3)
+            cure = 'pass info= to act: the info of the env, or {"action_mask": env.action_masks()}'
+            warnings.warn(f"this policy was trained with action masks from the info; {cure}", stacklevel=3)
             return observations, np.ones((1, sum(self._checker.mask_sizes)), bool)
         masks = self._checker.read_masks([info[spaces.MASK_KEY]]) if masks is None else masks
         self._checker.check_masks(masks, None)
