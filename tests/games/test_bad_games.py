@@ -27,6 +27,7 @@ OVER = Scene(PAIR, None, dict.fromkeys(PAIR, "terminated"))
         (0, np.array([np.nan]), r"for agent b_1, observation\[0\] is nan"),
         (1, np.inf, "for agent b_1, reward is inf"),
         (1, [1, 2], "for agent b_1, reward is .* not one number"),
+        (4, 7, "for agent b_1, the info is 7, not a dict"),
         (2, True, "agent b_1 is done but still in env.agents"),
         (4, {"action_mask": [1, 1, 1]}, "for agent b_1, some infos have an action_mask"),
     ],

@@ -1,24 +1,27 @@
 """PettingZoo envs as a group. Each agent's episode takes a slot of its policy, so acting is batched by policy."""
 
 import copy
+import math
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
 
 from swath import nested
 from swath.envs import streams
+from swath.envs.calls import frame_of, own_copy
 from swath.envs.casting import Casting
 from swath.envs.checks import BadValueError, as_rewards, store
+from swath.envs.closing import close_envs
 from swath.envs.group import EnvGroup, Event
 from swath.envs.journal import MAX_STEPS
-from swath.envs.roster import Roster, beside_state
+from swath.envs.roster import STATE_KEY, Roster, beside_state
 from swath.envs.turns import Sighting, turns_of
 from swath.episodes.infos import copy_info
-from swath.episodes.spaces import MASK_KEY
+from swath.episodes.spaces import MASK_KEY, zeros
 from swath.errors import EnvOutputError
 from swath.nested import Array, Nested
 
@@ -65,6 +68,7 @@ class GameEnvs(EnvGroup):
         self._reads_masks, self._keep_infos, self._keep_frames = action_masks, keep_infos, keep_frames
         self._games = [Game() for _ in envs]
         self._latest: list[list[Sighting]] = [[] for _ in envs]
+        self._states: list[Nested] = [None] * len(envs)
         self._has_masks: dict[str, bool] = {}
         """By policy: whether its infos have masks. Its first observations decide."""
 
@@ -114,19 +118,19 @@ class GameEnvs(EnvGroup):
         return bool(checker.mask_sizes) and (in_observations or in_infos)
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        close_envs({f"{self.name} (env {index})": env for index, env in zip(self.indices, self.envs, strict=True)})
 
     def get_state(self) -> dict[str, Any] | str:
         if any(len(game.actions) > MAX_STEPS for game in self._games):
             return f"an episode of {self.name} had run for over {MAX_STEPS:,} steps"
-        games = [vars(game) | {"actions": _plain(game.actions)} for game in self._games]
+        games = [vars(game) | {"actions": _packed(game.actions)} for game in self._games]
         marks = [_mark(self._latest[index]) if playing else None for index, playing in enumerate(self._is_playing)]
         policies = self.slots, self._has_masks, self._roster.get_state()
         return {"games": games, "marks": marks, "seeds": self._seeds, "policies": policies}
 
     def set_state(self, state: dict[str, Any], prepare: Callable[[int], Any]) -> str | None:
-        self._games, self._seeds = [Game(**game) for game in state["games"]], state["seeds"]
+        self._games = [Game(**game | {"actions": _unpacked(game["actions"])}) for game in state["games"]]
+        self._seeds = state["seeds"]
         self.slots, self._has_masks, roster = state["policies"]
         playing = [index for index, mark in enumerate(state["marks"]) if mark is not None]
         try:
@@ -135,6 +139,7 @@ class GameEnvs(EnvGroup):
                 self._latest[index] = self._deal(index, prepare(index))
                 for actions in self._games[index].actions:
                     self._latest[index] = self._play(index, actions)
+                self._read_state(index)
                 if _mark(self._latest[index]) != state["marks"][index]:
                     return f"repeating the actions of a running episode led {self.name} somewhere else"
         except Exception as error:
@@ -148,7 +153,7 @@ class GameEnvs(EnvGroup):
 
     def _deal(self, index: int, options: Any) -> list[Sighting]:
         seed = streams.integer(self._seeds[index], "episode", self._games[index].number)
-        return self._tables[index].reset(seed, options)  # type: ignore[no-any-return]
+        return self._tables[index].reset(seed, own_copy(options))  # type: ignore[no-any-return]
 
     def _play(self, index: int, actions: dict[Any, Nested]) -> list[Sighting]:
         # An env may change the action that it is given, which must not change the stored one.
@@ -192,10 +197,12 @@ class GameEnvs(EnvGroup):
                     continue  # it never acted, so it has no steps
                 if begins:
                     self._seat(game, agent, index)
-                    if early := _reward(each):
-                        game.early[agent] = early
+                    if not math.isfinite(each.reward):
+                        raise BadValueError(f"for agent {agent}, reward is {each.reward}")
+                    if each.reward:
+                        game.early[agent] = each.reward
                 elif agent in game.early:
-                    each = each._replace(reward=_reward(each) + game.early.pop(agent))
+                    each = each._replace(reward=each.reward + game.early.pop(agent))
                 name, slot = game.seats[agent]
                 if done:
                     del game.seats[agent]
@@ -207,6 +214,7 @@ class GameEnvs(EnvGroup):
                 for agent in game.seats:
                     raise BadValueError(f"agent {agent} has gone from env.agents without being done")
                 over.append(index)
+            self._read_state(index)
         # Episodes end before others begin, since those may take over their slots.
         events = [
             self._event(name, sorted(groups[begins, name], key=lambda x: x[0]), begins)
@@ -247,8 +255,8 @@ class GameEnvs(EnvGroup):
         if has_masks := self._has_masks[name]:
             columns["action_masks"] = np.ones((len(envs), sum(checker.mask_sizes)), bool)
         if self._keep_frames:
-            columns["frames"] = self._stacked_frames(self._ask(envs, "render"))
-        states = self._ask(envs, "state") if name in self._roster.with_state else None
+            columns["frames"] = self._stacked_frames(self._frames(envs))
+        states = [self._states[index] for index in envs.tolist()] if name in self._roster.with_state else None
         for position, each in enumerate(sightings):
             try:
                 seen = each.observation if states is None else beside_state(each.observation, states[position])
@@ -263,27 +271,55 @@ class GameEnvs(EnvGroup):
                 raise BadValueError(str(error), position) from None
         return columns
 
-    def _ask(self, envs: Array, method: str) -> list[Any]:
-        """What a method of each of `envs` returns. One that is listed several times is asked once."""
-        answers = {}
+    def _frames(self, envs: Array) -> list[Any]:
+        """An env that is listed several times renders once."""
+        frames = {}
         for index in dict.fromkeys(envs.tolist()):
             self.calling = index
-            answers[index] = getattr(self.envs[index], method)()
-        return [answers[index] for index in envs.tolist()]
+            frames[index] = frame_of(self.envs[index], self.name)
+        return [frames[index] for index in envs.tolist()]
+
+    def _read_state(self, index: int) -> None:
+        """Some games have no `state()` once their agents are gone. The one before then stands in for it."""
+        for name in self._roster.with_state & self.checkers.keys():
+            state = zeros(self.checkers[name].fields[STATE_KEY])
+            try:
+                store(state, ..., self.envs[index].state(), "state()")
+                self._states[index] = state
+            except Exception:
+                if self._games[index].movers:
+                    raise
+            return
 
 
-def _reward(sighting: Sighting) -> float:
-    try:
-        return float(as_rewards([sighting.reward], 1)[0])
-    except BadValueError as error:
-        raise BadValueError(f"for agent {sighting.agent}, {error}") from None
+def _packed(steps: list[dict[Any, Nested]]) -> dict[str, Any]:
+    """A few arrays, however many steps and agents there are. Actions of one layout are stacked together."""
+    agents: dict[Any, tuple[int, str]] = {}
+    stacks: dict[str, list[Nested]] = {}
+    movers = []
+    for step in steps:
+        for agent, action in step.items():
+            if agent not in agents:
+                agents[agent] = len(agents), str(nested.map_leaves(lambda x: (np.shape(x), np.result_type(x)), action))
+            number, layout = agents[agent]
+            movers.append(number)
+            stacks.setdefault(layout, []).append(action)
+    return {
+        "agents": [(agent, layout) for agent, (_, layout) in agents.items()],
+        "counts": np.array(list(map(len, steps)), np.int32),
+        "movers": np.array(movers, np.int32),
+        "stacks": {layout: nested.batch(actions) for layout, actions in stacks.items()},
+    }
 
 
-def _plain(actions: list[dict[Any, Nested]]) -> list[dict[Any, Nested]]:
-    """Python numbers go into a file's header; NumPy's would each be a tensor."""
-    return [{agent: x.item() if isinstance(x, np.integer) else x for agent, x in step.items()} for step in actions]
+def _unpacked(packed: Any) -> list[dict[Any, Nested]]:
+    if isinstance(packed, list):  # as the first format has them
+        return packed
+    stacks = {layout: iter(nested.unbatch(stack)) for layout, stack in packed["stacks"].items()}
+    movers = map(packed["agents"].__getitem__, packed["movers"].tolist())
+    return [{agent: next(stacks[layout]) for agent, layout in islice(movers, n)} for n in packed["counts"].tolist()]
 
 
 def _mark(sightings: list[Sighting]) -> int:
-    leaves = (leaf for each in sightings for leaf in nested.leaves((each.observation, float(each.reward))))
+    leaves = (leaf for each in sightings for leaf in nested.leaves((each.observation, each.reward)))
     return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in leaves)
