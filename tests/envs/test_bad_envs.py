@@ -55,6 +55,9 @@ def with_observations(space):
         (CountingEnv, OBSERVATION, np.float32([0, np.inf, 0]), r"observation\[1\] is inf"),
         (CountingEnv, OBSERVATION, np.zeros(1), r"observation has shape \(1,\), but its space has \(3,\)"),
         (CountingEnv, OBSERVATION, 0.0, r"observation has shape \(\)"),
+        (CountingEnv, OBSERVATION, {"x": np.zeros(3)}, "observation is a dict, but its space holds one array"),
+        (with_observations(NESTED), OBSERVATION, np.zeros(3), ".* is of type ndarray, but its space is a Dict"),
+        (CountingEnv, INFO, 7, "the info is 7, not a dict"),
         (CountingEnv, OBSERVATION, None, "observation .*None"),
         (with_observations(spaces.Discrete(4, start=5)), OBSERVATION, 4, "observation is 4, outside"),
         (with_observations(spaces.Box(0, 9, (1,), int)), OBSERVATION, np.array([np.nan]), "observation"),
@@ -109,6 +112,13 @@ def test_huge_finite_values_are_not_mistaken_for_infinite_ones():
 def test_an_env_written_for_the_old_gym_is_told_what_to_return(method, result, message):
     with pytest.raises(EnvError, match=message):
         sample(type("Old", (CountingEnv,), {method: lambda *_, **__: result}))
+
+
+@pytest.mark.parametrize("registered", [False, True])
+def test_an_env_of_the_old_gym_is_pointed_to_shimmy(registered):
+    old = type("Old", (type("Env", (), {"__module__": "gym.core"}),), {})
+    with pytest.raises(InputError, match="shimmy"):
+        sample(gymnasium.envs.registration.EnvSpec("Old-v0", old) if registered else old)
 
 
 def test_a_vector_env_that_raises_is_named_with_its_step():

@@ -1,27 +1,45 @@
-import warnings
-
 import cloudpickle
-import gymnasium
+import pettingzoo
 import pytest
+from games.plays import Duel, sample
+from training.small_runs import run_python
 
 import swath
 
 
-@pytest.mark.parametrize(
-    ("wrapper", "connector"),
-    [
-        ("NormalizeObservation", "normalize"),
-        ({gymnasium.wrappers.NormalizeReward: {"gamma": 0.9}}, "normalize_rewards"),
-    ],
-)
-def test_a_wrapper_whose_statistics_would_be_lost_is_warned_of(wrapper, connector):
-    with pytest.warns(UserWarning, match=f"not saved.* the connector {connector} in its place"):
-        swath.WorkerFactory({"id": "Pendulum-v1", "wrappers": [wrapper]})
+def test_a_game_in_the_users_own_namespace_is_found_and_suggested():
+    pettingzoo.register("parallel", "mine/duel-v0", Duel, kwargs={"steps": 2})
+    try:
+        assert sample("mine/duel-v0", episodes=1).chunks.length.tolist() == [2, 2]
+        with pytest.raises(swath.InputError, match="did you mean mine/duel-v0"):
+            swath.WorkerFactory("mine/dual-v0")
+    finally:
+        del pettingzoo.parallel_registry["mine/duel-v0"]
 
 
-def test_other_wrappers_are_not_warned_of():
-    with warnings.catch_warnings(action="error"):
-        swath.WorkerFactory({"id": "Pendulum-v1", "wrappers": ["ClipAction", lambda env: env]})
+SCRIPT = """
+import sys, threading
+import gymnasium as gym, pettingzoo, swath
+from games.plays import Duel
+from toy_envs import CountingEnv
+
+class Homemade(CountingEnv): ...
+class Match(Duel): ...
+
+gym.register("Homemade-v0", "__main__:Homemade", kwargs={"lengths": [3]})
+gym.register("Unpicklable-v0", Homemade, kwargs={"lock": threading.Lock()})
+gym.register("CartPole-v1", gym.spec("CartPole-v1").entry_point, max_episode_steps=2)
+pettingzoo.register("parallel", "mine/match-v0", Match, kwargs={"steps": 4})
+for env in (lambda: gym.make("Homemade-v0"), lambda: gym.make("CartPole-v1"), "mine/match-v0"):
+    with swath.Sampler(swath.WorkerFactory(env), swath.RandomPolicy(), sys.argv[1]) as sampler:
+        print("length", sampler.sample(episodes=1).chunks.length[0])
+"""
+
+
+@pytest.mark.parametrize("backend", ["process", pytest.param("ray", marks=pytest.mark.slow)])
+def test_what_a_script_registers_reaches_the_workers(backend):
+    output, _ = run_python("-c", SCRIPT, backend)
+    assert [line for line in output.splitlines() if line.startswith("length")] == ["length 3", "length 2", "length 4"]
 
 
 def test_a_game_given_as_a_module_goes_by_that_name_also_in_a_worker():

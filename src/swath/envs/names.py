@@ -2,17 +2,18 @@
 
 import importlib
 import re
-import warnings
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
+from swath.envs.checks import FROM_OLD_GYM
+from swath.envs.registries import adopt_missing, portable
 from swath.errors import InputError, require, suggest
 from swath.files import references
 from swath.files.imports import import_module, import_object
@@ -24,8 +25,6 @@ REGISTERED_BY = {
 }
 """Prefixes of ids, and the modules whose import registers them."""
 GAME_FAMILIES = "atari/", "butterfly/", "classic/", "mpe/", "sisl/"
-_KEEP_STATISTICS = {"NormalizeObservation": "normalize", "NormalizeReward": "normalize_rewards"}
-"""Gymnasium's wrappers that learn as they go, and the connector that does the job of each."""
 
 
 def find_env(env: Any) -> EnvSpec | Callable[..., Any]:
@@ -47,23 +46,27 @@ def find_env(env: Any) -> EnvSpec | Callable[..., Any]:
             with suppress(ModuleNotFoundError):
                 importlib.import_module(package)
     if name in gymnasium.registry:
-        return _portable(gymnasium.registry[name])
+        return portable(gymnasium.registry[name])
     if game := _find_game(env):
         return game
+    if adopt_missing(name):
+        return find_env(env)
+    if name in getattr(sys.modules.get("gym.envs.registration"), "registry", ()):
+        raise InputError(f"{name} is registered with the old gym; {FROM_OLD_GYM}")
     if module and "-" not in name:
         return find_env(import_object(env))
     if "." in name and Path(f"{name.rpartition('.')[0]}.py").is_file():
         raise InputError(f"unknown env {env}; did you mean {':'.join(name.rsplit('.', 1))}?")
     # Newest first, so that a retired version points to the present one.
     same = [spec.id for spec in gymnasium.registry.values() if spec.id.rsplit("-v")[0] == name.rsplit("-v")[0]]
-    games = _game_ids() if env.startswith(GAME_FAMILIES) else {}
-    raise InputError(f"unknown env {env}; {suggest(name, same[-1:] or games or gymnasium.registry)}")
+    known = [*_game_ids(name), *(() if name.startswith(GAME_FAMILIES) else gymnasium.registry)]
+    raise InputError(f"unknown env {env}; {suggest(name, same[-1:] or known)}")
 
 
 def _find_game(env: str) -> Callable[..., Any] | None:
     """A PettingZoo id such as `classic/tictactoe-v3`, or a module such as `mpe2.simple_spread_v4`."""
-    if env.startswith(GAME_FAMILIES):
-        return _RegisteredGame(_game_ids()[env], env) if env in _game_ids() else None
+    if contract := _game_ids(name := env.rpartition(":")[2]).get(name):
+        return _RegisteredGame(contract, name)
     if not re.fullmatch(r"(pettingzoo|mpe2)[\w.:]*_v\d+", env):
         return None
     require("pettingzoo", extra="pettingzoo")
@@ -73,12 +76,14 @@ def _find_game(env: str) -> Callable[..., Any] | None:
     return make
 
 
-def _game_ids() -> dict[str, str]:
-    """Each with its contract. Parallel is the faster where a game has both."""
-    zoo = require("pettingzoo", extra="pettingzoo")
-    with suppress(ModuleNotFoundError):
-        importlib.import_module("mpe2")
-    return dict.fromkeys(zoo.aec_registry, "aec") | dict.fromkeys(zoo.parallel_registry, "parallel")
+def _game_ids(wanted: str) -> dict[str, str]:
+    """Each with its contract. Parallel is the faster where a game has both. PettingZoo is imported only if needed."""
+    if wanted.startswith(GAME_FAMILIES):
+        require("pettingzoo", extra="pettingzoo")
+        with suppress(ModuleNotFoundError):
+            importlib.import_module("mpe2")
+    zoo = sys.modules.get("pettingzoo")
+    return {id_: contract for contract in ("aec", "parallel") for id_ in getattr(zoo, f"{contract}_registry", ())}
 
 
 class _RegisteredGame:
@@ -88,16 +93,9 @@ class _RegisteredGame:
         self._contract, self.__name__ = contract, id_
 
     def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
-        _game_ids()
+        _game_ids(self.__name__)
         kwargs |= {"render_mode": render_mode} if render_mode else {}
         return require("pettingzoo", extra="pettingzoo").make(self._contract, self.__name__, **kwargs)
-
-
-def _portable(spec: EnvSpec) -> EnvSpec:
-    """A worker has another `__main__`, so what the spec names there must travel by value."""
-    entries = {name: getattr(spec, name) for name in ("entry_point", "vector_entry_point")}
-    local = {name: load_env_creator(at) for name, at in entries.items() if str(at).startswith("__main__:")}
-    return replace(spec, **local)  # type: ignore[arg-type]
 
 
 def find_wrapper(wrapper: Any, vector: bool) -> tuple[Callable[..., Any], Mapping[str, Any]]:
@@ -109,17 +107,11 @@ def find_wrapper(wrapper: Any, vector: bool) -> tuple[Callable[..., Any], Mappin
     if isinstance(wrapper, str) and ":" in wrapper:
         wrapper = import_object(wrapper)
     elif isinstance(wrapper, str):
+        vector &= wrapper != "AtariPreprocessing"  # ALE's vector class stands in for that one
         home = importlib.import_module("gymnasium.wrappers.vector" if vector else "gymnasium.wrappers")
         if wrapper not in home.__all__:
             raise InputError(f"unknown wrapper {wrapper}; {suggest(wrapper, home.__all__)}")
         wrapper = getattr(home, wrapper)
     if not callable(wrapper) or not isinstance(arguments, Mapping | None):
         raise InputError(f"a wrapper is a name, module:Class, {{name: arguments}} or a callable, not {wrapper}")
-    name = getattr(wrapper, "__name__", "")
-    if name in _KEEP_STATISTICS and wrapper.__module__.startswith("gymnasium."):
-        warnings.warn(
-            f"the statistics of the wrapper {name} are not saved, so evaluation, a resumed run and a loaded policy "
-            f"go without them; use the connector {_KEEP_STATISTICS[name]} in its place",
-            stacklevel=1,
-        )
     return wrapper, arguments or {}

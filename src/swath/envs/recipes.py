@@ -1,14 +1,23 @@
 """`EnvRecipe`: how to make an env, in a form that can be sent to another process."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.wrappers import AtariPreprocessing
 
+from swath.envs import atari
+from swath.envs.calls import own_copy
+from swath.envs.checks import FROM_OLD_GYM
+from swath.envs.closing import close_envs
 from swath.envs.names import find_env, find_wrapper
+from swath.envs.registries import Registries, adopt_missing
+from swath.envs.statistics import moving_statistics
 from swath.errors import EnvError, InputError, SwathError, suggest
 from swath.files import references
 
@@ -21,7 +30,7 @@ def make_env(env: Any, **kwargs: Any) -> Any:
     `kwargs`, such as `render_mode`, are laid over its own. An id with `vector: true` gives its single env.
     """
     recipe = EnvRecipe.of(dict(env) if hasattr(env, "model_dump") else env)
-    if recipe.vector and (recipe.wrappers or not isinstance(recipe.source, EnvSpec)):
+    if not recipe.has_single_env:
         raise InputError(f"{recipe.name} is made or wrapped as a vector env, so there is no single one to make")
     return replace(recipe, kwargs={**recipe.kwargs, **kwargs}, vector=False).make()
 
@@ -34,7 +43,11 @@ class EnvRecipe:
     wrappers: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]] = ()
     vector: bool = False
     action_masks: bool = True
-    """Whether an `action_mask` in the info restricts the actions."""
+    """Whether an `action_mask` in the info, or else the env's `action_masks()`, restricts the actions."""
+    warns_of_statistics: bool = True
+    """Or else refuses them."""
+    registries: Registries = field(default_factory=Registries, compare=False, repr=False)
+    """For a source that makes its env by id."""
 
     @staticmethod
     def of(env: Any) -> "EnvRecipe":
@@ -66,6 +79,16 @@ class EnvRecipe:
         limit: int | None = self.kwargs.get("max_episode_steps", self.source.max_episode_steps)
         return limit if limit and limit > 0 else None
 
+    @property
+    def has_single_env(self) -> bool:
+        """Whether the same task can be had with `vector` off."""
+        same = all(wrapper is AtariPreprocessing for wrapper, _ in self.wrappers) and "stack_num" not in self.kwargs
+        return not self.vector or (isinstance(self.source, EnvSpec) and same)
+
+    def for_new_run(self) -> "EnvRecipe":
+        """One that refuses an env with running statistics. A run that was begun with them can only be warned."""
+        return replace(self, warns_of_statistics=False)
+
     def rendering(self) -> "EnvRecipe":
         """The recipe of envs whose `render` gives a frame, unless it sets another mode."""
         return replace(self, kwargs={**self._if_taken(render_mode="rgb_array"), **self.kwargs})
@@ -77,25 +100,53 @@ class EnvRecipe:
 
         `bare` leaves out Gymnasium's two checking wrappers, for which one env of a group is enough.
         """
-        kwargs = dict((self.rendering() if render and not self.vector else self).kwargs)
+        recipe = self.rendering() if render and not self.vector else self
         try:
-            if not isinstance(self.source, EnvSpec):
-                env = self.source(**(self._if_taken(num_envs=count) if self.vector else {}) | kwargs)
-            elif self.vector:
-                if max_episode_length is not None:
-                    own = replace(self, wrappers=()).time_limit
-                    kwargs["max_episode_steps"] = min(max_episode_length, own or max_episode_length)
-                env = gymnasium.make_vec(self.source, count, "vector_entry_point", **kwargs)
-            else:
-                env = gymnasium.make(replace(self.source, **_BARE) if bare else self.source, **kwargs)
-            for wrapper, arguments in self.wrappers:
-                env = wrapper(env, **arguments)
+            return recipe._build(count, max_episode_length, bare)
         except SwathError:
             raise
-        except (TypeError, ImportError, gymnasium.error.Error) as error:
-            raise InputError(f"cannot make {self.name}: {error}") from error
         except Exception as error:
+            from_pettingzoo = type(error).__module__.startswith("pettingzoo.env_registry")
+            is_unknown = from_pettingzoo or isinstance(error, gymnasium.error.Error)
+            if is_unknown and adopt_missing():
+                return self.make(count, max_episode_length, render, bare)
+            if "Gym is incompatible" in str(error) or "inherit from the gymnasium.Env" in str(error):
+                raise InputError(f"{self.name} is not a gymnasium.Env; {FROM_OLD_GYM}") from error
+            if is_unknown or isinstance(error, TypeError | ImportError):
+                raise InputError(f"cannot make {self.name}: {error}") from error
             raise EnvError(f"making {self.name} raised {type(error).__name__}: {error}") from error
+
+    def _build(self, count: int, max_episode_length: int | None, bare: bool) -> Any:
+        source, kwargs = own_copy((self.source, dict(self.kwargs)))
+        wrappers = [own_copy((wrapper, dict(arguments))) for wrapper, arguments in self.wrappers]
+        if atari.is_atari(source) and any(w is AtariPreprocessing and x.get("frame_skip") != 1 for w, x in wrappers):
+            kwargs.setdefault("frameskip", 1)  # the wrapper skips frames in the emulator's place
+        if not isinstance(source, EnvSpec):
+            env = source(**(self._if_taken(num_envs=count) if self.vector else {}) | kwargs)
+        elif not self.vector:
+            env = gymnasium.make(replace(source, **_BARE) if bare else source, **kwargs)
+        else:
+            if max_episode_length is not None:
+                own = replace(self, wrappers=()).time_limit
+                kwargs["max_episode_steps"] = min(max_episode_length, own or max_episode_length)
+            if atari.is_atari(source):
+                preprocessing = wrappers.pop(0)[1] if wrappers and wrappers[0][0] is AtariPreprocessing else None
+                env = atari.make_vector(source, count, kwargs, preprocessing)
+            else:
+                env = gymnasium.make_vec(source, count, "vector_entry_point", **kwargs)
+        try:
+            if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
+                raise InputError(f"{self.name} is written for the old gym; {FROM_OLD_GYM}")
+            for wrapper, arguments in wrappers:
+                env = wrapper(env, **arguments)
+            if not bare and (problem := moving_statistics(env)):
+                if not self.warns_of_statistics:
+                    raise InputError(f"cannot train on {self.name}: {problem}")
+                warnings.warn(problem, stacklevel=1)
+        except BaseException:
+            with suppress(EnvError):
+                close_envs({self.name: env})
+            raise
         return env
 
     def _if_taken(self, **offered: Any) -> dict[str, Any]:

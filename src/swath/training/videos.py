@@ -8,8 +8,9 @@ from typing import Any
 
 import gymnasium
 
+from swath.envs.calls import frame_of
 from swath.envs.recipes import EnvRecipe
-from swath.errors import EnvError, InputError, whole_number
+from swath.errors import InputError, whole_number
 from swath.files.videos import VideoFile
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.worker import Worker
@@ -34,10 +35,10 @@ def record_video(
     Returns the episodes that were filmed. `parts` stand in for those that live only in Python, as in `evaluate`.
     """
     episodes, video = whole_number(episodes, "episodes", 1), VideoFile(path)
-    saved = SavedRun.open(run, **parts).on_separate_envs()
+    saved = SavedRun.open(run, **parts)
     factory = evaluation_factory(saved.config, 1, seed)
     kwargs = {key: value for key, value in factory.env.kwargs.items() if key != "render_mode"}
-    recipe = replace(factory.env, kwargs=kwargs).rendering()
+    recipe = replace(factory.env, kwargs=kwargs, vector=not factory.env.has_single_env).rendering()
     with video.writing(_frame_rate(recipe)) as write:
         factory = replace(factory, env=recipe, hooks=[_Camera(write)])
         return play_greedily(saved.policies, saved.config, factory, episodes, EnvUpdate(lessons=saved.lessons))
@@ -74,10 +75,4 @@ class _Camera:
         if (moment := (int(worker.episode_ids[0]), worker.steps)) == self._moment:
             return
         self._moment = moment
-        try:
-            frame = worker.envs.envs[0].render()
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise InputError(f"cannot render {worker.envs.name}: {error}") from None
-        except Exception as error:
-            raise EnvError(f"rendering {worker.envs.name} raised {type(error).__name__}: {error}") from error
-        self._write(frame)
+        self._write(frame_of(worker.envs.envs[0], worker.envs.name))

@@ -56,9 +56,7 @@ swath/CartPoleHiddenVelocity-v1:
   stop: {steps: 300_000}
 
 ALE/*:
-  env:
-    kwargs: {frameskip: 1}
-    wrappers: [AtariPreprocessing]
+  env: {wrappers: [AtariPreprocessing]}
   algorithm:
     learning_rate: 1.0e-4
     batch_size: 32

@@ -48,7 +48,7 @@ popgym-RepeatPreviousEasy-v0:
 
 # The usual settings for Atari. Only their speed has been measured.
 ALE/*:
-  env: {kwargs: {frameskip: 1}, wrappers: [AtariPreprocessing]}
+  env: {wrappers: [AtariPreprocessing]}
   algorithm:
     learning_rate: {start: 2.5e-4, end: 0}
     clip_range: {start: 0.1, end: 0}
