@@ -49,6 +49,29 @@ import swath
 
 config = swath.Config(env="CartPole-v1", algorithm=swath.PPO(epochs=4), stop={"steps": 50_000})
 ```
+
+## Files
+
+Files and the values of flags are YAML 1.2, which includes JSON. `1e-4` and `5_000` are numbers, while `yes`, `no` and
+dates are text. `<<` merges mappings, and each alias is a copy. A file named `.json` may have `//` and `/* */` comments.
+
+A file is in UTF-8, UTF-16 or UTF-32. It may be 1 MB long and 50 levels deep, and its aliases may repeat 1 MB. A
+duplicate key is an error. So is a look-alike that would change an unquoted value unseen, such as a no-break space after
+a colon or curly quotes around a name. Text in straight quotes is kept as it is.
+
+Tags give the Python values that YAML lacks. None of them imports or runs code, and one that is hashable can be a key.
+
+| Type | Written as |
+|---|---|
+| `tuple` | `!tuple [4, 0]` or `!!python/tuple [4, 0]` |
+| `set`, `frozenset` | `!set [a, b]`, `!frozenset [a, b]` |
+| `bytes` | `!!binary aGk=`, in Base64 |
+| `complex`, `range` | `!complex [1, 2]`, `!range [0, 10, 2]` |
+| `pathlib.Path` | `!path maps/maze.txt` |
+| `date`, `datetime` | `!date 2024-01-02`, `!datetime 2024-01-02T09:30` |
+| `timedelta` | `!timedelta [1, 30]`: days, seconds and microseconds |
+| NumPy array | `!array {dtype: float32, data: [[1, 2], [3, 4]]}`, or flat `data` with a `shape` |
+| NumPy scalar | `!scalar {dtype: int8, data: 3}` |
 """
 NOUNS = {int: "integer", float: "number", bool: "boolean", str: "text", dict: "mapping", Any: ""}
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
