@@ -3,6 +3,7 @@
 import json
 import sys
 
+import gymnasium
 import h5py
 import minari
 import numpy as np
@@ -211,3 +212,47 @@ def test_episodes_that_minari_cannot_hold_are_refused(root):
         with pytest.raises(swath.InputError, match=why):
             swath.write_dataset("count-v0", episodes)
     assert list(root.iterdir()) == []
+
+
+@pytest.mark.parametrize(("version", "is_jpeg"), [("0.5.0", False), ("0.5.2", False), ("0.5.3", True)])
+def test_images_are_read_as_the_version_that_wrote_them_kept_them(version, is_jpeg):
+    gray = np.full((2, *IMAGE.shape), 128, np.uint8)  # which JPEG keeps exactly
+    buffer = EpisodeBuffer(observations=gray, actions=[0], rewards=[1], terminations=[True], truncations=[False])
+    by_minari([buffer], IMAGE, spaces.Discrete(2), jpeg_encoding=is_jpeg)
+    edit_metadata(swath.Dataset("theirs/play-v1"), minari_version=version, jpeg_encoding=None)
+    assert_same(swath.Dataset("theirs/play-v1")[0].get_observations(), gray)
+
+
+def test_metadata_is_taken_in_its_usual_forms():
+    spec = gymnasium.spec("CartPole-v1")
+    given = {"author": ["A", "B"], "author_email": ("a@example.org",), "code_permalink": None, "eval_env_spec": spec}
+    swath.write_dataset("count-v0", play("CartPole-v1", 1), spec, ref_max_score=np.float32(2), **given)
+    metadata = (dataset := minari.load_dataset("count-v0")).storage.metadata
+    assert [metadata[key] for key in ("author", "author_email", "ref_max_score")] == [{"A", "B"}, {"a@example.org"}, 2]
+    assert [dataset.recover_environment(each).spec.id for each in (False, True)] == ["CartPole-v1"] * 2
+
+
+@pytest.mark.parametrize(
+    "field",
+    [{"author": 5}, {"algorithm_name": 1}, {"env_spec": "x"}, {"note": object()}, {"total_steps": 1}],
+)
+def test_metadata_that_minari_cannot_hold_is_named(root, field):
+    with pytest.raises(swath.InputError, match=f"a dataset's {next(iter(field))} "):
+        swath.write_dataset("count-v0", play(CountingEnv(), 1), **field)
+    assert not list(root.iterdir())
+
+
+def test_a_relative_root_is_fixed_before_the_episodes_are_played(tmp_path, monkeypatch):
+    def wandering():
+        monkeypatch.chdir(tmp_path / "elsewhere")
+        yield from play(CountingEnv(), 2)
+
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "kept")
+    assert len(list(swath.write_dataset("space/count-v0", wandering()))) == 2
+    assert not list((tmp_path / "elsewhere").iterdir())
+    monkeypatch.chdir(tmp_path)
+    opened = [swath.Dataset("space/count-v0"), swath.Dataset("kept/space/count-v0")]
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert [len(list(each)) for each in opened] == [2, 2]

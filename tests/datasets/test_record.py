@@ -2,10 +2,11 @@
 
 import sys
 
+import gymnasium
 import minari
 import numpy as np
 import pytest
-from datasets.recorded import assert_same, config
+from datasets.recorded import assert_same, config, play
 from games.plays import Duel
 from gymnasium import spaces
 from toy_envs import MaskedEnv, SpacesEnv
@@ -104,3 +105,70 @@ def test_a_game_is_refused_before_it_is_played_even_if_its_agents_share_a_policy
     with pytest.raises(swath.InputError, match=r"the game of .* cannot be recorded"):
         swath.record_dataset(trained(Duel, tmp_path / "run"), "duel-v0", 1, env=Unplayable)
     assert not root.exists()
+
+
+class Sliding(gymnasium.Wrapper):
+    """Takes two steps at a time, and does not record its arguments for Gymnasium."""
+
+    def __init__(self, env, bonus):
+        super().__init__(env)
+        self.bonus = bonus
+
+    def step(self, action):
+        self.env.step(action)
+        observation, reward, *rest = self.env.step(action)
+        return observation, reward + np.sum(self.bonus), *rest
+
+
+def heavy():
+    env = gymnasium.make("MountainCar-v0", max_episode_steps=8)
+    env.unwrapped.gravity *= 2
+    return env
+
+
+def car(limit, *wrappers):
+    return {"id": "MountainCar-v0", "kwargs": {"max_episode_steps": limit}, "wrappers": list(wrappers)}
+
+
+def cut_at(length):
+    return {"sampling": {"envs_per_worker": 1, "fragment_length": 32, "max_episode_length": length}}
+
+
+@pytest.mark.parametrize(
+    ("env", "more", "length", "reward"),
+    [
+        (car(20), cut_at(7), 7, -1),
+        (car(20), cut_at(30), 20, -1),
+        (car(20, {"TimeLimit": {"max_episode_steps": 30}}), {}, 20, -1),
+        (car(20, {"datasets.test_record:Sliding": {"bonus": 3}}), cut_at(7), 7, 2),
+    ],
+)
+def test_the_recovered_env_has_the_recorded_limit_and_wrappers(tmp_path, env, more, length, reward):
+    (episode,) = swath.record_dataset(trained(env, tmp_path / "run", **more), "car-v0", 1)
+    (again,) = play(minari.load_dataset("car-v0").recover_environment(), 1)
+    assert episode.get_rewards().tolist() == again.get_rewards() == [reward] * length
+
+
+@pytest.mark.parametrize(
+    ("env", "more", "again"),
+    [
+        (car(8), {"environment_parameters": {"gravity": 0.005}}, {}),
+        ("datasets.test_record:heavy", {}, {}),
+        (pair := car(8, {"datasets.test_record:Sliding": {"bonus": (1, 2)}}), {}, {"env": pair}),
+    ],
+)
+def test_a_task_that_no_spec_can_describe_gets_none(tmp_path, env, more, again):
+    swath.record_dataset(trained(env, tmp_path / "run", **more), "car-v0", 1, **again)
+    assert minari.load_dataset("car-v0").env_spec is None
+
+
+def test_an_env_that_changes_directory_does_not_move_the_dataset(run, tmp_path, monkeypatch):
+    def wandering():
+        monkeypatch.chdir(tmp_path / "elsewhere")
+        return gymnasium.make("CartPole-v1")
+
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "kept")
+    assert swath.record_dataset(run, "space/a-v0", 1, env=wandering).path == tmp_path / "kept/space/a-v0/data"
+    assert not list((tmp_path / "elsewhere").iterdir())

@@ -11,10 +11,11 @@ import gymnasium
 import numpy as np
 
 from swath import nested
-from swath.envs.checks import BadValueError, require_finite
+from swath.envs.checks import BadValueError, Checker, require_finite
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.episode import Episode
+from swath.episodes.spaces import MASK_KEY
 from swath.errors import DamagedFileError, InputError, require, suggest, whole_number
 from swath.nested import Array, Nested
 
@@ -22,8 +23,8 @@ METADATA = "metadata.json"
 
 
 def datasets_folder() -> Path:
-    """Where Minari keeps datasets by id."""
-    return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets"))
+    """Where Minari keeps datasets by id. Ask before any env is made, since one may change the working directory."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH", Path.home() / ".minari" / "datasets")).absolute()
 
 
 class Dataset:
@@ -52,10 +53,14 @@ class Dataset:
                 f"names; add observation_space and action_space to {self.path / METADATA}"
             )
         with self._reading("its data"):
-            self._storage = storage.read(self.path)
-        self.observation_space, self.action_space = self._storage.observation_space, self._storage.action_space
+            found = storage.read(self.path)
+            self.observation_space, self.action_space = found.observation_space, found.action_space
+            # Minari takes images for JPEG unless the metadata says otherwise, but wrote them raw before 0.5.3.
+            is_raw = tuple(map(int, self.metadata["minari_version"].split(".")[:3])) < (0, 5, 3)
+            is_jpeg = self.metadata.get("jpeg_encoding", not is_raw)
+            self._storage = type(found)(self.path, self.observation_space, self.action_space, is_jpeg)
         if self._count:
-            self[-1]  # one that was cut short fails now, and not hours into a run
+            self.read(-1, masks=False)  # one that was cut short fails now, and not hours into a run
 
     def __len__(self) -> int:
         return self._count
@@ -67,6 +72,9 @@ class Dataset:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Episode:
+        return self.read(index)
+
+    def read(self, index: int, masks: bool = True) -> Episode:
         """Its last step says how an episode ended. One that was left unfinished counts as truncated."""
         index = range(len(self))[operator.index(index)]
         with self._reading(f"episode {index} of {len(self)}"):
@@ -75,12 +83,14 @@ class Dataset:
             require_finite(rewards, "reward")
             if not steps or {np.shape(data[name]) for name in ("rewards", "terminations", "truncations")} != {(steps,)}:
                 raise BadValueError("it needs one or more rewards, and as many terminations and truncations")
+            infos = _infos({k: v for k, v in (data["infos"] or {}).items() if masks or k != MASK_KEY}, steps + 1)
+            self._check_masks(data["observations"], [info[MASK_KEY] for info in infos if MASK_KEY in info])
             return Episode.from_arrays(
                 id_=f"{self.metadata.get('dataset_id', self.name)}/{index}",
                 observations=_checked(data["observations"], self.observation_space, steps + 1, "observation"),
                 actions=_checked(data["actions"], self.action_space, steps, "action"),
                 rewards=rewards,
-                infos=_infos(data["infos"] or {}, steps + 1),
+                infos=infos,
                 terminated=data["terminations"][-1],
                 truncated=data["truncations"][-1] or not data["terminations"][-1],
                 observation_space=self.observation_space,
@@ -102,6 +112,13 @@ class Dataset:
         for name, (own, other) in pairs.items():
             if _outline(own, name == "actions") != _outline(other, name == "actions"):
                 raise InputError(f"the dataset {self.name} has the {name} {own}, but the env has {other}")
+
+    def _check_masks(self, observations: Nested, of_infos: list[Any]) -> None:
+        observed = nested.leaves(observations.get(MASK_KEY, ())) if isinstance(observations, dict) else []
+        if (observed or of_infos) and (checker := Checker(self.action_space, self.action_space)).mask_sizes:
+            checker.read_masks(of_infos)
+            for part in observed:
+                spaces.legal(np.asarray(part))
 
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -130,7 +147,7 @@ def _find(name: str) -> Path:
     root, given = datasets_folder(), Path(name).expanduser()
     for folder in (root / given / "data", given / "data", given):
         if (folder / METADATA).is_file():
-            return folder
+            return folder.absolute()
     known = [path.parents[1].relative_to(root).as_posix() for path in root.glob(f"**/data/{METADATA}")]
     hint = suggest(name, [each for each in known if not each.startswith(".")])
     raise InputError(f"{name} is neither a dataset's folder nor an id in {root}, and nothing is downloaded; {hint}")
@@ -167,8 +184,18 @@ def _infos(columns: dict[str, Any], count: int) -> list[dict[str, Any]]:
         values: Array = _infos(column, count) if isinstance(column, dict) else np.asarray(column)
         if np.ndim(values) and len(values) in (count, count - 1):
             for info, value in zip(infos[count - len(values) :], values, strict=True):
-                info[key] = value
+                if not isinstance(value, dict) or value or not column:
+                    info[key] = _with_tuples(value) if key == MASK_KEY else value
     return infos
+
+
+def _with_tuples(mask: Any) -> Any:
+    """Minari keeps a tuple as a mapping, with the keys `_index_0` and so on in HDF5, and `0` and so on in Arrow."""
+    if not isinstance(mask, dict):
+        return mask
+    parts = {key.removeprefix("_index_"): _with_tuples(part) for key, part in mask.items()}
+    keys = list(map(str, range(len(parts))))
+    return tuple(map(parts.get, keys)) if parts.keys() == set(keys) else parts
 
 
 def _outline(space: gymnasium.Space[Any], with_bounds: bool) -> Nested:

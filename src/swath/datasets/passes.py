@@ -84,12 +84,11 @@ class DatasetSampler:
         first, position = divmod(self._served, len(self.dataset))
         for number in itertools.count(first):
             order = streams.generator(self.factory.seed, "dataset", number).permutation(len(self.dataset))
-            yield from (self.dataset[index] for index in order[position if number == first else 0 :])
+            rest = order[position if number == first else 0 :]
+            yield from (self.dataset.read(index, self._spaces.masked) for index in rest)
 
     def _as_stored(self, batch: EpisodeBatch) -> EpisodeBatch:
         columns = dict(batch.columns)
-        if not self._spaces.masked:
-            columns.pop("action_masks", None)
         for part in self._to_env:
             if isinstance(part, RescaleActions):
                 columns["actions"] = nested.map_leaves(_to_unit, columns["actions"], self._action_fields)
@@ -129,7 +128,7 @@ class DatasetSampler:
 
 
 def _to_unit(actions: Array, space: gymnasium.Space[Any]) -> Array:
-    if not isinstance(space, gymnasium.spaces.Box):
+    if not isinstance(space, gymnasium.spaces.Box) or np.dtype(space.dtype).kind != "f":
         return actions
     middle, radius = spaces.middle_and_radius(space)
     return (actions - middle) / np.where(radius > 0, radius, 1)

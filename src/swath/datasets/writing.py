@@ -18,15 +18,16 @@ from swath.errors import InputError, require
 
 _ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v(0|[1-9]\d*)")
 _STEPS_PER_WRITE = 1000
+_DERIVED = ("total_episodes", "total_steps", "observation_space", "action_space", "data_format", "jpeg_encoding")
 
 
-def place_for(dataset_id: str) -> Path:
+def place_for(dataset_id: str, root: Path) -> Path:
     """The folder of a new dataset. An id that is malformed or taken is refused."""
     require("minari", extra="minari")
     if not _ID.fullmatch(dataset_id):
         rule = "a namespace has two characters or more"
         raise InputError(f"a dataset's id is name-v0 or namespace/name-v0, not {dataset_id!r}; {rule}")
-    if (place := datasets_folder() / dataset_id).exists():
+    if (place := root / dataset_id).exists():
         raise InputError(f"the dataset {dataset_id} exists already; choose another version, or delete {place}")
     return place
 
@@ -39,31 +40,54 @@ def write_dataset(
     An unfinished episode is marked truncated. Of the infos, what is kept is the action mask, and numbers that
     come with every observation of an episode. `metadata` is Minari's, such as `description`.
     """
-    place_for(dataset_id)
-    episodes = iter(episodes)
+    return write_in(datasets_folder(), dataset_id, episodes, {"env_spec": env_spec, **metadata})
+
+
+def write_in(root: Path, dataset_id: str, episodes: Iterable[Episode], metadata: dict[str, Any]) -> Dataset:
+    place, episodes = place_for(dataset_id, root), iter(episodes)
     try:
-        datasets_folder().mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=datasets_folder())  # Minari skips hidden ones
+        root.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=root)  # Minari skips hidden ones
     except OSError as error:
-        raise InputError(f"cannot write in {datasets_folder()}: {error.strerror}") from None
+        raise InputError(f"cannot write in {root}: {error.strerror}") from None
     with scratch:
         if (first := next(episodes, None)) is None:
             raise InputError("a dataset needs at least one episode")
         (folder := Path(scratch.name, "dataset")).mkdir()
-        storage, episodes = _storage(folder / "data", first, env_spec), itertools.chain([first], episodes)
-        version = require("minari", extra="minari").__version__
-        authors = {key: {metadata[key]} for key in ("author", "author_email") if isinstance(metadata.get(key), str)}
-        storage.update_metadata(metadata | authors | {"dataset_id": dataset_id, "minari_version": version})
+        storage, episodes = _storage(folder / "data", first), itertools.chain([first], episodes)
+        own = {"dataset_id": dataset_id, "minari_version": require("minari", extra="minari").__version__}
+        for name, value in (metadata | own).items():
+            if value is not None:
+                _store_field(storage, name, value)
         while taken := take_steps(episodes, _STEPS_PER_WRITE):
             storage.update_episodes([_buffer(episode, first) for episode in taken])
-        namespaces, namespace = require("minari.namespace", extra="minari"), dataset_id.rpartition("/")[0]
-        if namespace and namespace not in namespaces.list_local_namespaces():
-            namespaces.create_namespace(namespace)
-        folder.rename(place_for(dataset_id))
-    return Dataset(dataset_id)
+        # Minari's own call would look for a relative root in whatever is the working directory by now.
+        place.parent.mkdir(parents=True, exist_ok=True)
+        for namespace in Path(dataset_id).parents[:-1]:
+            if not (marker := root / namespace / "namespace_metadata.json").exists():
+                marker.write_text("{}")
+        folder.rename(place_for(dataset_id, root))
+    written = Dataset(place)
+    written.name = dataset_id
+    return written
 
 
-def _storage(folder: Path, first: Episode, env_spec: EnvSpec | None) -> Any:
+def _store_field(storage: Any, name: str, value: Any) -> None:
+    if name in _DERIVED:
+        raise InputError(f"a dataset's {name} is filled in when it is written; leave it out")
+    try:
+        form = value.item() if isinstance(value, np.generic) else value
+        if name in ("author", "author_email"):
+            form = {value} if isinstance(value, str) else set(value)
+        elif name in ("env_spec", "eval_env_spec"):
+            form = (EnvSpec.from_json(value) if isinstance(value, str) else value).to_json()
+        storage.update_metadata({name: form})
+    except (AssertionError, AttributeError, TypeError, ValueError):
+        rule = "give text, a list of authors or emails, an EnvSpec, or other data that JSON can hold, as its name says"
+        raise InputError(f"a dataset's {name} cannot be {value!r}; {rule}") from None
+
+
+def _storage(folder: Path, first: Episode) -> Any:
     if first.observation_space is None or first.action_space is None:
         raise InputError("the episodes of a dataset need their observation_space and action_space")
     fields = spaces.fields(first.observation_space, "observation"), spaces.fields(first.action_space, "action")
@@ -71,7 +95,7 @@ def _storage(folder: Path, first: Episode, env_spec: EnvSpec | None) -> Any:
         if "/" in name:
             raise InputError(f"Minari cannot store {name}, because its key has a slash")
     storage = require("minari.dataset.minari_storage", extra="minari").MinariStorage
-    return storage.new(folder, first.observation_space, first.action_space, env_spec, jpeg_encoding=False)
+    return storage.new(folder, first.observation_space, first.action_space, jpeg_encoding=False)
 
 
 def _buffer(episode: Episode, first: Episode) -> Any:
@@ -81,8 +105,8 @@ def _buffer(episode: Episode, first: Episode) -> Any:
         raise InputError(f"{episode} has other spaces than the dataset's first episode")
     data, last = episode.to_arrays(), np.arange(len(episode)) == len(episode) - 1
     infos = _columns(data["infos"])
-    if all(spaces.MASK_KEY in info for info in data["infos"][:-1]):
-        masks = [spaces.flat_mask(info[spaces.MASK_KEY]) for info in data["infos"] if spaces.MASK_KEY in info]
+    if all(info.get(spaces.MASK_KEY) is not None for info in data["infos"][:-1]):
+        masks = [spaces.flat_mask(x) for info in data["infos"] if (x := info.get(spaces.MASK_KEY)) is not None]
         infos[spaces.MASK_KEY] = np.array([*masks, np.ones_like(masks[0])][: len(episode) + 1], np.int8)
     return require("minari.data_collector", extra="minari").EpisodeBuffer(
         observations=data["observations"],

@@ -1,21 +1,24 @@
 """Recording a run's policy as a dataset."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from gymnasium.wrappers import TimeLimit
 
 from swath import nested
-from swath.datasets.dataset import Dataset
-from swath.datasets.writing import place_for, write_dataset
+from swath.datasets.dataset import Dataset, datasets_folder
+from swath.datasets.writing import place_for, write_in
 from swath.envs import streams
 from swath.envs.group import DEFAULT
 from swath.episodes import spaces
 from swath.episodes.episode import Episode
 from swath.errors import InputError, whole_number
+from swath.files.imports import import_object
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate
@@ -37,7 +40,7 @@ def record_dataset(
     `parts` stand in for those that live only in Python, as in `evaluate`.
     """
     episodes = whole_number(episodes, "episodes", 1)
-    place_for(dataset_id)
+    place_for(dataset_id, root := datasets_folder())
     saved = SavedRun.open(run, **parts)
     # Streams of its own, or a clone would be evaluated on the very episodes that it learnt from.
     seed = streams.integer(saved.config.seed if seed is None else seed, "recording")
@@ -46,9 +49,10 @@ def record_dataset(
         raise InputError(f"a Minari dataset holds one agent's episodes, so the game of {run} cannot be recorded")
     policy = saved.policies[DEFAULT].greedy() if greedy else saved.policies[DEFAULT]
     description = f"{'Greedy' if greedy else 'Sampled'} episodes of a policy on {factory.env.name}, recorded by Swath"
+    metadata = {"env_spec": _spec(factory), "description": description}
     with Sampler(factory, policy) as sampler:
         sampler.publish(env_update=EnvUpdate(lessons=saved.lessons))
-        return write_dataset(dataset_id, _played(sampler, policy, episodes), _spec(factory), description=description)
+        return write_in(root, dataset_id, _played(sampler, policy, episodes), metadata)
 
 
 def _played(sampler: Sampler, policy: Any, episodes: int) -> Iterator[Episode]:
@@ -62,15 +66,35 @@ def _played(sampler: Sampler, policy: Any, episodes: int) -> Iterator[Episode]:
                 lambda x, space: x.astype(space.dtype), to_env(batch.columns["actions"]), fields
             )
             batch = batch.with_columns(actions=actions)
-        yield from batch.episodes()
+        for episode in batch.episodes():
+            for info in () if sampler.factory.env.action_masks else episode.get_infos():
+                info.pop(spaces.MASK_KEY, None)  # the policy has not kept to it
+            yield episode
 
 
 def _spec(factory: WorkerFactory) -> EnvSpec | None:
-    """What Minari needs to make the env again, if JSON can hold it."""
-    if factory.vector:
+    """What Minari needs to make the same task again, if a spec can say all of it.
+
+    It cannot say what environment parameters set, or what a function does to the env that it makes.
+    """
+    recipe, limit = factory.env, factory.max_episode_length
+    if factory.vector or factory.parameters or not isinstance(recipe.source, EnvSpec):
         return None
-    with closing(factory.env.make()) as env:
-        spec: EnvSpec | None = getattr(env, "spec", None)
-    with suppress(TypeError, ValueError):
-        return spec if spec is not None and spec.to_json() else None
+    with closing(replace(recipe, wrappers=()).make()) as env:
+        spec: EnvSpec | None = env.spec
+    if spec is None:
+        return None
+    wrappers = list(recipe.wrappers)
+    if limit and wrappers:  # a wrapper may skip frames, and this limit counts the steps outside it
+        wrappers.append((TimeLimit, {"max_episode_steps": limit}))
+    elif limit:
+        spec = replace(spec, max_episode_steps=min(limit, spec.max_episode_steps or limit))
+    with suppress(AttributeError, TypeError, ValueError):
+        for wrapper, arguments in wrappers:
+            if import_object(name := f"{wrapper.__module__}:{wrapper.__qualname__}") is not wrapper:
+                return None
+            inspect.signature(wrapper).bind(env=None, **arguments)  # as Gymnasium will call it
+            added = WrapperSpec(wrapper.__name__, name, dict(arguments))
+            spec = replace(spec, additional_wrappers=(*spec.additional_wrappers, added))
+        return spec if EnvSpec.from_json(spec.to_json()) == spec else None  # JSON would turn a tuple into a list
     return None
