@@ -1,5 +1,5 @@
-# An ML-Agents sampler file. One draw serves all envs for 4,000 steps.
-resampling-interval: 4000
+# An ML-Agents sampler file. One draw serves all envs for 500 steps of each.
+resampling-interval: 500
 
 mass:
   sampler-type: multirange_uniform

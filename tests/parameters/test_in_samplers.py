@@ -7,6 +7,7 @@ from toy_envs import CountingEnv
 import swath
 
 SIZES = {"size": {"uniform": [2, 3]}}
+SUMMED = SIZES | {"sum_over_envs": True}
 on_both_backends = pytest.mark.parametrize("backend", ["local", "process"])
 
 
@@ -57,7 +58,9 @@ def test_each_episode_records_a_draw_of_its_own_in_any_layout_and_backend():
 
 @on_both_backends
 def test_an_interval_smaller_than_a_batch_truncates_all_envs_at_once(backend):
-    with sampler_of(SIZES | {"resampling-interval": 20}, backend, lambda: wrapped(100), envs=2, fragment=12) as sampler:
+    with sampler_of(
+        SUMMED | {"resampling-interval": 20}, backend, lambda: wrapped(100), envs=2, fragment=12
+    ) as sampler:
         batch = swath.EpisodeBatch.concatenate([sampler.sample(), sampler.sample()])
     first, *others = in_time(batch)
     assert others == [first] * 3
@@ -65,10 +68,29 @@ def test_an_interval_smaller_than_a_batch_truncates_all_envs_at_once(backend):
     assert [(each.length, each.truncated, each.terminated) for each in batch.finished()] == [(5, True, False)] * 16
 
 
+def test_with_many_envs_an_interval_still_lets_episodes_reach_their_end():
+    with sampler_of(SIZES | {"resampling-interval": 5000}, env=lambda: wrapped(500), workers=1, envs=16) as sampler:
+        ended = sampler.sample(steps=16 * 500).finished()
+    assert [(each.length, each.terminated) for each in ended] == [(500, True)] * 16
+
+
+@pytest.mark.parametrize(("workers", "envs"), [(1, 1), (1, 4), (2, 2)])
+def test_an_interval_counts_the_steps_of_each_env_in_any_layout(workers, envs):
+    def sampler():
+        return sampler_of(SIZES | {"resampling-interval": 5}, "local", lambda: wrapped(100), workers, envs)
+
+    with sampler() as first, sampler() as restored:
+        batches = [first.sample()]
+        assert restored.set_state(first.get_state()) is None
+        steps, *others = in_time(swath.EpisodeBatch.concatenate([*batches, restored.sample()]))
+    assert others == [steps] * (workers * envs - 1)
+    assert np.flatnonzero(np.diff(steps)).tolist() == [4, 9]
+
+
 def test_wait_for_reset_lets_episodes_finish_and_then_takes_the_draw_of_the_time():
-    with sampler_of(SIZES | {"resampling-interval": 6}, fragment=16) as sampler:
+    with sampler_of(SUMMED | {"resampling-interval": 6}, fragment=16) as sampler:
         by_period = in_time(sampler.sample())[0][::3]
-    with sampler_of(SIZES | {"resampling-interval": 6, "wait_for_reset": True}, fragment=16) as sampler:
+    with sampler_of(SUMMED | {"resampling-interval": 6, "wait_for_reset": True}, fragment=16) as sampler:
         batch = sampler.sample()
     assert [(each.length, each.terminated) for each in batch.finished()] == [(4, True)] * 8
     assert sizes(batch) == [by_period[step // 3] for step in (0, 4, 8, 12)] * 2

@@ -87,7 +87,7 @@ def test_a_run_saved_in_lesson_three_with_seven_episodes_needs_three_more(tmp_pa
 
 @pytest.mark.parametrize(
     ("backend", "timing", "require_reset"),
-    [("local", {}, True), ("local", {"resampling-interval": 44}, False), ("process", {}, False)],
+    [("local", {}, True), ("local", {"resampling-interval": 5}, False), ("process", {}, False)],
 )
 def test_lessons_and_draws_survive_a_resume_bit_for_bit(tmp_path, backend, timing, require_reset):
     values = [{"uniform": [low, low + 1]} for low in range(1, 5)]
@@ -183,8 +183,13 @@ def test_a_range_that_only_touches_the_impossible_is_taken(length):
 
 @pytest.mark.parametrize(("waits", "warned"), [(False, True), (True, False)])
 def test_an_interval_that_lets_no_episode_run_its_course_is_warned_of(tmp_path, waits, warned):
-    plan = {"length": 1, "resampling-interval": 100, "wait_for_reset": waits}
+    plan = {"length": 1, "resampling-interval": 25, "wait_for_reset": waits}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         train(config(plan, 8, envs=4, env="CartPole-v1", preset="none"), tmp_path)
     assert any("ends every episode within 25 steps" in str(each.message) for each in caught) == warned
+
+
+def test_an_interval_that_leaves_a_run_few_draws_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="leaves this run only 2 of the parameters' draws"):
+        train(config({"size": 1, "resampling-interval": 12}, 8, envs=4, horizon=96), tmp_path)

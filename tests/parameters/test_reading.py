@@ -178,7 +178,6 @@ def two_lessons(criteria):
         ("a:\n gaussian:\n  mean: 1\n  st_dev: -1", 4, "must not be negative"),
         ("a: {gaussian: [0, 0, 1, 2]}", 1, "too far outside"),
         ("a:\n multirange_uniform:\n - [1, 2]\n - [4, 3]", 4, "reversed"),
-        ("a:\n multirange_uniform:\n - [1, 1]", 3, "empty"),
         ("a: {multirange_uniform: []}", 1, "must be a list"),
         ("a: {multirange_uniform: [1, 2]}", 1, "must be a pair"),
         ("a: {log_uniform: [0, 1]}", 1, "above 0"),

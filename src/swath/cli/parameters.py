@@ -7,6 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from swath.cli.reporting import print_json, quiet_stdout
+from swath.errors import InputError
+
+MAX_DRAWS = 20_000_000
 
 
 def params(
@@ -24,6 +27,8 @@ def params(
     block = "█" if encoding.lower().startswith("utf") else "#"
     with quiet_stdout():  # a user's distribution may print
         plan = read_plan(file)
+        if (total := draw * len(list(plan.variations()))) > MAX_DRAWS:
+            raise InputError(f"this would draw {total:,} values, and the limit is {MAX_DRAWS:,}; lower --draw")
         result = lesson_draws(plan, draw, seed) if json else describe_plan(plan, draw, seed, block)
     if json:
         print_json(result)

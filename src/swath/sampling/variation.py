@@ -21,6 +21,8 @@ class Variation:
         self._draws = Draws(plan, seed, envs.indices, generation)
         self._overrides = Draws(Plan(), seed, envs.indices, generation)
         self.interval = plan.interval
+        self._total_envs = envs.count  # until a step tells of other workers
+        self._sums, self._follows_plan = plan.sum_over_envs, True  # a state of the first format always sums
         self.truncates = bool(plan and plan.interval) and not plan.wait_for_reset
         self.period = 0
         """With an interval: how many have passed."""
@@ -39,10 +41,14 @@ class Variation:
         """`steps` have been taken in all workers together. Between orders, each worker can only reckon."""
         self._clock = steps
         if self.interval:
-            self.period = steps // self.interval
+            self.period = steps // (self.interval if self._sums else self.interval * self._total_envs)
 
     def tick(self, steps: int) -> bool:
         """Count the step that the envs are about to take. Returns whether it must end their episodes."""
+        if steps != self._total_envs and not self._sums:
+            self._total_envs = steps
+            self.set_clock(self._clock)
+            self._began_in[:] = self.period
         self.set_clock(self._clock + steps)
         return self.truncates and bool((self._began_in[self._envs.playing] != self.period).any())
 
@@ -80,12 +86,15 @@ class Variation:
             "overrides": (self._overrides.plan.to_config(), self._overrides.get_state()),
             "values": list(self.values),
             "began_in": self._began_in.copy(),
+            "counting": (self._total_envs, self._follows_plan),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._draws.set_state(state["draws"])
         self.values, (plan, draws) = list(state["values"]), state["overrides"]
         self._began_in[:] = state["began_in"]
+        self._total_envs, self._follows_plan = state.get("counting", (1, False))
+        self._sums |= not self._follows_plan
         if plan:
             self.update(EnvUpdate.of(plan))
             self._overrides.set_state(draws)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
@@ -60,6 +60,9 @@ class Curriculum:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._standings = [_Standing() for _ in plan.tracks]
+        self.ml_agents_rules = plan.ml_agents_rules
+        by_length = sorted(plan.criteria, key=lambda each: each.min_lesson_length)
+        self._longest = {each.behavior: each.min_lesson_length for each in by_length if each.behavior}
 
     @property
     def lessons(self) -> tuple[int, ...]:
@@ -72,14 +75,22 @@ class Curriculum:
         lessons: tuple[int, ...],
         measures: Mapping[str, float] | None = None,
         policy: str | None = None,
+        policies: Collection[str] = (),
     ) -> None:
-        """Count a finished episode for each track that is still in the lesson where the episode began."""
+        """Count a finished episode for each track that is still in the lesson where the episode began.
+
+        With several `policies`, give the one that played it.
+        """
+        if self.ml_agents_rules and tuple(lessons) != self.lessons:
+            return
         finite = {key: float(value) for key, value in (measures or {}).items() if math.isfinite(value)}
         for track, standing, began_in in zip(self.plan.tracks, self._standings, lessons, strict=True):
             criteria = track.lessons[standing.lesson].criteria
             if criteria is None or began_in != standing.lesson or not math.isfinite(episode_return):
                 continue
-            if policy is not None and criteria.behavior not in (None, policy):
+            # ML-Agents' older curricula have no `behavior`, and are named after theirs.
+            namesake = track.name if self.ml_agents_rules and track.name in policies else None
+            if policy is not None and (criteria.behavior or namesake) not in (None, policy):
                 continue
             if missing := [key for key in criteria.needed_keys if key not in finite]:
                 message = f"an episode's last info has no number {missing[0]!r}; such episodes do not count"
@@ -87,7 +98,8 @@ class Curriculum:
                 continue
             standing.episodes += 1
             standing.recent.append(Outcome(float(episode_return), finite))
-            if len(standing.recent) > max(criteria.min_lesson_length, 1):
+            longest = self._longest.get(criteria.behavior or "", 1) if self.ml_agents_rules else 1
+            if len(standing.recent) > max(criteria.min_lesson_length, longest, 1):
                 standing.recent.popleft()
 
     def advance(self, progress: float) -> list[Advance]:
@@ -101,6 +113,8 @@ class Curriculum:
             if value is not None and value > criteria.threshold:
                 advances.append(_advance(track, standing, criteria, float(value)))
                 self._standings[index] = _Standing(standing.lesson + 1)
+        if advances and self.ml_agents_rules:
+            self._standings = [_Standing(lesson) for lesson in self.lessons]
         return advances
 
     def get_state(self) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """The distributions that environment parameters are drawn from."""
 
+import copy
 import inspect
 import math
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 from typing import Any, Protocol
 
@@ -22,7 +23,7 @@ class Distribution(Protocol):
     """A source of values. It may also have `support`, the (low, high) ranges that its values lie in."""
 
     def draw(self, rng: np.random.Generator, count: int) -> Any:
-        """A sequence or array of `count` values. They must depend on `rng` alone, or runs will not repeat."""
+        """A sequence or array of `count` values. Take all randomness from `rng`, or runs will not repeat."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Gaussian:
 
 @dataclass(frozen=True)
 class MultirangeUniform:
-    """Even over several [low, high] intervals: each is picked in proportion to its width."""
+    """Even over several [low, high] intervals: each is picked in proportion to its width, if any has one."""
 
     intervals: Sequence[Sequence[float]]
 
@@ -138,18 +139,19 @@ class MultirangeUniform:
                 raise InputError(f"{name} must be a pair [low, high], not {interval!r}")
             for bound in interval:
                 _check_numbers(**{name: bound})
-            if interval[0] >= interval[1]:
-                fault = "empty" if interval[0] == interval[1] else "reversed"
-                raise InputError(f"{name} is {fault}: {list(interval)}; low must be below high")
+            if interval[0] > interval[1]:
+                raise InputError(f"{name} is reversed: {list(interval)}; low must not be above high")
         _check_numbers(width=sum(high - low for low, high in self.intervals))
 
     @property
     def support(self) -> list[Range]:
-        return [(low, high) for low, high in self.intervals]
+        ranges = [(low, high) for low, high in self.intervals]
+        return [(low, high) for low, high in ranges if low < high] or ranges
 
     def draw(self, rng: np.random.Generator, count: int) -> Any:
         lows, highs = np.array(self.intervals, dtype=float).T
-        picks = rng.choice(len(lows), count, p=(highs - lows) / (highs - lows).sum())
+        widths = highs - lows
+        picks = rng.choice(len(lows), count, p=widths / widths.sum() if widths.any() else None)
         return rng.uniform(lows[picks], highs[picks])
 
 
@@ -183,26 +185,33 @@ class Choice:
         return [self.values[pick] for pick in rng.choice(len(self.values), count, p=odds).tolist()]
 
 
-@dataclass(frozen=True)
-class OneAtATime:
-    """Adapts a class written for ML-Agents, whose `sample_parameter()` gives one value.
+@dataclass
+class Stateful:
+    """A user's class whose values may depend on earlier ones, as with ML-Agents' `sample_parameter()`.
 
-    Such a class draws from a generator of its own, seeded by its `seed` argument, or from a global one.
-    All of them are seeded from `rng`; otherwise every worker's copy would give the same values.
+    It is built at the first draw. It may use a generator of its own, seeded by its `seed` argument, or a global one.
+    All of them are seeded from `rng`; otherwise every env's instance would give the same values.
     """
 
-    cls: Callable[..., Any]
+    cls: type
     arguments: Mapping[str, Any]
+    support: Any = None
+    repeats: bool = True
+    """Whether a new instance with the same seeds gives the same values, which is how its state is restored."""
+    instance: Any = field(default=None, init=False)
 
-    def draw(self, rng: np.random.Generator, count: int) -> list[Value]:
-        seed = int(rng.integers(2**31))
-        seeding = {"seed": seed} if "seed" in inspect.signature(self.cls).parameters else {}
+    def draw(self, rng: np.random.Generator, count: int) -> Any:
+        seed = int(copy.deepcopy(rng).integers(2**31))
         numpy_state, python_state = np.random.get_state(), random.getstate()  # noqa: NPY002
         np.random.seed(seed)  # noqa: NPY002
         random.seed(seed)
         try:
-            sampler = self.cls(**self.arguments, **seeding)
-            return [sampler.sample_parameter() for _ in range(count)]
+            if self.instance is None:
+                seeding = {"seed": seed} if "seed" in inspect.signature(self.cls).parameters else {}
+                self.instance = _instance(self.cls, {**self.arguments, **seeding})
+            if hasattr(self.cls, "draw"):
+                return self.instance.draw(rng, count)
+            return [self.instance.sample_parameter() for _ in range(count)]
         finally:
             np.random.set_state(numpy_state)  # noqa: NPY002
             random.setstate(python_state)
@@ -235,13 +244,42 @@ def check_distribution(cls: Any) -> None:
         raise InputError(f"{cls!r} is not a distribution: expected a class with a method draw(rng, count)")
 
 
+def build_distribution(cls: type, arguments: Mapping[str, Any]) -> Distribution:
+    """An instance that all envs can share or, if drawing changes it, the recipe for one of each env's own."""
+    support = None
+    if hasattr(cls, "draw"):
+        shared: Distribution = _instance(cls, arguments)
+        if cls in BUILT_IN.values():
+            return shared
+        before, support = repr(getattr(shared, "__dict__", None)), getattr(shared, "support", None)
+        _first_values(shared, 2)
+        if _repeats(shared) and before == repr(getattr(shared, "__dict__", None)):
+            return shared
+    return Stateful(cls, arguments, support, _repeats(Stateful(cls, arguments)))
+
+
+def _instance(cls: type, arguments: Mapping[str, Any]) -> Any:
+    """With lists and mappings of its own, which it may use up or shuffle."""
+    return cls(**{name: copy.deepcopy(x) if isinstance(x, list | dict) else x for name, x in arguments.items()})
+
+
+def _repeats(distribution: Distribution) -> bool:
+    return _first_values(distribution, 127) == _first_values(distribution, 127)  # a prime, so that cycles show
+
+
+def _first_values(distribution: Distribution, count: int) -> list[Value]:
+    unused = replace(distribution) if isinstance(distribution, Stateful) else distribution
+    return draw_values(unused, np.random.default_rng(0), count)
+
+
 def draw_values(distribution: Distribution, rng: np.random.Generator, count: int) -> list[Value]:
     """Draw `count` plain Python values. Those of a user's distribution are checked."""
     drawn = distribution.draw(rng, count)
     values = drawn.tolist() if isinstance(drawn, np.ndarray) else drawn
     if type(distribution) in BUILT_IN.values():
         return list(values)
-    name = f"{type(distribution).__name__}.draw"
+    cls = distribution.cls if isinstance(distribution, Stateful) else type(distribution)
+    name = f"{cls.__name__}.{'draw' if hasattr(cls, 'draw') else 'sample_parameter'}"
     if not isinstance(values, list | tuple) or len(values) != count:
         raise InputError(f"{name} must return a list or an array of `count` values, here {count}")
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
@@ -254,7 +292,7 @@ def ranges_of(distribution: Distribution) -> list[Range]:
     """The ranges of its values. Without a `support`, draws tell."""
     if support := getattr(distribution, "support", None):
         return [(low, high) for low, high in support]
-    values = list(dict.fromkeys(draw_values(distribution, np.random.default_rng(0), 1000)))
+    values = list(dict.fromkeys(_first_values(distribution, 1000)))
     if len(values) <= 20 or not all(map(is_number, values)):
         return [(value, value) for value in values]
     return [(min(values), max(values))]

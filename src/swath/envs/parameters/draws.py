@@ -2,18 +2,20 @@
 
 A value is a pure function of the seed, the parameter's name, its lesson, the env's global index and how many
 draws that env has had. So neither other parameters nor the layout of workers can change it, and the whole
-random state is one count for each env.
+random state is one count for each env. That holds for a user's class that keeps state too: each stream has an
+instance of its own, which is brought to a count by drawing that many values.
 """
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.random import SeedSequence
 
-from swath.envs.parameters.distributions import Value, draw_values
-from swath.envs.parameters.plan import Plan
+from swath.envs.parameters.distributions import Distribution, Stateful, Value, draw_values
+from swath.envs.parameters.plan import Plan, Variation
 from swath.errors import InputError
 
 BLOCK = 128  # values drawn at once: starting a generator costs as much as hundreds of draws
@@ -39,6 +41,9 @@ class Draws:
         self.lessons = (0,) * len(plan.tracks)
         self._names = plan.names
         self._counts = [0] * len(self.env_indices)
+        self._instances: dict[tuple[Any, ...], tuple[Stateful, int, list[Value]]] = {}
+        """By parameter, lesson and stream: an instance that keeps state, and its latest block's number and values."""
+        self._keeps_instances = True
         self._start_streams()
 
     def set_lessons(self, lessons: Sequence[int]) -> None:
@@ -61,13 +66,21 @@ class Draws:
         return self._draw(self._shared, period)
 
     def get_state(self) -> dict[str, Any]:
-        return {"generation": self.generation, "lessons": list(self.lessons), "counts": list(self._counts)}
+        return {
+            "generation": self.generation,
+            "lessons": list(self.lessons),
+            "counts": list(self._counts),
+            "keeps_instances": self._keeps_instances,
+            # No file can hold these, which is what marks a resume as inexact.
+            "unrepeatable": [instance.cls for instance, *_ in self._instances.values() if not instance.repeats],
+        }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         if (saved := len(state["counts"])) != len(self._counts):
             raise InputError(f"draws were saved for {saved} envs, but this worker has {len(self._counts)}")
         self.set_lessons(state["lessons"])
         self.generation, self._counts = state["generation"], list(state["counts"])
+        self._keeps_instances = state.get("keeps_instances", False)
         self._start_streams()
 
     def _start_streams(self) -> None:
@@ -77,17 +90,32 @@ class Draws:
     def _draw(self, stream: _Stream, position: int) -> dict[str, Value]:
         block, row = divmod(position, BLOCK)
         if block != stream.block:
-            stream.rows, stream.block = self._rows((*stream.key, block)), block
+            stream.rows, stream.block = self._rows(stream.key, block), block
         return dict(zip(self._names, stream.rows[row], strict=False))
 
-    def _rows(self, key: tuple[int, ...]) -> list[tuple[Value, ...]]:
-        columns = []
-        for track, lesson in zip(self.plan.tracks, self.lessons, strict=True):
-            for name, variation in zip(track.names, track.lessons[lesson].variations, strict=True):
-                seed = self.seed if variation.seed is None else variation.seed
-                sequence = np.random.SeedSequence(seed, spawn_key=(_stable_hash(name), lesson, *key))
-                columns.append(draw_values(variation.distribution, np.random.default_rng(sequence), BLOCK))
+    def _rows(self, stream: tuple[int, ...], block: int) -> list[tuple[Value, ...]]:
+        columns = [
+            self._column(variation, (_stable_hash(name), lesson, *stream), block)
+            for track, lesson in zip(self.plan.tracks, self.lessons, strict=True)
+            for name, variation in zip(track.names, track.lessons[lesson].variations, strict=True)
+        ]
         return list(zip(*columns, strict=True)) or [()] * BLOCK
+
+    def _column(self, variation: Variation, key: tuple[int, ...], block: int) -> list[Value]:
+        def values_of(source: Distribution, number: int) -> list[Value]:
+            seed = self.seed if variation.seed is None else variation.seed
+            return draw_values(source, np.random.default_rng(SeedSequence(seed, spawn_key=(*key, number))), BLOCK)
+
+        if not isinstance(recipe := variation.distribution, Stateful):
+            return values_of(recipe, block)
+        if not self._keeps_instances:
+            return values_of(replace(recipe), block)
+        kept = self._instances.get(key)
+        instance, latest, values = kept if kept and kept[1] <= block else (replace(recipe), -1, [])
+        for number in range(latest + 1, block + 1):
+            values = values_of(instance, number)
+        self._instances[key] = instance, block, values
+        return values
 
 
 def lesson_draws(plan: Plan, count: int, seed: int, lessons: Sequence[int] = ()) -> dict[str, list[Value]]:

@@ -1,5 +1,6 @@
 """A walk through a parameter file that keeps its place, and accepts each key however it is spelt."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterable, Mapping
@@ -113,10 +114,12 @@ class Entry:
             raise self.wrong("a number")
         return float(number)
 
-    def whole(self, least: int) -> int:
+    def whole(self, least: int, most: float = math.inf) -> int:
         """A whole number, which may be written as `5e3`."""
         if not is_number(number := self.plain()) or number % 1 or number < least:
             raise self.wrong("a positive whole number" if least == 1 else f"a whole number, {least} or more")
+        if number > most:
+            raise self.error(f"{number:,.0f} is above the limit of {most:,}")
         return int(number)
 
     def flag(self) -> bool:

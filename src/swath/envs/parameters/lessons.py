@@ -9,10 +9,12 @@ from swath.envs.parameters.variations import parse_variation
 from swath.errors import InputError, suggest
 from swath.files.imports import import_object
 
+MAX_LESSON_LENGTH = 1_000_000  # that many outcomes are kept, and go into every checkpoint
+MAX_VALUES = 100_000
 _TABLE_KEYS = ("measure", "thresholds", "parameters", "min_lesson_length", "signal_smoothing")
 _READERS: dict[str, Any] = {
     "threshold": Entry.number,
-    "min_lesson_length": lambda entry: entry.whole(0),
+    "min_lesson_length": lambda entry: entry.whole(0, MAX_LESSON_LENGTH),
     "signal_smoothing": Entry.flag,
     "require_reset": Entry.flag,
     "behavior": Entry.text,
@@ -35,6 +37,7 @@ def parse_lessons(name: str, entry: Entry) -> Track:
             if lessons and parameter not in current:
                 raise value.error(f"the first lesson does not set {parameter}; {suggest(parameter, current)}")
             current[parameter] = parse_variation(value)
+        require_few_values(entry, len(items) * len(current))
         title = fields["name"].text() if "name" in fields else f"Lesson{index}"
         criteria = _completion(item, fields.get("completion_criteria"), is_last=index == len(items) - 1)
         lessons.append(Lesson(title, tuple(current.values()), criteria))
@@ -53,6 +56,7 @@ def parse_table(name: str, entry: Entry) -> Track:
     if not (columns := parameters.mapping()):
         raise parameters.error("a curriculum needs at least one parameter")
     count = len(thresholds)
+    require_few_values(entry, (count + 1) * len(columns))
     for column in columns.values():
         if (found := len(column.items())) != count + 1:
             raise column.error(f"{count} thresholds need {count + 1} values, one a lesson, but found {found}")
@@ -63,6 +67,11 @@ def parse_table(name: str, entry: Entry) -> Track:
         for index, each in enumerate([*criteria, None])
     )
     return Track(name, tuple(columns), tuple(lessons), is_curriculum=True)
+
+
+def require_few_values(entry: Entry, count: int) -> None:
+    if count > MAX_VALUES:
+        raise entry.error(f"parameters times lessons come to {count:,} values, and the limit is {MAX_VALUES:,}")
 
 
 def _values(name: str, lesson: Entry, fields: dict[str, Entry]) -> dict[str, Entry]:

@@ -1,5 +1,6 @@
 """The gravity, masses, friction and damping of Gymnasium's MuJoCo envs."""
 
+import math
 import weakref
 from typing import Any
 
@@ -7,13 +8,23 @@ import numpy as np
 
 from swath.envs.parameters.routes import NOT_NEGATIVE, NUMBER, POSITIVE, Route, Rule, Values
 
+# The arrays that hold each quantity. An older MuJoCo lacks some of them.
+_QUANTITIES = {
+    "mass_scale": ("body_mass", "body_inertia"),
+    "friction_scale": ("geom_friction", "pair_friction", "flex_friction", "dof_frictionloss", "tendon_frictionloss"),
+    "damping_scale": (
+        *(f"{owner}_damping{terms}" for owner in ("dof", "tendon", "actuator") for terms in ("", "poly")),
+        *("flex_damping", "flex_edgedamping"),
+    ),
+}
 
-def mujoco_route(env: Any, is_flat: bool) -> Route:
-    """`is_flat` says that the env moves in a level plane, where gravity does nothing."""
+
+def mujoco_route(env: Any, is_planar: bool) -> Route:
+    """`is_planar` says that the env moves in the x-y plane, where vertical gravity does nothing."""
     if env not in _MODELS:
-        _MODELS[env] = _Mujoco(env.model, env.data, is_flat)
+        _MODELS[env] = _Mujoco(env.model, env.data, is_planar)
     model = _MODELS[env]
-    defaults = dict.fromkeys(model.rules, 1.0) | {"gravity": float(-model.gravity[2])}
+    defaults = dict.fromkeys(model.rules, 1.0) | {"gravity": round(model.strength, 9)}
     return Route(tuple(model.rules), model.apply, model.refused, rules=model.rules, defaults=defaults)
 
 
@@ -21,35 +32,48 @@ class _Mujoco:
     """Scales a MuJoCo model from its original values, which no reset restores.
 
     `mass_scale` (with inertia), `damping_scale` and `friction_scale` act on the whole model, and
-    `torso_mass_scale` and the like on one body. `gravity` is in m/s², and pulls down with either sign.
+    `torso_mass_scale` and the like on one body. `gravity` is a strength in m/s², of either sign; the direction
+    stays the model's own.
     """
 
-    ARRAYS = ("body_mass", "body_inertia", "dof_damping", "tendon_damping", "geom_friction", "pair_friction")
-
-    def __init__(self, model: Any, data: Any, is_flat: bool) -> None:
+    def __init__(self, model: Any, data: Any, is_planar: bool) -> None:
         self.model, self.data = model, data
-        self.original = {name: getattr(model, name).copy() for name in self.ARRAYS}
-        self.gravity = model.opt.gravity.copy()
+        self.original = {
+            quantity: {name: getattr(model, name).copy() for name in names if hasattr(model, name)}
+            for quantity, names in _QUANTITIES.items()
+        }
+        self.gravity, self.overriding_friction = model.opt.gravity.copy(), model.opt.o_friction.copy()
+        self.strength = math.hypot(*self.gravity)
         self.bodies = [model.body(index).name for index in range(model.nbody)]
+        drives_joint = model.actuator_trntype <= 1  # mjTRN_JOINT and mjTRN_JOINTINPARENT
+        driven = np.append(model.jnt_bodyid, 0)[np.where(drives_joint, model.actuator_trnid[:, 0], -1)]
+        self.owners = {"body": np.arange(model.nbody), "dof": model.dof_bodyid, "actuator": driven}
+        """By an array's prefix: the body of each row. All other rows are the world's, which is body 0."""
         self.values: dict[str, Any] = {}
         self.rules: dict[str, Rule] = {}
         self.refused: dict[str, str] = {}
 
         collides = model.geom_contype[:, None] & model.geom_conaffinity
         can_touch = collides[model.geom_bodyid[:, None] != model.geom_bodyid].any()
-        has_friction = model.npair or (can_touch and model.geom_condim.max() > 1)
+        has_friction = model.npair or model.nflex or (can_touch and model.geom_condim.max() > 1)
+        has_friction = has_friction or model.dof_frictionloss.any() or model.tendon_frictionloss.any()
+        damped = {
+            int(body)
+            for name, array in self.original["damping_scale"].items()
+            for body in self.owners_of(name)[array.nonzero()[0]]
+        }
+        is_flat = is_planar and not self.gravity[:2].any()
         self.offer("gravity", NUMBER, not is_flat, "it moves in a level plane")
-        self.offer("gravity_scale", NUMBER, self.gravity.any() and not is_flat, "gravity does not move it")
+        self.offer("gravity_scale", NUMBER, self.strength and not is_flat, "gravity does not move it")
         self.offer("mass_scale", POSITIVE, True, "")
-        self.offer("friction_scale", NOT_NEGATIVE, has_friction, "none of its contacts has friction")
-        self.offer("damping_scale", NOT_NEGATIVE, model.dof_damping.any(), "its joints have no damping")
+        self.offer("friction_scale", NOT_NEGATIVE, has_friction, "none of its contacts or joints has friction")
+        self.offer("damping_scale", NOT_NEGATIVE, damped, "its joints have no damping")
         for index, body in enumerate(self.bodies):
             # A goal or a target only marks a place.
             if body not in ("", "world", "goal", "target"):
                 moves = model.body_mass[index] and model.body_weldid[index]
-                damped = model.dof_damping[model.dof_bodyid == index].any()
                 self.offer(f"{body}_mass_scale", POSITIVE, moves, "that body is fixed or has no mass")
-                self.offer(f"{body}_damping_scale", NOT_NEGATIVE, damped, "its joints have no damping")
+                self.offer(f"{body}_damping_scale", NOT_NEGATIVE, index in damped, "its joints have no damping")
                 self.refused[f"{body}_friction_scale"] = (
                     "a contact takes the greater friction of its two sides; set friction_scale"
                 )
@@ -60,29 +84,29 @@ class _Mujoco:
         else:
             self.refused[name] = why_not
 
-    def per_body(self, name: str) -> Any:
-        return self.values.get(name, 1) * np.array([self.values.get(f"{b}_{name}", 1.0) for b in self.bodies])
+    def owners_of(self, array: str) -> Any:
+        return self.owners.get(array.partition("_")[0], np.zeros(len(getattr(self.model, array)), int))
 
     def apply(self, values: Values) -> None:
+        """Quantities that `values` do not name are left alone, since the env may set them itself."""
         import mujoco
 
         for name, value in values.items():
             self.rules[name].check(name, value)
         self.values.update(values)
         model, known = self.model, self.values
-        gravity = np.array([0, 0, -abs(known["gravity"])]) if "gravity" in known else self.gravity
-        model.opt.gravity[:] = gravity * known.get("gravity_scale", 1)
-        mass = self.per_body("mass_scale")
-        factors = {
-            "body_mass": mass,
-            "body_inertia": mass[:, None],
-            "dof_damping": self.per_body("damping_scale")[model.dof_bodyid],
-            "tendon_damping": known.get("damping_scale", 1),
-            "geom_friction": known.get("friction_scale", 1),
-            "pair_friction": known.get("friction_scale", 1),
-        }
-        for name, factor in factors.items():
-            getattr(model, name)[:] = self.original[name] * factor
+        if "gravity" in values or "gravity_scale" in values:
+            gravity, strength = self.gravity, abs(known.get("gravity", self.strength))
+            if not math.isclose(strength, self.strength):
+                gravity = strength * (gravity / self.strength if self.strength else np.array([0, 0, -1]))
+            model.opt.gravity[:] = gravity * known.get("gravity_scale", 1)
+        if "friction_scale" in values:
+            model.opt.o_friction[:] = self.overriding_friction * known["friction_scale"]
+        for quantity, arrays in self.original.items():
+            if any(name.endswith(quantity) for name in values):
+                factors = known.get(quantity, 1) * np.array([known.get(f"{b}_{quantity}", 1.0) for b in self.bodies])
+                for name, original in arrays.items():
+                    getattr(model, name)[:] = (original.T * factors[self.owners_of(name)]).T
         if any(name.endswith("mass_scale") for name in values):
             mujoco.mj_setConst(model, self.data)
 

@@ -15,39 +15,45 @@ from swath.envs.parameters.routes import NEGATIVE, NOT_NEGATIVE, NUMBER, POSITIV
 
 @dataclass(frozen=True)
 class _Classic:
-    """An env whose physics is in its attributes. `derive` brings the rest up to date after a change."""
+    """An env whose physics is in its attributes.
+
+    `derive` brings the rest up to date after a change. It gets the new values, and those that the env began with.
+    """
 
     attributes: Mapping[str, Rule]
     options: tuple[str, ...] = ()
-    derive: Callable[[Any, Values], None] | None = None
+    derive: Callable[[Any, Values, Any], None] | None = None
     refused: Mapping[str, str] = field(default_factory=dict)
 
-    def apply(self, env: Any, values: Values) -> None:
+    def apply(self, env: Any, first: Values, values: Values) -> None:
         for name, value in values.items():
             self.attributes[name].check(name, value)
             setattr(env, name, value)
         if self.derive:
-            self.derive(env, values)
+            self.derive(env, values, first)
 
 
-def _cart_pole(env: Any, values: Values) -> None:
-    env.total_mass = env.masspole + env.masscart
-    env.polemass_length = env.masspole * env.length
+def _cart_pole(env: Any, values: Values, first: Any) -> None:
+    if values.keys() & {"masspole", "masscart"}:
+        env.total_mass = env.masspole + env.masscart
+    if values.keys() & {"masspole", "length"}:
+        env.polemass_length = env.masspole * env.length
 
 
-def _pendulum(env: Any, values: Values) -> None:
+def _pendulum(env: Any, values: Values, first: Any) -> None:
     if "max_torque" in values and env.max_torque > (limit := env.action_space.high[0]):
         warnings.warn(f"max_torque above {limit} adds nothing, as the action space ends there", stacklevel=1)
 
 
-def _acrobot(env: Any, values: Values) -> None:
+def _acrobot(env: Any, values: Values, first: Any) -> None:
     if "LINK_LENGTH_1" in values and "LINK_COM_POS_1" not in values:
-        env.LINK_COM_POS_1 = env.LINK_LENGTH_1 / 2
+        env.LINK_COM_POS_1 = first["LINK_COM_POS_1"] * (env.LINK_LENGTH_1 / first["LINK_LENGTH_1"])
 
 
-def _lunar_lander(env: Any, values: Values) -> None:
-    if "enable_wind" not in values and ("wind_power" in values or "turbulence_power" in values):
-        env.enable_wind = True
+def _lunar_lander(env: Any, values: Values, first: Any) -> None:
+    powers = [values[name] for name in ("wind_power", "turbulence_power") if name in values]
+    if powers and "enable_wind" not in values:
+        env.enable_wind = first["enable_wind"] or any(powers)
 
 
 _FIXED = "Gymnasium has it as a fixed number in the dynamics"
@@ -102,11 +108,16 @@ def physics_of(env: Any) -> list[Route]:
     """The routes into one of Gymnasium's envs or a subclass of it; none for any other object."""
     parents = [cls.__name__ for cls in type(env).__mro__ if cls.__module__.startswith("gymnasium.envs.")]
     if "MujocoEnv" in parents:
-        return [mujoco_route(env, is_flat=parents[0] in ("ReacherEnv", "SwimmerEnv"))]
+        return [mujoco_route(env, is_planar=parents[0] in ("ReacherEnv", "SwimmerEnv"))]
     for parent in parents:
         if classic := _CLASSICS.get(parent):
             rules = classic.attributes
-            calm = {} if getattr(env, "enable_wind", True) else {"wind_power": 0.0, "turbulence_power": 0.0}
-            attributes = Route(tuple(rules), partial(classic.apply, env), classic.refused, rules=rules, defaults=calm)
-            return [attributes, Route(classic.options, None)]
+            first = getattr(env, "_first_parameters", None) or {name: getattr(env, name, None) for name in rules}
+            env._first_parameters = first  # since it may be bound again, after its values have changed
+            calm = {} if first.get("enable_wind", True) else {"wind_power": 0.0, "turbulence_power": 0.0}
+            apply = partial(classic.apply, env, first)
+            return [
+                Route(tuple(rules), apply, classic.refused, rules=rules, defaults=calm),
+                Route(classic.options, None),
+            ]
     return []

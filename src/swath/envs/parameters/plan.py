@@ -11,6 +11,8 @@ from swath.envs.parameters.distributions import Constant, Distribution, Range, V
 from swath.errors import InputError
 
 INFO = "info:"
+FEW_DRAWS = 5
+FLAGS = ("wait_for_reset", "sum_over_envs", "ml_agents_rules")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Criteria:
     """When a lesson ends: after `min_lesson_length` episodes, once their measure is above the threshold.
 
     `measure` is `reward`, `progress`, `info:KEY`, or the name of `function`, which is given those episodes
-    with the `info_keys` that it asks for. With a single policy, `behavior` changes nothing.
+    with the `info_keys` that it asks for. With several policies, `behavior` names the one whose episodes count.
     """
 
     measure: str = "reward"
@@ -121,12 +123,16 @@ class Plan:
     """All of a run's environment parameters. It is false when there are none.
 
     Without an `interval`, each env draws at each reset. With one, a single draw serves all envs for that many
-    steps; it cuts running episodes short, unless `wait_for_reset` is set.
+    steps of each; it cuts running episodes short, unless `wait_for_reset` is set.
     """
 
     tracks: tuple[Track, ...] = ()
     interval: int | None = None
     wait_for_reset: bool = False
+    sum_over_envs: bool = False
+    """Whether the interval counts the steps of all envs together."""
+    ml_agents_rules: bool = False
+    """Whether a mean spans its behavior's largest `min_lesson_length`, and any advance clears all evidence."""
 
     def __bool__(self) -> bool:
         return bool(self.tracks)
@@ -140,10 +146,13 @@ class Plan:
         return any(track.is_curriculum for track in self.tracks)
 
     @property
+    def criteria(self) -> list[Criteria]:
+        return [lesson.criteria for track in self.tracks for lesson in track.lessons if lesson.criteria]
+
+    @property
     def info_keys(self) -> tuple[str, ...]:
         """The keys of an episode's last info that some lesson's measure reads."""
-        criteria = (lesson.criteria for track in self.tracks for lesson in track.lessons if lesson.criteria)
-        return tuple(dict.fromkeys(key for each in criteria for key in each.needed_keys))
+        return tuple(dict.fromkeys(key for each in self.criteria for key in each.needed_keys))
 
     def variations(self, reached: tuple[int, ...] | None = None) -> Iterator[tuple[str, Variation]]:
         """Each parameter's name and variation in every lesson, or up to the one that each track has `reached`."""
@@ -158,31 +167,34 @@ class Plan:
         return sorted(ranges, key=lambda each: (isinstance(each[0], str), each))
 
     def check_timing(self, horizon: int | None, envs: int, time_limit: int | None) -> None:
-        """Refuse lessons that a run could never leave, and warn of an interval that lets no episode run its course."""
+        """Refuse lessons that a run could never leave, and warn of an interval that is too short or too long."""
         for track in self.tracks:
             if not horizon and any(each.criteria and each.criteria.measure == "progress" for each in track.lessons):
                 raise InputError(
                     f"curriculum {track.name} measures progress, but the run has no length; set stop.steps or horizon"
                 )
-        longest = math.ceil(self.interval / envs) if self.interval and not self.wait_for_reset else math.inf
-        if longest < (time_limit or 10):
-            warnings.warn(
-                f"a resampling interval of {self.interval} steps, counted over {envs} envs, ends every episode "
-                f"within {longest} steps; lengthen it, or set wait_for_reset: true",
-                stacklevel=2,
-            )
+        if not self.interval:
+            return
+        longest = math.ceil(self.interval / envs) if self.sum_over_envs else self.interval
+        subject = f"with {envs} envs, a resampling interval of {self.interval} steps"
+        if longest < (time_limit or 10) and not self.wait_for_reset:
+            cure = "lengthen it, or set wait_for_reset: true"
+            warnings.warn(f"{subject} ends every episode within {longest} steps; {cure}", stacklevel=2)
+        elif horizon and (draws := math.ceil(horizon / (longest * envs))) < FEW_DRAWS:
+            cure = "shorten it, or leave it out to draw for each episode"
+            warnings.warn(f"{subject} leaves this run only {draws} of the parameters' draws; {cure}", stacklevel=2)
 
     def to_config(self) -> dict[str, Any]:
         """Plain data that `parse_plan` reads as an equal plan."""
-        timing = {"resampling_interval": self.interval, "wait_for_reset": self.wait_for_reset}
-        config = {key: value for key, value in timing.items() if value}
+        settings = {"resampling_interval": self.interval} | {name: getattr(self, name) for name in FLAGS}
+        config = {key: value for key, value in settings.items() if value}
         return config | {track.name: track.to_config() for track in self.tracks}
 
 
 def merge_plans(*plans: Plan) -> Plan:
     """Join plans. The later one wins, except that a curriculum wins over a sampler of the same parameter.
 
-    The result waits for resets if any plan asks to.
+    The result has each of the `FLAGS` that any plan has.
     """
     tracks = [track for plan in plans for track in plan.tracks]
     owners: dict[str, int] = {}
@@ -193,7 +205,8 @@ def merge_plans(*plans: Plan) -> Plan:
     shares = (track.only({n for n in track.names if owners[n] == i}) for i, track in enumerate(tracks))
     kept = [track for track in shares if track.names]
     interval = next((plan.interval for plan in reversed(plans) if plan.interval), None)
-    return Plan(tuple(_named_apart(kept)), interval, any(plan.wait_for_reset for plan in plans))
+    flags = {name: any(getattr(plan, name) for plan in plans) for name in FLAGS}
+    return Plan(tuple(_named_apart(kept)), interval, **flags)
 
 
 def _overrides(later: Track, earlier: Track, name: str) -> bool:

@@ -4,18 +4,21 @@ import difflib
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from swath.envs.parameters.distributions import spelling
 from swath.envs.parameters.entries import Entry
-from swath.envs.parameters.lessons import is_table, parse_lessons, parse_table
-from swath.envs.parameters.plan import Plan, Track, merge_plans
+from swath.envs.parameters.lessons import is_table, parse_lessons, parse_table, require_few_values
+from swath.envs.parameters.plan import FLAGS, Plan, Track, merge_plans
 from swath.envs.parameters.variations import parse_variation
 from swath.errors import InputError
 from swath.files.documents import Document, read_document
 
+MAX_PARAMETERS = 5000  # each env holds a block of draws for each
 _INTERVALS = ("resampling_interval", "resampling_duration", "episode_length")
 _SECTIONS = ("environment_parameters", "parameter_randomization", "curriculum")
+_TRAINER_KEYS = ("trainer", "max_steps", "summary_freq", "time_horizon", "num_epoch", "hidden_units", "lambd")
 
 
 def parse_plan(document: Document) -> Plan:
@@ -34,12 +37,21 @@ def read_plan(path: str | os.PathLike[str]) -> Plan:
     return _read_file(path)
 
 
+def is_trainer_file(document: Document) -> bool:
+    """Whether this holds the settings of ML-Agents' trainers, in today's layout or in the one without sections."""
+    root = Entry(document, (), document.data)
+    if _is_swath_config(root) or not isinstance(root.data, Mapping):
+        return False
+    behaviors = (root[key] for key in root.data if key not in _SECTIONS)
+    return bool(root.has("behaviors", "default_settings")) or any(each.has(*_TRAINER_KEYS) > 1 for each in behaviors)
+
+
 def _read_file(path: Path) -> Plan:
     document = read_document(path)
     root = Entry(document, (), document.data)
     if is_table(root):
-        return Plan((parse_table(path.name.partition(".")[0] or "curriculum", root),))
-    if root.has(*_SECTIONS, "behaviors", "default_settings") or _is_swath_config(root):
+        return _table(path.name.partition(".")[0] or "curriculum", root)
+    if root.has(*_SECTIONS) or is_trainer_file(document) or _is_swath_config(root):
         return _parse_sections(root)
     if not (plan := _parse(root)):
         raise root.error("this file sets no environment parameters")
@@ -62,31 +74,52 @@ def _parse_sections(root: Entry) -> Plan:
         for name in unused["behaviors"].data:
             if (behavior := unused["behaviors"][name]).has("curriculum"):
                 table = behavior.fields(["curriculum"], others=True)["curriculum"]
-                plans += [Plan((parse_table(str(name), table),))] if table.data else []
+                plans += [_table(str(name), table)] if table.data else []
+    if (is_theirs := is_trainer_file(root.document)) and not plans:
+        raise root.error(
+            "this is a trainer file of ML-Agents with no environment_parameters, and Swath reads nothing else in one; "
+            "write its settings as a Swath config (see docs/migrating.md), and pass sampler and curriculum files "
+            "with --sampler and --curriculum"
+        )
     if not plans:
         raise root.document.error((), "this file has no environment_parameters section")
     if unused and not _is_swath_config(root):
         message = f"only the environment parameters are read; not used: {', '.join(unused)}"
         warnings.warn(f"{root.document.source}: {message}", stacklevel=2)
-    return merge_plans(*plans)
+    plan = _joined(root, plans)
+    is_theirs |= not _is_swath_config(root) and any(each.behavior for each in plan.criteria)  # as ML-Agents requires
+    return replace(plan, ml_agents_rules=True) if is_theirs and plan.criteria else plan
 
 
 def _parse(entry: Entry) -> Plan:
     if entry.data is None:
         return Plan()
     if is_table(entry):
-        return Plan((parse_table("lessons", entry),))
+        return _table("lessons", entry)
     plans: list[Plan] = []
+    flags = {spelling(name): name for name in FLAGS}
     for name, value in entry.mapping().items():
         if _is_interval(name, value):
             if any(plan.interval for plan in plans):
                 raise value.error("the resampling interval is given twice")
             plans.append(Plan(interval=value.whole(1)))
-        elif spelling(name) == "waitforreset":
-            plans.append(Plan(wait_for_reset=value.flag()))
+        elif flag := flags.get(spelling(name)):
+            plans.append(Plan((), None, **{flag: value.flag()}))
         else:
-            plans.append(Plan((_track(name, value),)))
-    return merge_plans(*plans)
+            plans.append(_parameter(name, value))
+    return _joined(entry, plans)
+
+
+def _joined(entry: Entry, plans: list[Plan]) -> Plan:
+    plan = merge_plans(*plans)
+    if len(plan.names) > MAX_PARAMETERS:
+        raise entry.error(f"there are {len(plan.names):,} environment parameters, and the limit is {MAX_PARAMETERS:,}")
+    require_few_values(entry, sum(len(track.names) * len(track.lessons) for track in plan.tracks))
+    return plan
+
+
+def _table(name: str, entry: Entry) -> Plan:
+    return Plan((parse_table(name, entry),), ml_agents_rules=True)
 
 
 def _is_interval(name: str, entry: Entry) -> bool:
@@ -96,13 +129,11 @@ def _is_interval(name: str, entry: Entry) -> bool:
     return spelling(name) in map(spelling, _INTERVALS)
 
 
-def _track(name: str, entry: Entry) -> Track:
-    _refuse_near_miss(name, entry, (*_INTERVALS[:2], "wait_for_reset", "environment_parameters"))
+def _parameter(name: str, entry: Entry) -> Plan:
+    _refuse_near_miss(name, entry, (*_INTERVALS[:2], *FLAGS, "environment_parameters"))
     if entry.has("curriculum"):
-        return parse_lessons(name, entry.fields(["curriculum"])["curriculum"])
-    if is_table(entry):
-        return parse_table(name, entry)
-    return Track.single(name, parse_variation(entry))
+        return Plan((parse_lessons(name, entry.fields(["curriculum"])["curriculum"]),))
+    return _table(name, entry) if is_table(entry) else Plan((Track.single(name, parse_variation(entry)),))
 
 
 def _refuse_near_miss(key: str, entry: Entry, settings: tuple[str, ...]) -> None:

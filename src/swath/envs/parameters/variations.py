@@ -17,9 +17,8 @@ import numpy as np
 from swath.envs.parameters.distributions import (
     BUILT_IN,
     DISTRIBUTIONS,
-    OneAtATime,
+    build_distribution,
     check_distribution,
-    draw_values,
     spelling,
 )
 from swath.envs.parameters.entries import Entry
@@ -118,11 +117,12 @@ def _build(entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults
     unquote = {name: kind in BUILT_IN and name != "values" for name in fields}
     arguments = defaults | {name: each.plain(unquote=unquote[name]) for name, each in fields.items()}
     try:
-        distribution = cls(**arguments) if hasattr(cls, "draw") else OneAtATime(cls, arguments)
-        draw_values(distribution, np.random.default_rng(0), 2)
+        distribution = build_distribution(cls, arguments)
     except Exception as error:
         message = str(error) if isinstance(error, InputError) else f"{kind} raised {error!r}"
         raise _blame(message, fields, entry).error(message) from error
+    if not getattr(distribution, "repeats", True):
+        entry.warn(f"{kind} gives other values from the same seed, so the run can neither repeat nor resume exactly")
     for name in sorted(defaults.keys() - fields.keys()):
         entry.warn(f"{name} is missing; using ML-Agents' default, {defaults[name]}")
     return Variation(kind, arguments, distribution, None if seed == -1 else seed)

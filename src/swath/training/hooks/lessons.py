@@ -30,7 +30,8 @@ class FollowCurriculum:
     def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
         measures = {key: info_number(episode.info, key) for key in self._info_keys if key in episode.info}
         lessons = episode.lessons or (-1,) * len(self.curriculum.lessons)  # a worker with another env has none
-        self.curriculum.record(episode.return_, lessons, measures, episode.policy if len(run.roles) > 1 else None)
+        policy = episode.policy if len(run.roles) > 1 else None
+        self.curriculum.record(episode.return_, lessons, measures, policy, run.roles)
 
     def after_update(self, run: Run) -> None:
         if advances := self.curriculum.advance(run.progress):
@@ -43,11 +44,13 @@ class FollowCurriculum:
                 run.logged[f"lesson/{track.name}"] = [lesson, 1]  # the present lesson, not a mean
 
     def get_state(self) -> dict[str, Any]:
-        return {"curriculum": self.curriculum.get_state(), "advances": self._advances}
+        follows_plan = self.curriculum.ml_agents_rules == self.curriculum.plan.ml_agents_rules
+        return {"curriculum": self.curriculum.get_state(), "advances": self._advances, "follows_plan": follows_plan}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.curriculum.set_state(state["curriculum"])
         self._advances = state["advances"]
+        self.curriculum.ml_agents_rules &= state.get("follows_plan", False)
 
     def _announce(self, run: Run, reset: bool) -> None:
         run.lessons = self.curriculum.lessons
