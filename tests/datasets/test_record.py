@@ -162,6 +162,14 @@ def test_a_task_that_no_spec_can_describe_gets_none(tmp_path, env, more, again):
     assert minari.load_dataset("car-v0").env_spec is None
 
 
+def test_a_recovered_game_skips_frames_once(tmp_path):
+    env = {"id": "ALE/Pong-v5", "wrappers": ["AtariPreprocessing"]}
+    swath.record_dataset(trained(env, tmp_path / "run", **cut_at(3)), "pong-v0", 1)
+    (again := minari.load_dataset("pong-v0").recover_environment()).reset(seed=0)
+    frames = [again.step(0)[4]["episode_frame_number"] for _ in range(2)]
+    assert frames[1] - frames[0] == 4
+
+
 def test_an_env_that_changes_directory_does_not_move_the_dataset(run, tmp_path, monkeypatch):
     def wandering():
         monkeypatch.chdir(tmp_path / "elsewhere")

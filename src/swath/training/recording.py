@@ -80,10 +80,10 @@ def _spec(factory: WorkerFactory) -> EnvSpec | None:
     recipe, limit = factory.env, factory.max_episode_length
     if factory.vector or factory.parameters or not isinstance(recipe.source, EnvSpec):
         return None
-    with closing(replace(recipe, wrappers=()).make()) as env:
-        spec: EnvSpec | None = env.spec
-    if spec is None:
-        return None
+    with closing(recipe.make()) as env:
+        if (made := env.unwrapped.spec) is None:
+            return None
+    spec = replace(recipe.source, kwargs=made.kwargs, max_episode_steps=replace(recipe, wrappers=()).time_limit)
     wrappers = list(recipe.wrappers)
     if limit and wrappers:  # a wrapper may skip frames, and this limit counts the steps outside it
         wrappers.append((TimeLimit, {"max_episode_steps": limit}))
