@@ -3,11 +3,13 @@
 import json
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import swath
 from swath.cli import app
-from swath.files.documents import write_document
+from swath.files.documents import read_document, write_document
 from swath.reports.comparison import compare
 from swath.reports.statistics import Estimate
 
@@ -109,6 +111,108 @@ def test_envs_are_strata_on_scales_of_their_own_whatever_their_presets(write, tm
     assert "scaled on each env" in command(tmp_path).stdout
 
 
+def test_envs_weigh_equally_whatever_their_numbers_of_seeds(write, tmp_path):
+    """Scaled, DQN scores 1 and 0.2, and PPO 0.8 and 0. Each has most of its seeds where it does worse or better."""
+    for env, name, scores in [
+        ("Easy-v0", "dqn", [10] * 5),
+        ("Easy-v0", "ppo", [0] + [8] * 14),
+        ("Hard-v0", "dqn", [2] * 14 + [10]),
+        ("Hard-v0", "ppo", [0] * 5),
+    ]:
+        write(*scores, env=env, algorithm={"name": name})
+    iqm = compare(tmp_path).overall.iqm
+    assert (iqm["dqn"].value, iqm["ppo"].value) == pytest.approx(((7 * 0.2 + 9) / 16, 7 * 0.8 / 16))
+
+
+def ranked(comparison):
+    return {each.env: sorted(iqm.value for iqm in each.iqm.values()) for each in comparison.envs}
+
+
+WALLS = {"wall": {"curriculum": [{"name": "low", "value": 1}, {"name": "high", "value": 3}]}}
+
+
+def test_runs_are_ranked_only_with_those_that_ended_on_the_same_parameters(write, tmp_path):
+    write(90, 10, 20, environment_parameters=WALLS, extra=lambda seed, step: {"lesson/wall": min(seed, step // 100, 1)})
+    write(5, environment_parameters={"wall": 3.0, "resampling_interval": 50})
+    result = compare(tmp_path)
+    assert list(ranked(result).items()) == [("Maze-v0 wall=3", [5, 15]), ("Maze-v0 wall=1", [90])]
+    assert result.overall is None
+    assert "scored on 2 tasks" in result.warnings[0]
+    assert any("ended in different lessons" in each for each in result.warnings)
+
+
+def test_a_config_whose_seeds_ended_in_different_lessons_has_no_score_over_all_envs(write, tmp_path):
+    for name in ("dqn", "ppo"):
+        write(1, 2, env="Other-v0", algorithm={"name": name})
+        write(1, 2, algorithm={"name": name}, environment_parameters=WALLS, extra=lambda seed, _: {"lesson/wall": seed})
+    assert compare(tmp_path).overall is None
+
+
+def test_a_training_return_from_before_the_last_lesson_is_warned_of(write, tmp_path):
+    write(1, environment_parameters=WALLS, extra=lambda seed, step: {"lesson/wall": step // 400})
+    assert "only just begun a lesson" in compare(tmp_path).warnings[0]
+
+
+def test_a_real_run_stuck_in_its_first_lesson_is_not_ranked_against_one_that_went_on(tmp_path):
+    for name, threshold in (("stuck", 1e9), ("on", -1)):
+        criteria = {"measure": "reward", "threshold": threshold, "min_lesson_length": 1}
+        lessons = [{"name": "short", "value": 0.4, "completion_criteria": criteria}, {"name": "long", "value": 2}]
+        config = {"env": "CartPole-v1", "environment_parameters": {"length": {"curriculum": lessons}}}
+        sizes = {"sampling": {"envs_per_worker": 2, "fragment_length": 64}, "evaluation": {"episodes": 1}}
+        swath.train(config | sizes | {"preset": "none", "stop": {"steps": 256}}, out=tmp_path / name)
+    assert list(ranked(compare(tmp_path))) == ["CartPole-v1 length=2", "CartPole-v1 length=0.4"]
+
+
+def uniform(**more):
+    return {"environment_parameters": {"g": {"sampler_type": "uniform", "sampler_parameters": {"min_value": 1} | more}}}
+
+
+@pytest.mark.parametrize(
+    ("config", "task"),
+    [
+        ({"env": {"kwargs": {"size": 9}}}, " kwargs.size=9"),
+        ({"env": {"kwargs": {"goal": (4, 0)}}}, ' kwargs.goal="!tuple [4, 0]"'),
+        ({"env": {"wrappers": ["FlattenObservation", "mine:Bonus"]}}, ' wrappers=["mine:Bonus"]'),
+        ({"sampling": {"max_episode_length": 20}}, " sampling.max_episode_length=20"),
+        ({"policies": {"prey": {"script": "random"}}}, " policies.prey.script=random"),
+        ({"self_play": {"pool": 2}}, " self_play=true"),
+        (uniform(seed=3, max_value=2), ' g={"uniform": {"max_value": 2, "min_value": 1}}'),
+        ({"env": {"wrappers": [{"FrameStackObservation": {"stack_size": 4}}], "vector": True}}, ""),
+        ({"env": {"kwargs": {"render_mode": "rgb_array"}}, "sampling": {"max_episode_length": None}}, ""),
+        ({"hooks": [{"mine:Hook": {(0, 1): {2}, 3: np.zeros(2)}}]}, ""),
+    ],
+)
+def test_settings_that_change_the_task_are_ranked_apart(config, task, write, tmp_path):
+    write(1)
+    file, env = write(2) / "config.yaml", {"id": "Maze-v0"} | config.get("env", {})
+    file.write_text(write_document(read_document(file).data | config | {"env": env}))
+    assert ranked(compare(tmp_path)) == ({"Maze-v0": [1], f"Maze-v0{task}": [2]} if task else {"Maze-v0": [1, 2]})
+    assert json.loads(command(tmp_path, "--json", "--out", tmp_path / "a.html").stdout)["overall"] is None
+
+
+@pytest.mark.parametrize(("length", "tasks"), [(99, 1), (100, 2)])
+def test_a_cap_on_evaluation_is_part_of_the_task_once_episodes_reach_it(length, tasks, write, tmp_path):
+    line = {"evaluation_return_mean": 1, "evaluation_length_mean": length}
+    for cap in (100, 200):
+        write(1, evaluation={"max_episode_length": cap}, extra=lambda seed, step: line)
+    assert len(compare(tmp_path).envs) == tasks
+
+
+def test_envs_that_live_only_in_python_are_warned_of(write, tmp_path):
+    write(1, 2, env="<python> <lambda>")
+    assert "nothing shows that its runs had the same task" in compare(tmp_path).warnings[0]
+
+
+def test_links_are_followed_at_any_depth_and_each_run_counts_once(write, tmp_path, tmp_path_factory):
+    last = write(1, 2, 3)
+    (inner := (outer := tmp_path_factory.mktemp("links")) / "inner").mkdir()
+    for name, target in {"all": tmp_path, "last": last, "loop": outer, "lost": outer / "gone"}.items():
+        (inner / name).symlink_to(target)
+    result = compare(outer)
+    assert [run["score"] for run in result.groups[0].runs] == [1, 2, 3]
+    assert result.warnings[0] == f"{inner / 'lost'} is left out, because it is a broken link"
+
+
 def test_lessons_are_followed_over_time(write, tmp_path):
     write(1, 1, 1, extra=lambda seed, step: {"lesson/wall": min(step // 100 * seed // 2, 2)})
     lessons = compare(tmp_path).groups[0].lessons["wall"]
@@ -153,6 +257,7 @@ def test_values_that_print_alike_are_different_groups(write, tmp_path):
         (["absent"], "is not a folder"),
         (["empty"], "no run in or under"),
         ([".", "--out", "empty"], "cannot write empty"),
+        ([".", "--out", "fig.pdf"], "name it fig.html"),
     ],
 )
 def test_a_wrong_path_is_bad_input(arguments, message, write, tmp_path, monkeypatch):
@@ -161,6 +266,7 @@ def test_a_wrong_path_is_bad_input(arguments, message, write, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     result = command(*arguments)
     assert (result.exit_code, message in result.stderr) == (2, True)
+    assert not list(tmp_path.glob("fig*"))
 
 
 class Page(HTMLParser):

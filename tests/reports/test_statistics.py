@@ -35,7 +35,7 @@ def assert_is_the_middle_95_percent(estimate, exact):
 
 def test_the_interval_of_the_iqm_is_that_of_all_stratified_resamplings():
     strata = [[0.1, 0.4, 0.7, 0.25], [0.5, 1.2, 0.9]]
-    exact = [np.mean(sorted(a + b)[1:-1]) for a, b in every_resampling(strata)]
+    exact = [np.mean(sorted(a * 3 + b * 4)[6:-6]) for a, b in every_resampling(strata)]
     assert_is_the_middle_95_percent(estimate_iqm(strata), exact)
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from swath.cli.reporting import print_json
+from swath.errors import InputError
 
 
 def compare(
@@ -21,6 +22,8 @@ def compare(
     from swath.reports.sections import terminal_text
     from swath.reports.words import printable
 
+    if out is not None and out.suffix.lower() not in ("", ".html", ".htm"):
+        raise InputError(f"cannot write {out}: the report is a web page; name it {out.with_suffix('.html')}")
     comparison, log = compare(*folders), logging.getLogger("swath")
     if out is not None:
         save_page(comparison, out)

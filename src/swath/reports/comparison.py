@@ -5,15 +5,18 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from swath.errors import InputError
+from swath.files.references import PYTHON_ONLY
 from swath.nested import Array
 from swath.reports.grouping import grouped
 from swath.reports.records import EVALUATION, TRAINING, Record, read_records
 from swath.reports.statistics import Estimate, Strata, estimate_improvement, estimate_iqm, interquartile_mean, iqm_band
+from swath.reports.tasks import task_names
 from swath.reports.words import return_text
 
 AXES = ("env_steps", "seconds")
@@ -37,14 +40,17 @@ class Lessons:
     """The mean lesson against steps, with a band from the slowest run to the fastest."""
     reached: list[dict[str, Any]]
     """For each `lesson` after the first: how many `runs` reached it, and their median `env_steps`."""
+    runs: int
+    """All those of the config, whichever lesson they ended in."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """Runs whose configs differ only in the seed."""
+    """Runs whose configs differ only in the seed, and that were scored on the same task."""
 
     name: str
     env: str
+    """The id. If runs on it had several tasks, what tells this one from the others follows."""
     settings: dict[str, Any]
     """Its values of those that differ between groups."""
     runs: list[dict[str, Any]]
@@ -57,7 +63,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Groups against each other, on one env or over all."""
+    """Groups against each other, on one task or over all."""
 
     env: str | None
     metric: str
@@ -68,7 +74,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Groups of runs, ranked on each env with intervals."""
+    """Groups of runs, ranked on each task with intervals."""
 
     groups: list[Group]
     envs: list[Ranking]
@@ -93,11 +99,12 @@ class Comparison:
 def compare(*folders: str | os.PathLike[str]) -> Comparison:
     """Compare the runs in or under these folders.
 
-    A run's score is its final evaluation if all runs on its env have one, and else its last mean training return.
+    A run's score is its final evaluation if all runs on its task have one, and else its last mean training return.
     Where a run has no training returns of its own, as when it learns from a dataset, its evaluations stand in.
     """
-    records, warnings = [], []
-    for record in read_records(folders):
+    records: list[Record] = []
+    warnings: list[str] = []
+    for record in read_records(folders, warnings):
         if record.returns().size:
             records.append(record)
         else:
@@ -105,12 +112,20 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
     if not records:
         raise InputError("there is nothing to compare: no run has ended an episode or been evaluated")
     members, differing = grouped(records)
-    metrics = {runs[0].env: EVALUATION for _, runs in members}
-    metrics |= {each.env: TRAINING for each in records if EVALUATION not in each.lines[-1]}
+    tasks = _tasks(records, warnings)
+    metrics = dict.fromkeys(tasks.values(), EVALUATION)
+    metrics |= {tasks[each.folder]: TRAINING for each in records if EVALUATION not in each.lines[-1]}
 
-    groups = [_group(runs, name, differing, metrics[runs[0].env]) for name, runs in members]
-    for name, runs in members:
-        warnings += _cautions(f"{name} on {runs[0].env}", runs)
+    groups, divided = [], set()
+    for name, siblings in members:
+        own = dict.fromkeys(tasks[run.folder] for run in siblings)
+        if len(own) > 1:
+            divided.add(name)
+            warnings.append(f"the runs of {name} ended in different lessons, so each score is of only some of them")
+        for task in own:
+            runs = [run for run in siblings if tasks[run.folder] == task]
+            groups.append(_group(runs, siblings, name, task, differing, metrics[task]))
+            warnings += _cautions(f"{name} on {task}", runs, metrics[task])
     if few := [group for group in groups if len(group.runs) < ENOUGH_SEEDS]:
         which = f"{few[0].name} on {few[0].env} has" if len(few) == 1 else f"{len(few)} groups have as few as"
         warnings.append(
@@ -119,16 +134,32 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
         )
     scores = {env: {g.name: [run["score"] for run in g.runs] for g in groups if g.env == env} for env in metrics}
     envs = [_ranking(env, metrics[env], {name: [x] for name, x in own.items()}) for env, own in scores.items()]
-    overall = _overall(scores, warnings) if len(envs) > 1 else None
+    overall = _overall(scores, divided, warnings) if len({each.env for each in records}) > 1 else None
     return Comparison(groups, envs, overall, differing, warnings)
 
 
-def _group(runs: Sequence[Record], name: str, differing: Sequence[str], metric: str) -> Group:
+def _tasks(records: Sequence[Record], warnings: list[str]) -> dict[Path, str]:
+    """The name of each run's task: by env, and with later lessons first."""
+    tasks: dict[Path, str] = {}
+    ordered = sorted(records, key=lambda run: (run.env, -sum(run.last_lessons.values())))
+    for env, on_env in itertools.groupby(ordered, key=lambda run: run.env):
+        names = task_names(runs := list(on_env))
+        tasks |= {run.folder: name for run, name in zip(runs, names, strict=True)}
+        if len(set(names)) > 1:
+            warnings.append(f"the runs on {env} were scored on {len(set(names))} tasks, which are ranked separately")
+        if PYTHON_ONLY in env and len(runs) > 1:
+            warnings.append(f"the env {env} lives only in Python, so nothing shows that its runs had the same task")
+    return tasks
+
+
+def _group(
+    runs: Sequence[Record], siblings: Sequence[Record], name: str, task: str, differing: Sequence[str], metric: str
+) -> Group:
     scores = [float((run.series(EVALUATION) if metric == EVALUATION else run.returns())[1, -1]) for run in runs]
-    tracks = dict.fromkeys(key for run in runs for line in run.lines for key in line if key.startswith("lesson/"))
+    tracks = dict.fromkeys(track for run in siblings for track in run.last_lessons)
     return Group(
         name,
-        runs[0].env,
+        task,
         {key: runs[0].settings[key] for key in differing if key in runs[0].settings},
         [
             {"folder": str(run.folder), "seed": run.seed, "env_steps": run.steps, "score": score}
@@ -136,7 +167,7 @@ def _group(runs: Sequence[Record], name: str, differing: Sequence[str], metric: 
         ],
         estimate_iqm([scores]),
         {axis: _curve([run.returns(axis) for run in runs]) for axis in AXES},
-        {track.removeprefix("lesson/"): _lessons([run.series(track) for run in runs]) for track in tracks},
+        {track: _lessons([run.series(f"lesson/{track}") for run in siblings]) for track in tracks},
     )
 
 
@@ -160,13 +191,16 @@ def _lessons(series: Sequence[Array]) -> Lessons:
     for lesson in range(1, int(max(y.max() for _, y in series)) + 1):
         steps = [x[y >= lesson][0] for x, y in series if y.max() >= lesson]
         reached.append({"lesson": lesson, "runs": len(steps), "env_steps": float(np.median(steps))})
-    return Lessons(Curve(*(each.tolist() for each in (points, values.mean(0), values.min(0), values.max(0)))), reached)
+    curve = Curve(*(each.tolist() for each in (points, values.mean(0), values.min(0), values.max(0))))
+    return Lessons(curve, reached, len(series))
 
 
-def _cautions(name: str, runs: Sequence[Record]) -> Iterator[str]:
+def _cautions(name: str, runs: Sequence[Record], metric: str) -> Iterator[str]:
     for run in runs:
         if run.unfinished:
             yield f"{run.folder} has only {run.steps:,} of its {run.settings['stop.steps']:,.0f} steps"
+        if metric == TRAINING and any(np.ptp(run.series(f"lesson/{track}")[1, -2:]) for track in run.last_lessons):
+            yield f"{run.folder} has only just begun a lesson, so its score holds returns of the one before"
     if not all(run.has_training_returns for run in runs):
         yield f"{name} ended no episode of its own in training, so its evaluations stand in for training returns"
     if len({str(run.seed) for run in runs}) < len(runs):
@@ -181,8 +215,8 @@ def _ranking(env: str | None, metric: str, scores: dict[str, Strata]) -> Ranking
     return Ranking(env, metric, {name: estimate_iqm(strata) for name, strata in scores.items()}, improvement)
 
 
-def _overall(scores: dict[str, dict[str, list[float]]], warnings: list[str]) -> Ranking | None:
-    names = dict.fromkeys(name for own in scores.values() for name in own)
+def _overall(scores: dict[str, dict[str, list[float]]], divided: set[str], warnings: list[str]) -> Ranking | None:
+    names = dict.fromkeys(name for own in scores.values() for name in own if name not in divided)
     everywhere: dict[str, Any] = {name: [] for name in names if all(name in own for own in scores.values())}
     if missing := [name for name in names if name not in everywhere]:
         warnings.append(f"left out of the scores over all envs, for not having run on each: {'; '.join(missing)}")

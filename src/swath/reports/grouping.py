@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from swath.reports.records import Record
-from swath.reports.words import printable, setting_text
+from swath.reports.words import assignment, setting_text
 
 
 def grouped(records: Sequence[Record]) -> tuple[list[tuple[str, list[Record]]], list[str]]:
@@ -21,9 +21,13 @@ def grouped(records: Sequence[Record]) -> tuple[list[tuple[str, list[Record]]], 
     return [(_name(runs[0], naming), runs) for runs in members], differing
 
 
+def canonical(value: Any) -> Any:
+    """The same for equal data, whatever the order of its keys, and whether 1 is written as 1.0."""
+    return json.loads(json.dumps(value, sort_keys=True), parse_float=_whole_if_possible)
+
+
 def _key(value: Any) -> str:
-    """Equal for equal data, whatever the order of its keys, and whether 1 is written as 1.0."""
-    return json.dumps(json.loads(json.dumps(value), parse_float=_whole_if_possible), sort_keys=True)
+    return json.dumps(canonical(value))
 
 
 def _whole_if_possible(text: str) -> float:
@@ -54,11 +58,7 @@ def _name(record: Record, keys: Sequence[str]) -> str:
     parts = [setting_text(record.settings.get("algorithm.name", "ppo"))]
     for key, end in zip(keys, ends, strict=True):
         if key != "algorithm.name" and key in record.settings:
-            value = record.settings[key]
-            # Text that reads as another value, such as "1", keeps its quotes.
-            plain = isinstance(value, str) and value[:1].isalpha() and value not in ("true", "false", "null")
-            text = setting_text(value if plain else json.dumps(value, ensure_ascii=False))
-            parts.append(f"{printable(end if ends.count(end) == 1 and key.count('.') < 2 else key)}={text}")
+            parts.append(assignment(end if ends.count(end) == 1 and key.count(".") < 2 else key, record.settings[key]))
     return " ".join(parts)
 
 

@@ -18,7 +18,7 @@ TEMPLATE = Path(__file__).with_name("page.html")
 
 def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
     runs = sum(len(group.runs) for group in comparison.groups)
-    counts = (runs, "run"), (len(comparison.names), "group"), (len(comparison.envs), "env")
+    counts = (runs, "run"), (len(comparison.names), "group"), (len(comparison.envs), "task")
     page = Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
         counts=", ".join(counted(*each) for each in counts),
         warnings="".join(f'<p class="warning">Warning: {escape(printable(each))}</p>' for each in comparison.warnings),

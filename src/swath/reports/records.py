@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from swath.errors import DamagedFileError, InputError
-from swath.files.documents import read_document
+from swath.files.documents import read_document, write_document
 from swath.nested import Array
 from swath.training.config import short_forms
 from swath.training.folder import RunFolder
@@ -27,6 +27,8 @@ class Record:
     seed: Any
     settings: dict[str, Any]
     """The rest of the config, by dotted key."""
+    parameters: dict[str, Any]
+    """The environment parameters, which are among the settings too."""
     lines: list[dict[str, float]]
     """The metrics, less those that are not finite numbers."""
 
@@ -48,33 +50,63 @@ class Record:
         return int(self.lines[-1]["env_steps"]) if self.lines else 0
 
     @property
+    def last_lessons(self) -> dict[str, int]:
+        logged = (item for line in self.lines for item in line.items())
+        return {key.removeprefix("lesson/"): int(value) for key, value in logged if key.startswith("lesson/")}
+
+    @property
     def unfinished(self) -> bool:
         """Known only for a run that nothing but its number of steps could stop."""
         stops = {key: value for key, value in self.settings.items() if key.startswith("stop.") and value is not None}
         return list(stops) == ["stop.steps"] and self.steps < stops["stop.steps"]
 
 
-def read_records(folders: Sequence[str | os.PathLike[str]]) -> list[Record]:
+def read_records(folders: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list[Record]:
     """The runs in or under these folders, each once."""
     found: dict[Path, RunFolder] = {}
     for folder in (Path(each).expanduser() for each in folders):
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder")
-        # One level by name, since a recursive pattern does not follow the links that people collect runs with.
-        files = sorted({*folder.rglob("metrics.jsonl"), *folder.glob("*/metrics.jsonl")})
-        runs = [run for file in files if (run := RunFolder(file.parent)).config.is_file()]
-        if not runs:
+        if not (runs := list(_runs_under(folder, warnings))):
             raise InputError(f"there is no run in or under {folder}: a run has config.yaml and metrics.jsonl")
         found |= {run.path.resolve(): run for run in runs}
     return [_record(run) for run in found.values()]
 
 
+def _runs_under(folder: Path, warnings: list[str]) -> Iterator[RunFolder]:
+    def unreadable(error: OSError) -> None:
+        warnings.append(f"{error.filename} is left out, because it cannot be read: {error.strerror}")
+
+    seen = set()
+    for path, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
+        folders.sort()
+        if (real := os.path.realpath(path)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        lost = (Path(path, name) for name in files if not os.access(Path(path, name), os.F_OK))
+        warnings += [f"{link} is left out, because it is a broken link" for link in lost if link.is_symlink()]
+        if (run := RunFolder(path)).metrics.is_file() and run.config.is_file():
+            yield run
+
+
 def _record(run: RunFolder) -> Record:
-    config = read_document(run.config).data
+    config = _as_json(read_document(run.config).data)
     if not isinstance(config, dict) or "env" not in config:
         raise InputError(f"{run.config} is not a run's config: it has no env")
     settings = flat_settings({key: short_forms(key, value) for key, value in config.items()})
-    return Record(run.path, str(settings.pop("env.id", "")), settings.pop("seed", None), settings, _lines(run.metrics))
+    env, seed = str(settings.pop("env.id", "")), settings.pop("seed", None)
+    parameters = given if isinstance(given := config.get("environment_parameters"), dict) else {}
+    return Record(run.path, env, seed, settings, parameters, _lines(run.metrics))
+
+
+def _as_json(value: Any) -> Any:
+    """A value that JSON lacks, such as a tuple or an array, becomes its text in YAML."""
+    if isinstance(value, dict):
+        return {str(_as_json(key)): _as_json(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_as_json(part) for part in value]
+    return value if value is None or type(value) in (str, int, float, bool) else write_document(value).strip()
 
 
 def _lines(path: Path) -> list[dict[str, float]]:

@@ -70,11 +70,11 @@ def improvement(comparison: Comparison, ranking: Ranking) -> Table | None:
 
 
 def lessons(comparison: Comparison, groups: Sequence[Group]) -> Table | None:
-    tracks = [(group, track, own.reached) for group in groups for track, own in group.lessons.items()]
-    count = max([1, *(len(reached) for *_, reached in tracks)])
+    tracks = [(group, track, own) for group in groups for track, own in group.lessons.items()]
+    count = max([1, *(len(own.reached) for *_, own in tracks)])
     rows: Rows = [["", "curriculum", *(f"lesson {n + 1}" for n in range(count))]]
-    for group, track, reached in tracks:
-        cells = [f"{each['env_steps']:,.0f} ({each['runs']} of {len(group.runs)})" for each in reached]
+    for group, track, own in tracks:
+        cells = [f"{each['env_steps']:,.0f} ({each['runs']} of {own.runs})" for each in own.reached]
         rows.append([comparison.names.index(group.name), printable(track), *cells, *"-" * (count - len(cells))])
     return Table("Median step at which each lesson began, and how many runs got there", rows) if tracks else None
 

@@ -3,6 +3,7 @@
 Scores come as strata: one sequence for each env, with an entry for each run. Strata may differ in length.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -30,10 +31,21 @@ def interquartile_mean(scores: Array, axis: int = 0) -> Array:
 
 
 def estimate_iqm(strata: Strata, repetitions: int = 50_000) -> Estimate:
-    """The interquartile mean of all scores, which must share a scale. Runs are resampled within each stratum."""
+    """The interquartile mean of all scores, which must share a scale. Runs are resampled within each stratum.
+
+    Strata weigh equally: it is as if each one's runs were repeated until all had the same number.
+    """
     rng, arrays = np.random.default_rng(0), [np.sort(each) for each in strata]
     resampled = np.concatenate([rng.choice(each, (repetitions, len(each))) for each in arrays], axis=1)
-    return _estimate(interquartile_mean(np.concatenate(arrays)), interquartile_mean(resampled, axis=1), strata)
+    common = math.lcm(*map(len, arrays))
+    copies = np.concatenate([np.full(len(each), float(common // len(each))) for each in arrays])
+    return _estimate(_weighted_iqm(np.concatenate(arrays), copies), _weighted_iqm(resampled, copies), strata)
+
+
+def _weighted_iqm(scores: Array, copies: Array) -> Array:
+    order, total = np.argsort(scores), copies.sum()
+    kept = np.diff(copies[order].cumsum(-1).clip(total // 4, total - total // 4), prepend=total // 4)
+    return np.average(np.take_along_axis(scores, order, -1), axis=-1, weights=kept)
 
 
 def estimate_improvement(strata: Strata, others: Strata, repetitions: int = 2_000) -> Estimate:

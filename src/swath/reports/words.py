@@ -47,6 +47,12 @@ def setting_text(value: Any) -> str:
     return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
+def assignment(key: str, value: Any) -> str:
+    """Text that reads as another value, such as "1", keeps its quotes."""
+    plain = isinstance(value, str) and value[:1].isalpha() and value not in ("true", "false", "null")
+    return printable(f"{key}={value if plain else json.dumps(value, ensure_ascii=False)}")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
