@@ -93,6 +93,7 @@ def test_a_value_means_the_same_in_a_file_and_on_the_command_line(read, text, va
         ("a: [=, <<, 1_, -_, 0b1, 1:30, it’s]", {"a": ["=", "<<", "1_", "-_", "0b1", "1:30", "it’s"]}),
         ('{"a": /*.csv, "b": /x*/y, "c": //host/share}', {"a": "/*.csv", "b": "/x*/y", "c": "//host/share"}),
         ('a: "x\x85 \u2028 y\ufffd" # \u2029b: 2\nc: “so” I said', {"a": "x\x85 \u2028 y\ufffd", "c": "“so” I said"}),
+        ('a: |\t# c\n x\nb: !!str\t1\nc: x\n\t\n y\nd: "\\\t"', {"a": "x\n", "b": "1", "c": "x\ny", "d": "\t"}),
         ("a: !!timestamp 2024-01-02", {"a": date(2024, 1, 2)}),
         ("a: &x 1\nb: &x 2\nc: *x", {"a": 1, "b": 2, "c": 2}),
         (json.dumps({"a": "😀 /* b */ \udc80"}), {"a": "😀 /* b */ \udc80"}),

@@ -47,8 +47,7 @@ def parse(text: str, source: str) -> tuple[Any, dict[Keys, int]]:
     yaml.composer.warn_double_anchors = False
     yaml.reader.text, yaml.reader.is_json = text, source.lower().endswith((".json", ".jsonc"))
     try:
-        masked = re.sub("[\x85\u2028\u2029\udc80-\udcff]", "\ufffd", text)
-        if found := Reader.NON_PRINTABLE.search(masked):
+        if found := Reader.NON_PRINTABLE.search(masked := _masked(text)):
             line = text.count("\n", 0, found.start())
             raise _RefusalError(line, f"this is not text (it holds {found[0]!r}); expected YAML or JSON")
         roots = [root for root in yaml.compose_all(masked) if root.tag != f"{_CORE}null"]
@@ -84,8 +83,14 @@ class _Resolver(VersionedResolver):
     versioned_resolver = {None: [(_CORE + tag, re.compile(f"(?ai:{form})$")) for tag, form in _UNQUOTED.items()]}  # noqa: RUF012
 
 
+def _masked(text: str) -> str:
+    """What the scanner sees, since it follows YAML 1.1 on tabs within a line and on three rare line breaks."""
+    text = re.sub("[\x85\u2028\u2029\udc80-\udcff]", "\ufffd", text)
+    return re.sub(r"(?m)\S[^\r\n]*+|^[ \t]++\r?$", lambda line: re.sub(r"(?<!\\)\t", " ", line[0]), text)
+
+
 class _Reader(Reader):
-    """Takes values from the true text, while the scanner sees a letter for a stray byte or a line break of YAML 1.1."""
+    """Takes values from the true text, and not from the masked one."""
 
     text, is_json = "", False
 
@@ -94,7 +99,7 @@ class _Reader(Reader):
 
 
 class _Scanner(Scanner):
-    """Passes over tabs (which YAML allows and the library does not), code fences and a JSON file's comments."""
+    """Passes over tabs that indent no block, code fences and a JSON file's comments."""
 
     line = 0
 
@@ -107,13 +112,6 @@ class _Scanner(Scanner):
         self.line = self.reader.line
         if self.flow_level + len(self.indents) > MAX_DEPTH:
             raise _RefusalError(self.line, f"nested over {MAX_DEPTH} deep")
-
-    def scan_plain_spaces(self, indent: Any, start_mark: Any) -> Any:
-        gap = []
-        while self.reader.peek() in " \t":
-            gap.append(self.reader.peek())
-            self.reader.forward()
-        return gap if self.reader.peek() not in "\r\n" else super().scan_plain_spaces(indent, start_mark)
 
     def scan_plain(self) -> Any:
         if self.reader.is_json and (word := _JSON_WORD.match(self.reader.buffer, self.reader.pointer)):
