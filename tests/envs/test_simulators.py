@@ -58,6 +58,19 @@ def test_a_step_is_four_frames_however_the_preset_is_changed(algorithm, changes)
 
 
 @pytest.mark.slow
+def test_the_preset_trains_on_the_vector_class_and_is_filmed_on_the_same_task(tmp_path):
+    sampling = {"backend": "local", "workers": 1, "envs_per_worker": 2, "fragment_length": 8, "max_episode_length": 40}
+    config = {
+        "env": GAME | {"vector": True},
+        "sampling": sampling,
+        "stop": {"steps": 16},
+        "evaluation": {"episodes": 1},
+    }
+    assert swath.train(config, tmp_path).evaluation.length_mean == 40
+    assert swath.record_video(tmp_path, tmp_path / "film.mp4").length_mean == 40
+
+
+@pytest.mark.slow
 def test_filming_mujoco_without_a_display_names_the_variable_to_set(tmp_path, monkeypatch):
     if os.uname().sysname != "Linux":
         pytest.skip("only Linux can be without a display")

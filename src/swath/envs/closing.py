@@ -4,7 +4,8 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,14 @@ log = logging.getLogger("swath")
 
 class _GivenUp(BaseException):
     """Passes through an env's `except Exception`."""
+
+
+@contextmanager
+def closing_env(env: Any, name: str) -> Iterator[Any]:
+    try:
+        yield env
+    finally:
+        close_envs({name: env} if hasattr(env, "close") else {})
 
 
 def close_envs(envs: Mapping[str, Any]) -> None:

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import gymnasium
 
 from swath.envs.calls import frame_of
+from swath.envs.closing import closing_env
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, whole_number
 from swath.files.videos import VideoFile
@@ -46,7 +46,7 @@ def record_video(
 
 def _frame_rate(recipe: EnvRecipe) -> float:
     """Refuses an env that cannot be filmed."""
-    with closing(recipe.make()) as env:
+    with closing_env(recipe.make(), recipe.name) as env:
         if isinstance(env, gymnasium.vector.VectorEnv):
             cure = 'pass a single one, as env={"id": ..., "vector": False}'
             raise InputError(f"{recipe.name} cannot be filmed as a vector env; {cure}")
