@@ -176,3 +176,35 @@ def test_a_buffer_restored_after_every_batch_is_the_one_that_never_was(batches, 
             windows = replay.sample(20, 3, pad=True)
             drawn.append((windows.indices, windows.mask, windows.next_observations))
         np.testing.assert_equal(*drawn)
+
+
+@settings(max_examples=80)
+@given(arrivals(), st.integers(1, 14), st.integers(1, 14), st.integers(0, 5))
+@example(LAPS, 10, 14, 5)
+@example(LAPS, 14, 5, 5)
+def test_a_buffer_of_another_capacity_takes_the_newest_steps_and_goes_on(batches, before, after, cut):
+    def add(replay, pieces):
+        batch = as_batch(pieces)
+        states = batch.columns["observations"]["code"][:, None].astype(np.float32)
+        replay.add(batch.with_columns(state_out=states), [code for piece in pieces for code in piece.codes])
+        lists.add(pieces)
+
+    old, new = (swath.ReplayBuffer(size, True, alpha=1, state_interval=1) for size in (before, after))
+    lists = Lists(after)
+    for pieces in batches[:cut]:
+        add(old, pieces)
+    lists.added = lists.added[-before:]
+    new.set_state(old.get_state())
+    for pieces in batches[cut:]:
+        add(new, pieces)
+
+    assert new.get("observations", new.indices)["code"].tolist() == lists.stored
+    assert masses(new)[new.indices % after].tolist() == lists.stored
+    windows = new.sample(DRAWS, 3, pad=True, uniform=True)
+    assert [code for _, code in distinct(windows)] == sorted(lists.stored)
+    for place, code in distinct(windows):
+        run, real = lists.run_from(code, 3), windows.mask[place]
+        assert (windows.next_observations["code"][place][real] - 1).tolist() == run
+        assert windows["state_out"][place][real, 0].tolist() == run
+    if with_past := sorted(code for code in lists.stored if lists.has_past(code, 2)):
+        assert [code for _, code in distinct(new.sample(DRAWS, lookback=2, uniform=True))] == with_past

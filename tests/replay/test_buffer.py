@@ -130,7 +130,7 @@ def test_the_order_in_which_columns_are_named_does_not_matter():
         (lambda: holding(prioritized=True).update_priorities([0], [np.nan]), "finite"),
         (lambda: holding(prioritized=True).update_priorities([0], [-1]), "not negative"),
         (lambda: holding(prioritized=True).update_priorities([0, 1], [1, 2, 3]), "one value for each"),
-        (lambda: holding().set_state(holding(capacity=9).get_state()), "saved replay buffer has"),
+        (lambda: holding().set_state(swath.ReplayBuffer(state_interval=2).get_state()), "a state_interval of 2"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

@@ -5,6 +5,7 @@ import os
 import warnings
 import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ from swath.frameworks import load_framework
 from swath.nested import Array, Nested
 from swath.policies.protocol import STATE
 from swath.replay.priorities import Prioritized, Uniform
-from swath.replay.storage import Pool, Store, require_memory
+from swath.replay.resizing import resized
+from swath.replay.storage import Pool, Store, dtype_of, require_memory
 
 log = logging.getLogger("swath")
 _TRIES = 8
@@ -109,6 +111,9 @@ class ReplayBuffer:
             priorities = None if priorities is None else _per_row(batch, "priorities", self._checked(priorities))
         if nested.map_leaves(_kind, batch.columns) != self._kinds:
             batch = self._fitted(batch)
+        if self._device is not None:  # a device may have no 64-bit numbers
+            for name in batch.columns.keys() - {STATE}:
+                nested.map_leaves(partial(self._require_held, name), self._holder(name)[name], batch.columns[name])
         seen, acted = _sides(batch.columns)
         stores, leaves = self._stores, nested.leaves(seen["observations"])
         placed = self._links.add(batch.chunks, lambda row: sum([zlib.crc32(x[row].tobytes()) for x in leaves]))
@@ -144,8 +149,7 @@ class ReplayBuffer:
             raise InputError(f"the column {name} is nested, and cannot be set")
         if values.shape not in ((), (shape := (np.size(indices), *columns[name].shape[1:]))[1:], shape):
             raise InputError(f"expected one value for each of the steps, of shape {shape}, not {values.shape}")
-        if values.dtype.kind == "f" and "float" not in str(columns[name].dtype):
-            raise InputError(f"the column {name} holds {columns[name].dtype}, and would round these values")
+        self._require_held(name, columns[name], values)
         rows, values = self._still_stored(indices, np.broadcast_to(values, shape))
         if len(rows):
             columns[name] = self._ops.assign(columns[name], rows, values)
@@ -244,13 +248,17 @@ class ReplayBuffer:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
+        """A state of another capacity gives its newest steps. Those saved without priorities all get 1."""
         if "shards" in state:
             log.warning("the checkpoint's replay was sharded, so replay starts empty")
             return
-        if state["settings"] != self._settings:
-            raise InputError(f"the saved replay buffer has {state['settings']}, and this one {self._settings}")
+        if (interval := (settings := state["settings"])["state_interval"]) != self.state_interval:
+            raise InputError(f"the saved replay buffer has a state_interval of {interval}, not {self.state_interval}")
+        if settings["capacity"] != self.capacity:
+            state = resized(state, self.capacity)
         self._links.set_state(state["links"])
-        self._selection.set_state(state["selection"])
+        selection = state["selection"] or {"masses": np.ones(len(self)), "highest": 1.0}
+        self._selection.set_state(selection | {"alpha": settings["alpha"]})
         self._rng.bit_generator.state = state["rng"]
         if stores := state["stores"]:
             self._allocate(stores["seen"], stores["acted"], stores.get("states", {}).get("rows"), state["outline"])
@@ -272,15 +280,19 @@ class ReplayBuffer:
         return buffer
 
     def _fitted(self, batch: EpisodeBatch) -> EpisodeBatch:
-        """The batch with the columns of those stored. The first one decides what they are."""
+        """The batch with the columns of those stored. The first one decides what they are, and any may widen them."""
         if self._stores and ("versions" in batch.columns) != ("versions" in self._stores["acted"].columns):
             batch = _with_or_without_versions(batch)
-        outline = [(name, *_kind(leaf)) for name, leaf in nested.named_leaves(batch.columns)]
+        outline = [(name, leaf.shape[1:], leaf.dtype.kind) for name, leaf in nested.named_leaves(batch.columns)]
+        seen, acted = _sides(batch.columns)
         if not self._stores:
-            self._allocate(*_sides(batch.columns), batch.columns.get(STATE), outline)
+            self._allocate(seen, acted, batch.columns.get(STATE), outline)
         elif outline != self._outline:
             odd = sorted({name for name, *_ in set(outline) ^ set(self._outline)})
             raise InputError(f"this batch differs from those stored in its columns {', '.join(odd)}")
+        self.require_room(seen | acted)
+        for name, store in self._stores.items():
+            store.widen({"acted": acted, "states": batch.columns.get(STATE)}.get(name, seen))
         self._kinds = nested.map_leaves(_kind, batch.columns)
         return batch
 
@@ -307,6 +319,14 @@ class ReplayBuffer:
                 return table  # type: ignore[no-any-return]
         raise InputError(f"there is no column {name}; {suggest(name, [key for table in tables for key in table])}")
 
+    def _require_held(self, name: str, column: Array, values: Array) -> None:
+        """A column of floats may drop a value's last digits. No other change is allowed."""
+        dtype = dtype_of(column)
+        with np.errstate(all="ignore"):
+            held = values.astype(dtype) if values.dtype.kind in "biuf" else None
+        if held is None or np.any(np.isinf(held) != np.isinf(values) if dtype.kind == "f" else held != values):
+            raise InputError(f"the column {name} holds {dtype}, and would round or overflow with these values")
+
     def _still_stored(self, indices: Any, values: Array) -> tuple[Array, Array]:
         indices = np.asarray(indices).ravel()
         if indices.dtype.kind not in "iu" or len(indices) != len(values := np.atleast_1d(values)):
@@ -322,8 +342,8 @@ class ReplayBuffer:
         return values.ravel() if values.ndim else values
 
 
-def _kind(leaf: Array) -> tuple[tuple[int, ...], str]:
-    return leaf.shape[1:], leaf.dtype.kind
+def _kind(leaf: Array) -> tuple[tuple[int, ...], Any]:
+    return leaf.shape[1:], leaf.dtype
 
 
 def _sides(columns: dict[str, Nested]) -> tuple[dict[str, Nested], dict[str, Nested]]:

@@ -83,9 +83,10 @@ class Prioritized:
         return {"masses": self.masses[:size], "highest": self.highest}
 
     def set_state(self, state: Any) -> None:
-        self.highest = state["highest"]
-        self.masses[len(state["masses"]) :] = 0.0
-        self.masses[: len(state["masses"])] = state["masses"]
+        """Also from masses that were made with another `alpha`, which the state then gives."""
+        self.highest, masses, alpha = state["highest"], state["masses"], state.get("alpha", self.alpha)
+        self.masses[len(masses) :] = 0.0
+        self.masses[: len(masses)] = (masses > 0) * masses ** (self.alpha / alpha if alpha else 1.0)
         for groups, parents in zip(self._groups, self._levels[1:], strict=False):
             parents[: len(groups)] = np.einsum("ij->i", groups)
 

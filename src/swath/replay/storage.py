@@ -17,7 +17,7 @@ def require_memory(needed: int, what: str, device: Any = None) -> None:
     if needed > (available := _memory(device)):
         raise InputError(
             f"{what} needs {needed / 2**30:,.1f} GiB, but there are only {available / 2**30:,.1f} GiB of memory; "
-            "lower its capacity"
+            "lower its capacity, which in a run is algorithm.buffer_size"
         )
 
 
@@ -35,16 +35,29 @@ def _memory(device: Any) -> int:
     return min(limits)
 
 
+def dtype_of(column: Array) -> np.dtype[Any]:
+    return np.dtype(str(column.dtype).removeprefix("torch."))
+
+
 class Store:
     """`size` rows of nested columns shaped like `example`."""
 
     def __init__(self, example: Nested, size: int, ops: Framework | None = None, device: Any = None) -> None:
         self.ops, self.device, self.size = ops or load_framework("numpy"), device, size
-        self.columns = nested.map_leaves(lambda x: self.ops.zeros((size, *x.shape[1:]), x.dtype, device), example)
+        self.columns = nested.map_leaves(lambda x: self.ops.zeros((size, *x.shape[1:]), dtype_of(x), device), example)
 
     @property
     def nbytes(self) -> int:
         return sum(leaf.nbytes for leaf in nested.leaves(self.columns))
+
+    def widen(self, example: Nested) -> None:
+        """Give each column a dtype that holds the values of `example`'s as well as its own."""
+
+        def widened(leaf: Array, new: Array) -> Array:
+            dtype = self.ops.zeros((0,), np.promote_types(dtype_of(leaf), new.dtype), self.device).dtype
+            return leaf if dtype == leaf.dtype else self.ops.xp.astype(leaf, dtype)
+
+        self.columns = nested.map_leaves(widened, self.columns, example)
 
     def read(self, rows: Array) -> Nested:
         if self.device is None:
@@ -77,7 +90,6 @@ class Pool(Store):
 
     def __init__(self, example: Nested, ops: Framework | None = None, device: Any = None) -> None:
         super().__init__(example, 8, ops, device)
-        self._example = nested.map_leaves(lambda x: x[:0].copy(), example)
         self._free = list(range(self.size - 1, 0, -1))
 
     def put(self, values: Nested, count: int) -> Array:
@@ -99,7 +111,7 @@ class Pool(Store):
         self._free = rows["free"].tolist()
 
     def _grow(self, size: int) -> None:
-        larger = Store(self._example, size, self.ops, self.device)
+        larger = Store(self.columns, size, self.ops, self.device)
         larger.write(np.arange(self.size), self.columns)
         self._free[:0] = range(size - 1, self.size - 1, -1)
         self.columns, self.size = larger.columns, size
