@@ -79,7 +79,7 @@ def test_the_losses_match_the_paper_and_each_trains_only_its_own_weights():
 
     alpha, now, later = weights["log_entropy_weight"].exp(), windows.observations, windows.next_observations
     actions, log_probs = draw(later, noise[:, :, 0])
-    soft = torch.minimum(linear("target/q1", later, actions), linear("target/q2", later, actions)) - alpha * log_probs
+    soft = torch.minimum(*(linear(TARGET + name, later, actions) for name in ("q1", "q2"))) - alpha * log_probs
     targets = windows.rewards[..., None] + 0.9 * ~windows.terminated[..., None] * soft
     critic = sum(((linear(q, now, (windows.actions - 20) / 10) - targets) ** 2).mean() for q in ("q1", "q2")) / 2
     actions, log_probs = draw(now, noise[:, :, 1])

@@ -28,6 +28,62 @@ def test_gradients_reach_the_policy_and_the_losss_own_parameters(framework):
     assert np.mean(rig.sample().steps().actions == 2) > 0.9
 
 
+def with_a_head(field, size):
+    @swath.extra_loss(initial_weights={"head": np.ones(size)})
+    def predict_reward(model, windows):
+        return model.xp.mean((getattr(model(windows), field) @ model.weights["head"] - windows.rewards) ** 2)
+
+    return predict_reward
+
+
+def small_features(model, windows):
+    return model.xp.mean(model(windows).features ** 2)
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+@pytest.mark.parametrize("loss", [with_a_head("features", 3), small_features])
+def test_a_loss_on_features_that_no_weight_computes_is_refused_with_the_cure(framework, loss):
+    with pytest.raises(swath.InputError, match=r"cannot train the policy.*model\(windows\)\.hidden"):
+        Rig(env_of(), framework, extra_losses=[loss]).update()
+
+
+@pytest.mark.parametrize(
+    ("field", "size", "memory", "changed"),
+    [
+        ("hidden", 8, "none", {"actor/0/weight", "actor/0/bias"}),
+        ("features", 5, "gru", {"memory/input", "memory/recurrent", "memory/bias"}),
+        ("inputs", 3, "none", set()),
+    ],
+)
+def test_each_cure_trains_the_layers_below_what_it_reads(field, size, memory, changed):
+    def after_a_step(*losses):
+        rig = Rig(env_of(), network={"memory": memory}, extra_losses=losses, epochs=1, max_grad_norm=None)
+        rig.update()
+        return rig.learner._layout.unpack(rig.gradient())
+
+    plain, extra = after_a_step(), after_a_step(with_a_head(field, size))
+    assert {name for name in plain if not np.allclose(plain[name], extra[name], atol=1e-5)} == changed
+    assert extra["head"].any()
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_a_loss_without_a_gradient_is_named_once(framework, caplog):
+    def constant(model, windows):
+        return mean_value(model.frozen, windows)
+
+    rig = Rig(env_of(), framework, extra_losses=[constant, swath.ExtraLoss(constant, weight=0)], epochs=1)
+    rig.update(), rig.update()
+    assert [each.split(",")[0] for each in caplog.messages] == [
+        "the gradient of the extra loss constant reaches no weight"
+    ]
+
+
+def test_a_run_from_before_losses_were_checked_goes_on():
+    rig = Rig(env_of(), extra_losses=[small_features])
+    rig.trainer.set_state({key: x for key, x in rig.trainer.get_state().items() if key != "accepted"})
+    assert rig.update()["loss/small_features"] > 0
+
+
 def test_the_weight_scales_the_loss_and_its_gradient_but_not_the_logged_value():
     def step(*losses):
         rig = Rig(env_of(), extra_losses=losses, epochs=1, max_grad_norm=None)
@@ -104,6 +160,9 @@ def test_a_window_longer_than_any_episode_is_an_error(tmp_path, env):
         ({mean_value: {"window": 0}}, "whole window"),
         ({mean_value: {"initial_weights": {"actor/0/bias": 0.0}}}, "two weights are named actor/0/bias"),
         (7, "an extra loss is a function"),
+        (lambda model: 0, r"a function of \(model, windows\)"),
+        ({mean_value: {"weight": "1"}}, "a finite number as its weight"),
+        ({mean_value: {"initial_weights": [1.0]}}, "a flat dict"),
     ],
 )
 def test_a_bad_loss_is_refused(loss, message):

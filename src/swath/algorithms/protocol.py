@@ -9,6 +9,7 @@ from swath.envs import streams
 from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.learning.learner import Learner, Loss, Placement
+from swath.learning.losses import scalars
 from swath.nested import Weights
 from swath.policies.model import Head, Model, Network
 
@@ -75,7 +76,7 @@ class BatchTrainer:
         self.learner, self.policy, self.lookback, self._update = learner, learner.policy, learner.lookback, update
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        return self._update(self.learner, batch, settings)
+        return scalars(self._update(self.learner, batch, settings))
 
     def get_state(self) -> dict[str, Any]:
         return self.learner.get_state()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, cast
 
 from swath.errors import require
-from swath.nested import Array, Nested
+from swath.nested import Array, Nested, Weights
 
 
 class Framework(Protocol):
@@ -48,6 +48,9 @@ class Framework(Protocol):
         """Unpadded convolution of `(B, H, W, C)` images with a `(size, size, C, filters)` kernel."""
 
     def stop_gradient(self, x: Array) -> Array: ...
+
+    def reached(self, function: Callable[[Weights], Array], weights: Weights) -> set[str]:
+        """The names of the weights that `function`'s gradient has a path to, even if it is zero at present."""
 
     def scan(self, step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -> Array:
         """Every state of `state = step(state, input)` along the first axis of `inputs`, stacked."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from swath.errors import InputError
-from swath.nested import Array, Nested
+from swath.nested import Array, Nested, Weights
 
 xp = jnp
 matmul = jnp.matmul
@@ -44,6 +44,19 @@ def split(x: Array, parts: int) -> list[Array]:
 def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
     layout = ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout) + bias
+
+
+def reached(function: Callable[[Weights], Array], weights: Weights) -> set[str]:
+    names: set[str] = set()
+
+    def note(_: None, gradients: Weights) -> tuple[None]:
+        names.update(name for name, x in gradients.items() if not isinstance(x, jax.custom_derivatives.SymbolicZero))
+        return (None,)
+
+    watched = jax.custom_vjp(lambda each: each)
+    watched.defvjp(lambda each: ({name: x.value for name, x in each.items()}, None), note, symbolic_zeros=True)
+    jax.eval_shape(jax.grad(lambda each: function(watched(each))), weights)
+    return names
 
 
 def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -> Array:

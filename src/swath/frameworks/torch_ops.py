@@ -11,7 +11,7 @@ import torch
 
 from swath import nested
 from swath.errors import InputError
-from swath.nested import Array, Nested
+from swath.nested import Array, Nested, Weights
 
 xp = array_api_compat.torch
 matmul = torch.matmul
@@ -101,6 +101,14 @@ def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
 
 def stop_gradient(x: Array) -> Array:
     return x.detach()
+
+
+def reached(function: Callable[[Weights], Array], weights: Weights) -> set[str]:
+    leaves = {name: x.detach().requires_grad_() for name, x in weights.items()}
+    with torch.enable_grad():
+        if (value := function(leaves)).requires_grad:
+            value.backward(inputs=list(leaves.values()))
+    return {name for name, leaf in leaves.items() if leaf.grad is not None}
 
 
 def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: tuple[Array, ...]) -> Array:

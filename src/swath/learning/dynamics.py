@@ -174,9 +174,11 @@ class Ensemble:
         drawn = self.replay.sample(math.prod(self._shape[:-1]), self._shape[-1], pad=True, uniform=True)
         columns = {name: drawn.columns[name] for name in ("observations", "actions", "rewards", "terminated")}
         stacks = drawn.rows.reshape(self._shape), drawn.mask.reshape(self._shape)
+        undo = self._optimizer.keep()
         history = self._optimizer.run(self.statistics, columns, stacks, BURST, {"learning_rate": self.learning_rate})
         if not np.isfinite(vector := self._optimizer.vector()).all():
-            raise LearningError("an update of the dynamics model was not finite; lower its learning rate")
+            undo()
+            raise LearningError("an update of the dynamics model was not finite; lower model_learning_rate")
         self.weights, self._updates = self._layout.unpack(vector), self._updates + BURST
         return float(history["loss"].mean())
 
@@ -223,10 +225,14 @@ class Ensemble:
 
     def set_state(self, state: dict[str, Any]) -> None:
         if state["shapes"] != self._layout.shapes:
-            raise InputError("the checkpoint's dynamics model has another size; resume with the run's own settings")
+            raise InputError(
+                "the checkpoint's dynamics model has another size; put back ensemble_size and model_hidden"
+            )
         self._optimizer.set_state(state["optimizer"])
         self.weights = self._layout.unpack(self._optimizer.vector())
         self.replay.set_state(state["replay"])
         self._moments = {name: Moments(*moments) for name, moments in state["moments"].items()}
         self._steps, self._terminations, self._updates, self._rollouts = state["counts"]
+        if self._updates:  # if `updates_per_step` has been changed, that applies from here on
+            self._updates = BURST * math.ceil(self._steps * self._per_step / BURST)
         self._rng.bit_generator.state = state["rng"]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
 from swath.errors import InputError, suggest
 from swath.files import references
+from swath.files.signatures import require_function
 from swath.nested import Weights
 from swath.policies.model import Model
 
@@ -31,15 +33,25 @@ class ExtraLoss:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or getattr(self.loss, "__name__", "extra").strip("<>"))
-        if not callable(self.loss):
-            raise InputError(f"an extra loss is a function of (model, windows), not {self.loss!r}")
+        require_function(self.loss, "an extra loss", "model", "windows")
+        if callable(self.initial_weights):
+            require_function(self.initial_weights, "initial_weights", "model", "rng")
+        if not (isinstance(self.weight, Real) and np.isfinite(self.weight)):
+            raise InputError(f"the extra loss {self.name} needs a finite number as its weight, not {self.weight!r}")
         for key in ("window", "stride", *(() if self.count is None else ("count",))):
             if type(value := getattr(self, key)) is not int or value < 1:
                 raise InputError(f"the extra loss {self.name} needs a whole {key} of 1 or more, not {value!r}")
 
     def own_weights(self, model: Model, rng: np.random.Generator) -> Weights:
         given = self.initial_weights(model, rng) if callable(self.initial_weights) else self.initial_weights or {}
-        return {name: np.array(value, np.float32) for name, value in given.items()}
+        return float_weights(given, f"the initial_weights of the extra loss {self.name}")
+
+
+def float_weights(given: Any, what: str) -> Weights:
+    try:
+        return {str(name): np.array(value, np.float32) for name, value in given.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(f"{what} must be a flat dict from names to arrays of numbers") from None
 
 
 def extra_loss(**options: Any) -> Callable[[Function], Function]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
 from operator import itemgetter
@@ -12,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxlib import xla_client
 
 from swath import nested
 from swath.errors import InputError
@@ -38,17 +38,18 @@ class JaxOptimizer:
 
     def __init__(self, objective: Objective, layout: Layout, device: str, learners: int) -> None:
         self._objective, self._layout = objective, layout
-        self.device = jax_ops.find_device(device)
+        devices = _devices(jax_ops.find_device(device).platform, learners)
+        self.device = devices[0]
         self._shares = None
-        on_cpu = self.device.platform == "cpu"
+        self._on_cpu = on_cpu = self.device.platform == "cpu"
         self._small = 1 << 18 if on_cpu and learners == 1 else 0
         if learners > 1:
-            mesh = jax.sharding.Mesh(np.array(_devices(self.device.platform, learners)), ("learners",))
+            mesh = jax.sharding.Mesh(np.array(devices), ("learners",))
             self.device = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
             self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "learners"))
         self._adam = optax.scale_by_adam(eps=objective.adam_epsilon)
         options = _cpu_options(objective.heavy) if on_cpu else {}
-        self._loop = jax.jit(self._steps, static_argnums=0, donate_argnums=1, compiler_options=options)
+        self._loop = jax.jit(self._steps, static_argnums=0, compiler_options=options)
         self._functions: dict[Callable[..., Nested], Callable[..., Nested]] = {}
 
     def put(self, value: Nested) -> Nested:
@@ -58,6 +59,8 @@ class JaxOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
+        if self._on_cpu and any(type(x) is not np.ndarray for x in jax.tree.leaves(minibatches)):
+            data, minibatches = jax_ops.to_numpy((data, minibatches))  # they are with JAX's own client
         if self._shares is not None:
             minibatches = jax.device_put(minibatches, self._shares)
         # XLA on the CPU runs convolutions many times slower inside a loop, so those are stepped from here.
@@ -82,17 +85,24 @@ class JaxOptimizer:
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         if function not in self._functions:
             self._functions[function] = jax.jit(lambda w, t, f, *rest: function(self._named(w, t, f), *rest))
-        return self._functions[function](self._state.weights, self._state.targets, fixed, *arguments)
+        try:
+            return self._functions[function](self._state.weights, self._state.targets, fixed, *arguments)
+        except jax.errors.JAXTypeError as error:
+            cure = "take array functions from model.xp, not NumPy, and use xp.where in place of if"
+            raise InputError(f"JAX cannot compile a function of the model; {cure}. {error}") from error
+
+    def keep(self) -> Callable[[], None]:
+        return partial(setattr, self, "_state", self._state)
 
     def vector(self) -> Array:
-        return np.array(self._state.weights)  # a copy, because the next update reuses the buffer
+        return np.array(self._state.weights)
 
     def get_state(self) -> dict[str, Any]:
         return {name: np.array(value) for name, value in self._state._asdict().items()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        vectors = [jnp.array(state[name], jnp.float32) for name in State._fields[:-1]]
-        self._state = jax.device_put(State._make([*vectors, jnp.array(state["steps"], jnp.int32)]), self.device)
+        vectors = [np.array(state[name], np.float32) for name in State._fields[:-1]]
+        self._state = jax.device_put(State._make([*vectors, np.array(state["steps"], np.int32)]), self.device)
 
     def close(self) -> None:
         pass
@@ -172,17 +182,17 @@ def _cpu_options(heavy: bool) -> dict[str, Any]:
     return {name: value for name, value in options.items() if known(name)}
 
 
+@cache
 def _devices(platform: str, count: int) -> list[Any]:
+    if platform == "cpu":
+        # Every result is needed at once, so handing a step to another thread only adds two switches. JAX's own
+        # client cannot be told so, or given more devices, without changing it for the whole process.
+        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=count)
+        return list(client.devices())
     if len(devices := jax.devices(platform)) < count:
-        cure = f"; set JAX_NUM_CPU_DEVICES={count} before JAX starts" if platform == "cpu" else ""
-        raise InputError(f"learners is {count}, but JAX has {len(devices)} {platform} devices{cure}")
+        raise InputError(f"learners is {count}, but JAX has {len(devices)} {platform} devices")
     return list(devices[:count])
 
 
 def make(objective: Objective, layout: Layout, device: str, learners: int, **cluster: Any) -> JaxOptimizer:
-    # Every result is needed at once, so handing a step to another thread only adds two switches.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if learners > 1:
-        with suppress(RuntimeError):  # JAX has started already; `_devices` says so if it has too few
-            jax.config.update("jax_num_cpu_devices", max(learners, jax.config.values["jax_num_cpu_devices"]))
     return JaxOptimizer(objective, layout, device, learners)

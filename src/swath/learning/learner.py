@@ -15,9 +15,12 @@ from swath.envs import streams
 from swath.episodes import rows
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
-from swath.errors import InputError, LearningError
-from swath.frameworks import framework_of, namespace
-from swath.learning.extra_losses import make_extra_losses
+from swath.errors import InputError, LearningError, suggest, whole_number
+from swath.files.signatures import require_function
+from swath.frameworks import framework_of
+from swath.learning.extra_losses import float_weights, make_extra_losses
+from swath.learning.losses import Loss as Loss
+from swath.learning.losses import TotalLoss
 from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, make_optimizer
 from swath.learning.warm_starts import fitting, is_acting
@@ -27,9 +30,6 @@ from swath.policies.network_policy import NetworkPolicy
 from swath.policies.predictions import BoundModel
 
 log = logging.getLogger("swath")
-
-Loss = Callable[[BoundModel, Windows, dict[str, Array]], Array | tuple[Array, dict[str, Array]]]
-"""`(model, windows, settings)` to a loss and metrics. A metric `stop` above 0 ends the update before that step."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,13 @@ class Learner:
         start_from: Weights | None = None,
         extra_losses: Sequence[Any] = (),
         time_limit: int | None = None,
+        targets: Sequence[str] = (),
         **objective: Any,
     ) -> None:
+        require_function(loss, "a loss", "model", "windows", "settings")
+        options = ("max_grad_norm", "adam_epsilon", "target_every", "target_tau", "targets", "weights", "extra_losses")
+        for name in objective.keys() - options:
+            raise InputError(f"a learner has no option {name}; {suggest(name, options)}")
         placement = replace(placement, framework=model.encoder.framework or placement.framework)
         self.model, self.placement = model, placement
         self.connectors = LearnerPipeline(model.learner_connectors, model.pipeline.lookback > 0)
@@ -100,7 +105,9 @@ class Learner:
         rng = streams.generator(seed, "weights")
         trained, self._statistics = model.initial_weights(rng)
         self._policy_names = [*trained, *self._statistics]
-        for more in (weights or {}, *(extra.own_weights(model, rng) for extra in self.extra_losses)):
+        private = [extra.own_weights(model, rng) for extra in self.extra_losses]
+        self._private = {name for each in private for name in each}
+        for more in (float_weights(weights or {}, "weights"), *private):
             for name in more.keys() & (trained | self._statistics).keys():
                 raise InputError(f"two weights are named {name}")
             trained |= more
@@ -118,11 +125,18 @@ class Learner:
                 {k: start.get(k, v) for k, v in d.items()} for d in (trained, self._statistics)
             )
 
-        whole = Objective(partial(_total_loss, model, loss, self.extra_losses), heavy=model.heavy, **objective)
-        self._layout = Layout(trained, whole.targets)
+        targets = tuple(map(str, targets if isinstance(targets, list | tuple) else [targets]))
+        self._layout, self._loss = Layout(trained, targets), TotalLoss(model, loss, self.extra_losses)
+        for prefix in set(targets) - {"encoder/", "critic_encoder/", "network/", "memory/"}:  # a model may lack these
+            if not any(name.startswith(prefix) for name in trained):
+                raise InputError(f"no weight's name begins with the target {prefix}; {suggest(prefix, trained)}")
+        whole = Objective(self._loss, targets=targets, heavy=model.heavy, **objective)
         where = {"device": placement.device, "learners": placement.learners, "cluster": placement.cluster}
         self.optimizer = make_optimizer(placement.framework, whole, self._layout, self._layout.pack(trained), **where)
         self._predictors: dict[Any, Any] = {}
+        # Checking a loss costs a second trace, which the built-in ones do not need.
+        is_built_in = str(getattr(getattr(loss, "func", loss), "__module__", "")).startswith("swath.")
+        self._accepted = {""} if is_built_in else set()
         self._without_windows: dict[str, set[int]] = {extra.name: set() for extra in self.extra_losses}
 
     @property
@@ -169,6 +183,11 @@ class Learner:
         The loss also finds `columns`, one entry per row. With memory, it gets runs of `sequence_length` steps.
         """
         chunks, steps = data.batch.chunks, data.batch.num_steps
+        epochs, columns = whole_number(epochs, "epochs", 1), nested.map_leaves(np.asarray, columns or {})
+        for name, column in nested.named_leaves(columns):
+            if column.shape[:1] != (data.batch.num_rows,):
+                needed = f"an entry for each of the batch's {data.batch.num_rows} rows, end rows included"
+                raise InputError(f"the column {name} has the shape {column.shape}, and needs {needed}")
         size = minibatch_size or next_power_of_two(steps)
         if self.model.memory is None:
             chosen, mask = deal(steps, size, epochs, self.rng, self.placement.learners)
@@ -183,7 +202,7 @@ class Learner:
                 self.placement.learners,
             )
             at, mask = lanes[chosen], filled[chosen] & real[..., None]
-        table = data.on_device | self.optimizer.put(padded(columns or {}, data.capacity))
+        table = data.on_device | self.optimizer.put(padded(columns, data.capacity))
         extras = [self._windows_for(each, data, table, len(at), min(size, at[0].size)) for each in self.extra_losses]
         metrics = self.learn(Minibatches(table, at, None if mask.all() else mask), settings, extras)
         self.observe(data.columns, chunks)
@@ -196,7 +215,8 @@ class Learner:
     ) -> dict[str, Any]:
         """One gradient step per minibatch. `extras` has each extra loss's windows, or None to leave it out.
 
-        Scalar metrics are averaged over the steps, and others keep one entry for each.
+        Scalar metrics are averaged over the steps, and others keep one entry for each. If a step fails, the
+        weights and Adam's state are those from before the first.
         """
         if "learning_rate" not in settings:
             raise InputError("the settings have no learning_rate; declare it as `learning_rate: swath.Scheduled`")
@@ -207,13 +227,23 @@ class Learner:
             {i: (each.rows, each.mask, each.inputs, each.span) for i, each in groups.items()},
         )
         stacks = stacks if count == next_power_of_two(count) else padded(stacks, next_power_of_two(count))
-        history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
-        stopped = history.pop("stop", [0])[-1] > 0
-        metrics = {name: sum(x.tolist()) / len(x) if x.ndim == 1 else x for name, x in history.items()}
-        vector = self.optimizer.vector()
-        if not math.isfinite(metrics["loss"]) or not (math.isfinite(vector @ vector) or np.isfinite(vector).all()):
-            shown = ", ".join(f"{name} {value:.3g}" for name, value in metrics.items() if isinstance(value, float))
-            raise LearningError(f"an update was not finite ({shown}); lower the learning rate, or scale the data")
+        for index in groups:
+            if (name := self.extra_losses[index - 1].name if index else "") not in self._accepted:
+                check = partial(self._loss.require_effect, index, self._layout.names, self._private)
+                self.optimizer.call(check, self._statistics, tables, nested.take(stacks, 0), settings)
+                self._accepted.add(name)
+        undo = self.optimizer.keep()
+        try:
+            history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
+            stopped = history.pop("stop", [0])[-1] > 0
+            metrics = {name: sum(x.tolist()) / len(x) if x.ndim == 1 else x for name, x in history.items()}
+            vector = self.optimizer.vector()
+            if not math.isfinite(metrics["loss"]) or not (math.isfinite(vector @ vector) or np.isfinite(vector).all()):
+                shown = ", ".join(f"{name} {value:.3g}" for name, value in metrics.items() if isinstance(value, float))
+                raise LearningError(f"an update was not finite ({shown}); lower the learning rate, or scale the data")
+        except BaseException:
+            undo()
+            raise
         self.policy.adopt(self._for_policy(self._layout.unpack(vector)))
         return metrics | {"gradient_steps": len(history["loss"]) - int(stopped)}
 
@@ -231,6 +261,7 @@ class Learner:
             "names": self._layout.names,
             "shapes": self._layout.shapes,
             "optimizer": self.optimizer.get_state(),
+            "accepted": sorted(self._accepted),
             "statistics": self._statistics,
             "rng": self.rng.bit_generator.state,
             "connectors": self.connectors.get_state(),
@@ -239,11 +270,14 @@ class Learner:
 
     def set_state(self, state: dict[str, Any]) -> None:
         if state["names"] != self._layout.names or len(state["optimizer"]["weights"]) != sum(self._layout.sizes):
-            raise InputError("the checkpoint's weights do not fit this network; resume with the run's own settings")
+            shaping = "network, algorithm.dueling, algorithm.extra_losses or env.kwargs"
+            raise InputError(f"the checkpoint's weights do not fit this network; put back the run's own {shaping}")
         self.optimizer.set_state(state["optimizer"])
         self._statistics, self.rng.bit_generator.state = state["statistics"], state["rng"]
-        self.connectors.set_state(state["connectors"])
+        count = len(self.connectors.connectors)  # the last comes and goes with `normalize_rewards`
+        self.connectors.set_state([*state["connectors"], *[None] * count][:count])
         self._without_windows = {name: set(envs) for name, envs in state["without_windows"].items()}
+        self._accepted |= set(state.get("accepted", ["", *(extra.name for extra in self.extra_losses)]))
         self.policy.set_weights(self._for_policy(self.get_weights()))
 
     def close(self) -> None:
@@ -278,30 +312,7 @@ class Learner:
 
 
 def _at_rows(model: Model, function: Any, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
-    return function(BoundModel(model, weights), Windows(columns, at, at >= 0, is_full=True))
-
-
-def _total_loss(
-    model: Model, loss: Loss, extras: Any, weights: Weights, tables: Nested, groups: Nested, settings: dict[str, Array]
-) -> tuple[Array, dict[str, Array]]:
-    bound = BoundModel(model, weights)
-    windows = {
-        index: Windows(
-            tables.get(index, tables[0]),
-            at,
-            at >= 0 if mask is None else mask,
-            span=span,
-            burn_in=0 if span is None else span.shape[1] - at.shape[1] - 1,
-            is_full=mask is None,
-        )
-        for index, (at, mask, _, span) in groups.items()
-    }
-    result = loss(bound, windows[0], settings | groups[0][2])
-    total, metrics = result if isinstance(result, tuple) else (result, {})
-    for index, extra in enumerate(extras, 1):
-        if index in windows:
-            value = extra.loss(bound, windows[index])
-            if getattr(value, "shape", None) != () or namespace(value) is not bound.xp:
-                raise InputError(f"the extra loss {extra.name} must return one scalar, computed with model.xp")
-            total, metrics[f"loss/{extra.name}"] = total + extra.weight * value, value
-    return total, metrics
+    result = function(BoundModel(model, weights), Windows(columns, at, at >= 0, is_full=True))
+    if {tuple(getattr(leaf, "shape", ()))[:1] for leaf in nested.leaves(result)} != {tuple(at.shape)}:
+        raise InputError("a function for predict must return arrays with an entry for each step")
+    return result

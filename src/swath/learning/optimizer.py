@@ -2,12 +2,15 @@
 
 import importlib
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
 
+from swath.errors import InputError, whole_number
 from swath.frameworks import framework_of, load_framework
 from swath.nested import Array, Nested, Weights
 from swath.policies.predictions import TARGET as TARGET
@@ -26,6 +29,12 @@ class Objective:
     """After every so many steps, the copies move `target_tau` of the way to the weights."""
     heavy: bool = False
     """Whether the network has convolutions, or is the user's."""
+
+    def __post_init__(self) -> None:
+        whole_number(self.target_every, "target_every", 1)
+        for name, most in {"max_grad_norm": math.inf, "adam_epsilon": math.inf, "target_tau": 1}.items():
+            if (x := getattr(self, name)) is not None and not (isinstance(x, Real) and 0 <= float(x) <= most):
+                raise InputError(f"{name} must be a number from 0 to {most}, not {x!r}")
 
 
 class Layout:
@@ -64,6 +73,9 @@ class Optimizer(Protocol):
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         """`function(weights, *arguments)` without gradients, left on the device."""
+
+    def keep(self) -> Callable[[], None]:
+        """What brings the present state back after later steps."""
 
     def vector(self) -> Array:
         """The weights, in NumPy."""

@@ -13,6 +13,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
 from swath.errors import InputError
 from swath.learning.learner import Learner, Minibatches
+from swath.learning.losses import scalars
 from swath.nested import Array
 from swath.policies.model import Model
 from swath.replay.buffer import NoWindowError
@@ -97,6 +98,8 @@ class Replaying:
                     raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None
                 continue
             inputs = self._inputs(count, self._size) if self._inputs else {}
+            if type(inputs) is not dict or any(np.shape(x)[:2] != (count, self._size) for x in nested.leaves(inputs)):
+                raise InputError("inputs(updates, windows) must return a dict of arrays with those first two axes")
             if self._prioritized:
                 weights = windows.weights.reshape(count, -1)  # type: ignore[union-attr]
                 inputs["importance"] = weights / weights.max(axis=1, keepdims=True)
@@ -104,8 +107,13 @@ class Replaying:
             metrics = self.learner.learn(_stacked(windows, count, inputs), settings, extras)
             errors = metrics.pop("errors", None)
             if self._prioritized:
+                if errors is None or np.size(errors) != count * self._size:
+                    raise InputError(
+                        'with prioritized, the loss must return (loss, {"errors": errors}), where errors has one '
+                        f"number for each window: the shape ({self._size},)"
+                    )
                 self.replay.update_priorities(windows.indices, np.abs(errors).ravel() + 1e-6)
-            history.append(metrics)
+            history.append(scalars(metrics))
         return _combined(history) | {"replay_size": len(self.replay)}
 
     def get_state(self) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 
 
 def thread_count(framework: str) -> int:
@@ -14,11 +16,12 @@ def thread_count(framework: str) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def use_threads(framework: str, count: int) -> None:
-    """Compute as an earlier process did. JAX can be told only before it is loaded."""
-    if thread_count(framework) == count:
-        return
-    if framework == "torch":
-        sys.modules["torch"].set_num_threads(count)
-    elif "jax" not in sys.modules:
-        os.environ["PJRT_NPROC"] = str(count)
+def use_threads(framework: str, count: int) -> Callable[[], None]:
+    """Compute as an earlier process did, until the result is called. JAX can be told only once, before it is loaded."""
+    if (before := thread_count(framework)) != count:
+        if framework == "torch":
+            sys.modules["torch"].set_num_threads(count)
+            return partial(sys.modules["torch"].set_num_threads, before)
+        if "jax" not in sys.modules:
+            os.environ["PJRT_NPROC"] = str(count)
+    return lambda: None

@@ -1,5 +1,6 @@
 """Gradient steps under PyTorch."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,7 +28,7 @@ class TorchOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
-        with self._threads_for(nested.leaves(minibatches)[0][0].size):
+        with self._threads_for(math.prod(nested.leaves(minibatches)[0].shape[1:])):
             return self._steps_on(fixed, data, minibatches, count, settings)
 
     def _steps_on(
@@ -39,9 +40,9 @@ class TorchOptimizer:
         for index in range(count):
             loss, metrics = self._objective.loss(weights, data, self.put(nested.take(minibatches, index)), settings)
             parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-            gradient, metrics = self._agree(
-                torch.cat([part.ravel() for part in parts], out=self._gradient), metrics | {"loss": loss}
-            )
+            with torch.no_grad():  # in PyTorch 2.5 the zeros for an unused weight require a gradient
+                gradient = torch.cat([part.ravel() for part in parts], out=self._gradient)
+            gradient, metrics = self._agree(gradient, metrics | {"loss": loss})
             history.append(metrics)
             if (limit := self._objective.max_grad_norm) is not None:
                 metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
@@ -50,13 +51,19 @@ class TorchOptimizer:
             if metrics.get("stop", 0) > 0:
                 break
             self._apply(gradient, settings["learning_rate"])
+        names = {name: None for each in history for name in each}  # a loss may give a metric at only some steps
+        found = {name: [each[name] for each in history if name in each] for name in names}
         if on_cpu:
-            return {name: np.array([each[name].tolist() for each in history], np.float32) for name in history[0]}
-        return {name: torch_ops.to_numpy(torch.stack([each[name] for each in history])) for name in history[0]}
+            return {name: np.array([x.tolist() for x in values], np.float32) for name, values in found.items()}
+        return {name: torch_ops.to_numpy(torch.stack(values)) for name, values in found.items()}
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         with torch.no_grad(), self._threads_for(1024):
             return function(self._named | self.put(fixed), *self.put(arguments))
+
+    def keep(self) -> Callable[[], None]:
+        steps, kept = self._steps, {name: each.clone() for name, each in self._state.items()}
+        return lambda: TorchOptimizer.set_state(self, torch_ops.to_numpy(kept) | {"steps": steps})
 
     def vector(self) -> Array:
         return self._state["weights"].cpu().numpy().copy()

@@ -6,13 +6,13 @@ from typing import Any
 
 from swath import nested
 from swath.episodes.windows import Windows
-from swath.frameworks import namespace, stop_gradient
+from swath.frameworks import framework_of, namespace, stop_gradient
 from swath.frameworks.maths import integers
 from swath.nested import Array, Nested, Weights
 from swath.policies.model import Model, per_row
 
-TARGET = "target/"
-"""The prefix of the slow copies of weights."""
+TARGET = "<target>"
+"""The prefix of the slow copies of weights. It is no path, so that a user's own `target/` stays apart."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class BoundModel:
     @cached_property
     def target(self) -> "BoundModel":
         """The model with the slow copies of its weights, where it has any."""
-        slow = {name.removeprefix(TARGET): each for name, each in self.weights.items() if name.startswith(TARGET)}
-        others = {name: stop_gradient(x) for name, x in self.weights.items() if name not in slow and TARGET not in name}
-        return BoundModel(self.model, others | slow)
+        own = {name: x for name, x in self.weights.items() if not name.startswith(TARGET)}
+        slow = {name: self.weights[TARGET + name] for name in own if TARGET + name in self.weights}
+        return BoundModel(self.model, {name: stop_gradient(x) for name, x in own.items() if name not in slow} | slow)
 
     def __call__(self, windows: Windows) -> "Prediction":
         return Prediction(self, windows)
@@ -74,8 +74,17 @@ class Prediction:
 
     @cached_property
     def features(self) -> Array:
-        """What the encoder and the memory gave."""
+        """What the encoder and the memory gave. For vectors and no memory, these are the inputs."""
         return self.bound.features(self.windows)
+
+    @cached_property
+    def hidden(self) -> Array:
+        """The actor's last hidden layer, through which a loss trains the policy. Without one, the features."""
+        x, network, ops = self.features, self.model.network, framework_of(self.windows.rows)
+        for index in range(len(network.hidden) if "actor/0/bias" in self.weights else 0):
+            x = ops.dense(x, self.weights[f"actor/{index}/weight"], self.weights[f"actor/{index}/bias"])
+            x = getattr(ops, network.activation)(x)
+        return x
 
     @cached_property
     def outputs(self) -> Nested:
