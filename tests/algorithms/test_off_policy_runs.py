@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from learning.rigs import HISTORY, IMAGE, NESTED, VECTOR, WithParts, env_of
 from policies.own_parts import Normed
-from replay.rigs import recorder, tiny, train
+from replay.rigs import masses, recorder, tiny, train
 from training.small_runs import untimed_metrics, weights
 
 import swath
@@ -120,6 +121,74 @@ def test_a_resumed_run_is_the_run_that_never_stopped(tmp_path, case):
     train(tmp_path / "straight", name, classic(name), horizon=96, stop={"steps": 96}, **config)
     assert weights(tmp_path / "resumed") == weights(tmp_path / "straight")
     assert untimed_metrics(tmp_path / "resumed") == untimed_metrics(tmp_path / "straight")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kept"),
+    [
+        ({"buffer_size": 40}, {"buffer_size": 100}, 40),
+        ({}, {"buffer_size": 30, "replay_on_device": True}, 30),
+        ({}, {"prioritized": True}, 48),
+        ({"prioritized": True}, {"prioritized": False, "buffer_size": 64}, 48),
+        ({"prioritized": True}, {"priority_exponent": 0.3}, 48),
+    ],
+)
+def test_a_run_resumes_with_other_settings_of_replay_and_keeps_its_steps(tmp_path, before, after, kept):
+    old, found = train(tmp_path, "dqn", "CartPole-v1", algorithm=before).trainer.replay, []
+
+    def on_run_start(run):
+        replay = run.trainer.replay
+        found.append(replay.get("observations", replay.indices))
+        if run.config.algorithm.prioritized:
+            np.testing.assert_allclose(masses(replay), masses(old) ** 0.5 if before else np.ones(48))
+
+    config = tiny("dqn", "CartPole-v1", algorithm=before | after, stop={"steps": 64})
+    run = swath.train(config, tmp_path, resume=True, hooks=[on_run_start])
+    np.testing.assert_equal(found, [old.get("observations", old.indices[-kept:])])
+    assert len(run.trainer.replay) == min(kept + 16, run.config.algorithm.buffer_size)
+    assert run.metrics["gradient_steps"] > 0
+
+
+def test_replay_on_the_device_gives_the_same_run_with_two_threads(tmp_path):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        for on_device in False, True:
+            train(tmp_path / str(on_device), "dqn", "CartPole-v1", algorithm={"replay_on_device": on_device})
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    assert weights(tmp_path / "True") == weights(tmp_path / "False")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"exploration": 5},
+        {"exploration": {"start": 1, "end": 5}},
+        {"worker_exploration": [5]},
+        {"priority_exponent": 5, "prioritized": True},
+        {"importance_exponent": 5, "prioritized": True},
+    ],
+)
+@pytest.mark.parametrize("name", ["dqn", "apex"])
+def test_a_share_above_one_is_refused_before_anything_is_written(tmp_path, name, settings):
+    with pytest.raises(swath.InputError, match=f"{next(iter(settings))} must be from 0 to 1, not 5"):
+        train(tmp_path / "run", name, "CartPole-v1", algorithm=settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_amount_of_five_is_a_temperature_but_no_probability(tmp_path):
+    train(tmp_path / "softmax", "dqn", "CartPole-v1", algorithm={"explorer": "softmax", "exploration": 5})
+    with pytest.raises(swath.InputError, match="from 0 to 1, not 5"):
+        train(
+            tmp_path / "hook", "dqn", "CartPole-v1", [swath.hook("after_update")(lambda run: run.set("exploration", 5))]
+        )
+    with pytest.raises(swath.InputError, match="from 0 to 1, not 5"):
+        swath.train(
+            {"env": "FrozenLake-v1", "algorithm": {"name": "sarsa", "exploration": 5}, "stop": {"steps": 8}},
+            tmp_path / "table",
+        )
 
 
 @pytest.mark.parametrize("name", ["impala", "apex"])

@@ -175,3 +175,15 @@ def test_diverging_values_stop_the_run():
     algorithm = {"name": "sarsa", "learning_rate": 1e6, "trace_lambda": 0.9}
     with pytest.raises(swath.LearningError, match="lower learning_rate"):
         train(Ring, algorithm, fragment=1000, stop={"steps": 1000})
+
+
+def test_a_resumed_table_keeps_the_bounds_that_gave_its_rows_their_meaning(tmp_path):
+    def train(high, steps, **options):
+        algorithm = {"name": "sarsa", "bounds": [[-1.2, 0.6], [-0.07, high]]}
+        config = {"env": "MountainCar-v0", "algorithm": algorithm, "stop": {"steps": steps}}
+        return swath.train(config | {"preset": "none", "evaluation": {"episodes": 0}}, tmp_path, **options)
+
+    train(0.07, 8)
+    assert train(0.07, 16, resume=True).env_steps == 16
+    with pytest.raises(swath.InputError, match=r"algorithm\.bounds .* put it back"):
+        train(0.7, 24, resume=True)

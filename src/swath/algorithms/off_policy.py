@@ -13,10 +13,19 @@ from swath.errors import InputError
 from swath.learning.learner import Learner
 from swath.learning.replaying import Ratio, Replaying
 from swath.nested import Array
-from swath.policies.explorers import Exploring
+from swath.policies.explorers import Exploring, epsilon_greedy
 from swath.replay.buffer import ReplayBuffer
 
 Inputs = Callable[[int, int], dict[str, Array]]
+
+
+def require_shares(settings: Settings, *names: str) -> None:
+    """Refuse what is above 1. This waits for training to start, so that any stored run can still be opened."""
+    for name in names:
+        value = getattr(settings, name)
+        values = (value.start, value.end) if isinstance(value, Schedule) else value if type(value) is tuple else [value]
+        if (most := max(filter(None, values), default=0)) > 1:
+            raise InputError(f"algorithm.{name} must be from 0 to 1, not {most:g}")
 
 
 class ExplorationSettings(Settings):
@@ -26,6 +35,11 @@ class ExplorationSettings(Settings):
     """The explorer's amount: ε, a temperature or a deviation."""
     worker_exploration: tuple[NonNegative | None, ...] = ()
     """An amount of its own for each worker. Null follows `exploration`."""
+
+    def exploring(self, policy: Any) -> Exploring:
+        if (behaviour := Exploring(policy, self.explorer)).explorer is epsilon_greedy:
+            require_shares(self, "exploration", "worker_exploration")
+        return behaviour
 
     def amounts(self, settings: dict[str, float], workers: int) -> list[float]:
         if len(self.worker_exploration) not in (0, workers):
@@ -71,7 +85,7 @@ class OffPolicy(Algorithm, ExplorationSettings):
     def _refuse_idle_exponents(self) -> Self:
         for name in () if self.prioritized else ("priority_exponent", "importance_exponent"):
             if getattr(self, name) != type(self).model_fields[name].default:
-                raise ValueError(f"{name} does nothing unless prioritized is true")
+                raise ValueError(f"{name} does nothing unless prioritized is true; remove it")
         return self
 
     def trainer(self, setup: Setup, learner: Learner, inputs: Inputs | None = None) -> Trainer:
@@ -95,6 +109,7 @@ class ReplayTrainer:
     ) -> None:
         if algorithm.extra_losses and not learner.extra_losses:
             raise InputError("this algorithm ignores extra_losses; its start must pass them to setup.learner")
+        require_shares(algorithm, "priority_exponent", "importance_exponent")
         if replay is None:
             place, seed = learner.placement, streams.integer(setup.seed, "replay")
             device = f"{place.framework}:{place.device}" if algorithm.replay_on_device else None
@@ -111,7 +126,7 @@ class ReplayTrainer:
             prioritized=algorithm.prioritized,
             inputs=inputs,
         )
-        self.policy, self.behaviour = learner.policy, Exploring(learner.policy, algorithm.explorer)
+        self.policy, self.behaviour = learner.policy, algorithm.exploring(learner.policy)
         self.lookback = learner.connectors.lookback
 
     def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:

@@ -16,7 +16,6 @@ from swath.errors import InputError, LearningError
 from swath.learning.tabular import Step, Values, steps_of
 from swath.learning.tabular_td import TD
 from swath.nested import Array
-from swath.policies import explorers
 from swath.policies.model import Network
 from swath.policies.tabular import Table, TabularPolicy
 from swath.policies.tiles import Tiling
@@ -118,7 +117,7 @@ def _softmax_mean(temperature: float, values: list[float]) -> float:
 
 
 def _epsilon_mean(epsilon: float, values: list[float]) -> float:
-    return (best := max(values)) + min(epsilon, 1) * (sum(values) / len(values) - best)
+    return (best := max(values)) + epsilon * (sum(values) / len(values) - best)
 
 
 _MEANS: dict[str, Callable[[float], Callable[[list[float]], float]]] = {
@@ -170,7 +169,7 @@ class TableTrainer:
         _refuse_what_does_not_apply(setup)
         self.policy: Table = policy
         self.memory, self._learn, self._acting, self._workers = memory, learn, acting, setup.workers
-        self.behaviour = explorers.Exploring(policy, acting.explorer) if acting else policy.followed
+        self.behaviour = acting.exploring(policy) if acting else policy.followed
         if setup.start_from is not None:
             policy.set_weights(setup.start_from)
 
@@ -188,9 +187,12 @@ class TableTrainer:
         return {"absolute_error": total / len(errors)} if errors else {}
 
     def get_state(self) -> dict[str, Any]:
-        return {"weights": self.policy.get_weights(), "memory": self.memory.get_state()}
+        return {"weights": self.policy.get_weights(), "memory": self.memory.get_state(), **self.policy.tiling.arguments}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        for name, value in self.policy.tiling.arguments.items():
+            if (before := state.get(name, value)) != value:
+                raise InputError(f"algorithm.{name} gives the table's rows their meaning; put it back to {before}")
         self.policy.set_weights(state["weights"])
         self.memory.set_state(state["memory"])
 

@@ -11,6 +11,7 @@ from swath import nested
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.files import references
+from swath.files.signatures import require_function
 from swath.nested import Array, Nested
 from swath.policies.protocol import View, random_actions
 
@@ -61,7 +62,7 @@ def epsilon_greedy(choice: Choice, epsilon: float) -> Nested:
         # A draw below ε is uniform below it, so it can choose the action too, and most steps need no more.
         actions = choice.greedy
         if len(rows := explores.nonzero()[0]):
-            masks, shares = choice.view.action_masks, draws[rows] / min(epsilon, 1.0)
+            masks, shares = choice.view.action_masks, draws[rows] / epsilon
             if masks is None:
                 places = (shares * int(space.n)).astype(np.int64)
             else:
@@ -106,8 +107,7 @@ class Exploring:
     def __init__(self, policy: Any, explorer: Any, records_values: bool = False) -> None:
         self.policy, self.explorer = policy, references.build(explorer, "explorer", BUILT_IN)
         is_discrete = isinstance(policy.action_space, gymnasium.spaces.Discrete)
-        if not callable(self.explorer):
-            raise InputError(f"an explorer is a name or a function of (choice, amount), not {explorer!r}")
+        require_function(self.explorer, "an explorer that is not built in", "choice", "amount")
         if (self.explorer is softmax and not is_discrete) or (self.explorer is gaussian and is_discrete):
             raise InputError(f"the {self.explorer.__name__} explorer cannot choose from {policy.action_space}")
         for name in ("lookback", "row_lookback", "state_size", "to_env", "check_spaces"):
@@ -121,6 +121,8 @@ class Exploring:
 
     def update(self, amounts: list[float], warming_up: bool = False) -> dict[str, Array]:
         """The agent update that brings workers the present weights, and one amount for all or one each."""
+        if self.explorer is epsilon_greedy and max(amounts) > 1:
+            raise InputError(f"the exploration of epsilon_greedy is a probability, from 0 to 1, not {max(amounts):g}")
         return self.policy.weights | {AMOUNTS: np.array(amounts), WARMING_UP: np.array(warming_up)}  # type: ignore[no-any-return]
 
     def get_weights(self) -> dict[str, Array]:
