@@ -50,14 +50,16 @@ def rules_of(row):
 def config_of(row, algorithm, **rules):
     """`algorithm` is a name that the row's level stands for."""
     network = {} if row["algorithm"] in TABULAR else {"hidden": [4], "memory_size": 3, "activation": "tanh"}
+    replay = {"replay_on_device": True} if row["replay"] == "device" else {}
     return POLICIES.get(row["policies"], {}) | {
         "env": {
             "id": "combinations.toys:make",
             "kwargs": rules_of(row) | {"needs_pay": row["parameters"] != "none"} | rules,
             "vector": row["envs"] == "vector",
         },
-        "algorithm": {"name": algorithm} | SETTINGS.get(algorithm, {}),
-        "framework": row["framework"],
+        "algorithm": {"name": algorithm} | SETTINGS.get(algorithm, {}) | replay,
+        "framework": row["framework"].removesuffix("_threads"),
+        "learners": 1 + (row["learners"] == "two"),
         "network": network | {"memory": row["memory"]},
         "connectors": CONNECTORS[row["connector"]],
         "environment_parameters": PARAMETERS[row["parameters"]],

@@ -3,12 +3,12 @@
 from collections import Counter
 from itertools import combinations
 
-from combinations.features import FEATURES, IDLE, REFUSALS
+from combinations.features import FEATURES, IDLE, REFUSALS, SHARDS_ON_DEVICE
 
 LEVELS = [(feature, name) for feature, names in FEATURES.items() for name in names]
 REFUSED = {frozenset(pair) for refusal in REFUSALS for pair in refusal.pairs}
 JAX = ("framework", "jax")
-COSTLY = {JAX, ("backend", "process"), ("backend", "ray"), ("resume", "yes")}
+COSTLY = {JAX, ("backend", "process"), ("backend", "ray"), ("resume", "yes"), ("learners", "two")}
 """Taken only where they cover a new pair."""
 COMPILES = {("resume", "yes"), ("policies", "separate"), ("memory", "lstm"), ("memory", "gru")}
 """Each multiplies the time that JAX compiles for, so the two meet no more often than they must."""
@@ -19,6 +19,8 @@ def completed(chosen, preference=lambda level, chosen: 0, without=()):
 
     `preference(level, chosen)` is a key by which the least goes first.
     """
+    if SHARDS_ON_DEVICE.issubset(chosen):
+        return None
     if (feature := next((each for each in FEATURES if each not in dict(chosen)), None)) is None:
         return {each: dict(chosen)[each] for each in FEATURES}
     fitting = [x for x in LEVELS if x[0] == feature and x not in without and all({x, y} not in REFUSED for y in chosen)]

@@ -15,7 +15,9 @@ FEATURES = {
     "envs": ("separate", "vector"),
     "backend": ("local", "process", "ray"),
     "overlap": ("no", "yes"),
-    "framework": ("jax", "torch"),
+    "framework": ("jax", "torch", "torch_threads"),
+    "learners": ("one", "two"),
+    "replay": ("host", "device"),
     "resume": ("no", "yes"),
 }
 TABULAR = {
@@ -57,6 +59,8 @@ IDLE = dict.fromkeys(TABLES, ("framework",)) | {
     ("envs", "vector"): ("resume",),
 }
 """The features that a level leaves unused or only partly checked. Its runs count for no other pair with them."""
+SHARDS_ON_DEVICE = {("algorithm", "apex"), ("backend", "ray"), ("replay", "device")}
+"""The one refusal that takes three levels."""
 REFUSALS = [
     Refusal(
         levels("algorithm", "bc"),
@@ -114,9 +118,30 @@ REFUSALS = [
     ),
     Refusal(
         TABLES,
-        all_but("connector", "none") + all_but("memory", "none") + levels("framework", "torch"),
+        all_but("connector", "none")
+        + all_but("memory", "none")
+        + all_but("framework", "jax")
+        + levels("learners", "two"),
         "does not apply to a tabular algorithm",
-        "Raw observations index a table in NumPy. `env.wrappers` can change them",
+        "Raw observations index one table in NumPy. `env.wrappers` can change them",
+    ),
+    Refusal(
+        levels("algorithm", "ppo", "impala", "bc") + TABLES,
+        levels("replay", "device"),
+        "replay_on_device",
+        "They have no replay buffer",
+    ),
+    Refusal(
+        levels("algorithm", "mbpo"),
+        levels("replay", "device"),
+        "rollouts are imagined on the host",
+        "Rollouts are imagined on the host",
+    ),
+    Refusal(
+        levels("action", "multi_discrete", "multi_binary"),
+        levels("replay", "device"),
+        "needs Discrete actions",
+        "No algorithm with a replay buffer takes these actions",
     ),
     Refusal(
         levels("algorithm", "prediction"),

@@ -34,7 +34,9 @@ WORDS = {
     "envs": {"vector": "`vector: true`"},
     "backend": {"process": "the process backend", "ray": "the Ray backend"},
     "overlap": {"yes": "`overlap: true`"},
-    "framework": {"torch": "PyTorch"},
+    "framework": {"torch": "PyTorch", "torch_threads": "PyTorch with several threads"},
+    "learners": {"two": "several `learners`"},
+    "replay": {"device": "`replay_on_device`"},
     "resume": {"yes": "resuming"},
 }
 """Levels without words, such as no memory, are defaults that nothing refuses."""
@@ -53,6 +55,7 @@ The last three columns are the [tabular methods](tabular.md): {tabular}.
 - In a Dict or Tuple, each field must be of a kind that the algorithm takes.
 - `bc` reads a [dataset](offline.md) and starts no worker. It plays the env only in evaluation, so that is where games
   and environment parameters apply.
+- `apex` on the Ray backend keeps its replay in shards, and refuses `replay_on_device` there.
 - Resuming is [exact](runs.md#exact-resume), except with `impala`, `apex`, `overlap: true` or `vector: true`,
   where the run says why not.
 

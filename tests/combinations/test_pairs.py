@@ -1,10 +1,12 @@
 """Every pair of features that is not refused is in a run that learns, saves, plays and, if asked, resumes."""
 
 from collections import Counter
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
 import pytest
+import torch
 from combinations import toys
 from combinations.configs import STEPS, STOPPED_AT, config_of, rules_of
 from combinations.covering import covering_rows
@@ -134,6 +136,8 @@ def why_not_exact(row):
 def test_features_work_together(row, algorithm, tmp_path, request):
     if row["backend"] == "ray":
         request.getfixturevalue("ray")
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1 + (row["framework"] == "torch_threads"))
     config, watch = config_of(row, algorithm), Watch()
     if row["resume"] == "yes":
         stopped = swath.train(config | {"stop": {"steps": STOPPED_AT}}, tmp_path / "run", hooks=[watch])
