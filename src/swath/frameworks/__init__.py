@@ -49,8 +49,8 @@ class Framework(Protocol):
 
     def stop_gradient(self, x: Array) -> Array: ...
 
-    def reached(self, function: Callable[[Weights], Array], weights: Weights) -> set[str]:
-        """The names of the weights that `function`'s gradient has a path to, even if it is zero at present."""
+    def reached(self, function: Callable[[Weights], Nested], weights: Weights) -> tuple[set[str], Nested | None]:
+        """The weights that the gradient of `function(weights)[0]` has a path to; and the result, unless only traced."""
 
     def scan(self, step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -> Array:
         """Every state of `state = step(state, input)` along the first axis of `inputs`, stacked."""

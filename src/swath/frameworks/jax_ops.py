@@ -46,7 +46,7 @@ def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
     return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout) + bias
 
 
-def reached(function: Callable[[Weights], Array], weights: Weights) -> set[str]:
+def reached(function: Callable[[Weights], Nested], weights: Weights) -> tuple[set[str], None]:
     names: set[str] = set()
 
     def note(_: None, gradients: Weights) -> tuple[None]:
@@ -55,8 +55,8 @@ def reached(function: Callable[[Weights], Array], weights: Weights) -> set[str]:
 
     watched = jax.custom_vjp(lambda each: each)
     watched.defvjp(lambda each: ({name: x.value for name, x in each.items()}, None), note, symbolic_zeros=True)
-    jax.eval_shape(jax.grad(lambda each: function(watched(each))), weights)
-    return names
+    jax.eval_shape(jax.grad(lambda each: function(watched(each))[0]), weights)
+    return names, None
 
 
 def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: Nested) -> Array:

@@ -103,12 +103,11 @@ def stop_gradient(x: Array) -> Array:
     return x.detach()
 
 
-def reached(function: Callable[[Weights], Array], weights: Weights) -> set[str]:
-    leaves = {name: x.detach().requires_grad_() for name, x in weights.items()}
-    with torch.enable_grad():
-        if (value := function(leaves)).requires_grad:
-            value.backward(inputs=list(leaves.values()))
-    return {name for name, leaf in leaves.items() if leaf.grad is not None}
+def reached(function: Callable[[Weights], Nested], weights: Weights) -> tuple[set[str], Nested]:
+    leaves = [x.requires_grad_() for x in weights.values()]
+    value, _ = result = function(weights)
+    parts = torch.autograd.grad(value, leaves, retain_graph=True, allow_unused=True) if value.requires_grad else ()
+    return {name for name, part in zip(weights, parts, strict=False) if part is not None}, result
 
 
 def scan(step: Callable[[Array, Nested], Array], state: Array, inputs: tuple[Array, ...]) -> Array:

@@ -1,7 +1,8 @@
 """Gradient steps under JAX: all the minibatches of an update in one compiled loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from itertools import accumulate
 from operator import itemgetter
@@ -31,6 +32,15 @@ class State(NamedTuple):
     steps: Array
 
 
+@contextmanager
+def _compiling() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JAXTypeError as error:
+        cure = "take array functions from model.xp, not NumPy, and use xp.where in place of if"
+        raise InputError(f"JAX cannot compile a function of the model; {cure}. {error}") from error
+
+
 class JaxOptimizer:
     """With several `learners`, each device takes a share of every minibatch and XLA joins the gradients."""
 
@@ -56,6 +66,7 @@ class JaxOptimizer:
         # On the CPU a compiled call takes a small NumPy array ten times faster than device_put does.
         return jax.tree.map(lambda x: x if x.nbytes < self._small else jax.device_put(x, self.device), value)
 
+    @_compiling()
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
@@ -82,14 +93,11 @@ class JaxOptimizer:
             for name, start, shape in places
         }
 
+    @_compiling()
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         if function not in self._functions:
             self._functions[function] = jax.jit(lambda w, t, f, *rest: function(self._named(w, t, f), *rest))
-        try:
-            return self._functions[function](self._state.weights, self._state.targets, fixed, *arguments)
-        except jax.errors.JAXTypeError as error:
-            cure = "take array functions from model.xp, not NumPy, and use xp.where in place of if"
-            raise InputError(f"JAX cannot compile a function of the model; {cure}. {error}") from error
+        return self._functions[function](self._state.weights, self._state.targets, fixed, *arguments)
 
     def keep(self) -> Callable[[], None]:
         return partial(setattr, self, "_state", self._state)

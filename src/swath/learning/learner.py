@@ -106,7 +106,6 @@ class Learner:
         trained, self._statistics = model.initial_weights(rng)
         self._policy_names = [*trained, *self._statistics]
         private = [extra.own_weights(model, rng) for extra in self.extra_losses]
-        self._private = {name for each in private for name in each}
         for more in (float_weights(weights or {}, "weights"), *private):
             for name in more.keys() & (trained | self._statistics).keys():
                 raise InputError(f"two weights are named {name}")
@@ -126,7 +125,8 @@ class Learner:
             )
 
         targets = tuple(map(str, targets if isinstance(targets, list | tuple) else [targets]))
-        self._layout, self._loss = Layout(trained, targets), TotalLoss(model, loss, self.extra_losses)
+        self._layout = Layout(trained, targets)
+        self._loss = TotalLoss(model, loss, self.extra_losses, list(trained), set().union(*private))
         for prefix in set(targets) - {"encoder/", "critic_encoder/", "network/", "memory/"}:  # a model may lack these
             if not any(name.startswith(prefix) for name in trained):
                 raise InputError(f"no weight's name begins with the target {prefix}; {suggest(prefix, trained)}")
@@ -134,9 +134,11 @@ class Learner:
         where = {"device": placement.device, "learners": placement.learners, "cluster": placement.cluster}
         self.optimizer = make_optimizer(placement.framework, whole, self._layout, self._layout.pack(trained), **where)
         self._predictors: dict[Any, Any] = {}
-        # Checking a loss costs a second trace, which the built-in ones do not need.
+        # Only now, so that other learners' copies check nothing. The built-in losses are spared a second trace.
         is_built_in = str(getattr(getattr(loss, "func", loss), "__module__", "")).startswith("swath.")
-        self._accepted = {""} if is_built_in else set()
+        wanted = [not is_built_in, *(extra.weight for extra in self.extra_losses)]
+        self._to_check = {self._loss.name(index) for index, each in enumerate(wanted) if each}
+        self._loss.unchecked.update(self._to_check)
         self._without_windows: dict[str, set[int]] = {extra.name: set() for extra in self.extra_losses}
 
     @property
@@ -227,11 +229,6 @@ class Learner:
             {i: (each.rows, each.mask, each.inputs, each.span) for i, each in groups.items()},
         )
         stacks = stacks if count == next_power_of_two(count) else padded(stacks, next_power_of_two(count))
-        for index in groups:
-            if (name := self.extra_losses[index - 1].name if index else "") not in self._accepted:
-                check = partial(self._loss.require_effect, index, self._layout.names, self._private)
-                self.optimizer.call(check, self._statistics, tables, nested.take(stacks, 0), settings)
-                self._accepted.add(name)
         undo = self.optimizer.keep()
         try:
             history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
@@ -261,7 +258,7 @@ class Learner:
             "names": self._layout.names,
             "shapes": self._layout.shapes,
             "optimizer": self.optimizer.get_state(),
-            "accepted": sorted(self._accepted),
+            "accepted": sorted(self._to_check - self._loss.unchecked),
             "statistics": self._statistics,
             "rng": self.rng.bit_generator.state,
             "connectors": self.connectors.get_state(),
@@ -277,7 +274,7 @@ class Learner:
         count = len(self.connectors.connectors)  # the last comes and goes with `normalize_rewards`
         self.connectors.set_state([*state["connectors"], *[None] * count][:count])
         self._without_windows = {name: set(envs) for name, envs in state["without_windows"].items()}
-        self._accepted |= set(state.get("accepted", ["", *(extra.name for extra in self.extra_losses)]))
+        self._loss.unchecked.difference_update(state.get("accepted", self._to_check))  # older runs go on unchecked
         self.policy.set_weights(self._for_policy(self.get_weights()))
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -36,40 +36,47 @@ class TotalLoss:
     model: Model
     loss: Loss
     extras: list[ExtraLoss]
+    trained: list[str]
+    private: set[str]
+    """The weights that belong to extra losses."""
+    unchecked: set[str] = field(default_factory=set)
+    """The names of the terms whose effect is to be checked when they are next computed."""
 
     def __call__(
         self, weights: Weights, tables: Nested, groups: Nested, settings: dict[str, Array]
     ) -> tuple[Array, dict[str, Array]]:
-        bound = BoundModel(self.model, weights)
-        total, metrics = self._term(0, bound, tables, groups, settings)
+        bound, data = BoundModel(self.model, weights), (tables, groups, settings)
+        total, metrics = self._checked(0, weights, data) or self._term(0, bound, *data)
         for index, extra in enumerate(self.extras, 1):
             if index in groups:
-                value, _ = self._term(index, bound, tables, groups, settings)
+                value, _ = self._checked(index, weights, data) or self._term(index, bound, *data)
                 total, metrics[f"loss/{extra.name}"] = total + extra.weight * value, value
         return total, metrics
 
-    def require_effect(self, index: int, trained: list[str], private: set[str], weights: Weights, *rest: Any) -> None:
-        """Refuse a term that reads the features and yet trains nothing, or only the `private` weights of losses."""
-        if index and not self.extras[index - 1].weight:
-            return
-        own = {name: weights[name] for name in trained}
-        own[_FEATURES] = (ops := framework_of(own[trained[0]])).xp.sum(own[trained[0]]) * 0
-        found = ops.reached(lambda each: self._term(index, _Probed(self.model, weights | each), *rest)[0], own)
-        if _FEATURES in found and found <= private | {_FEATURES}:
+    def name(self, index: int) -> str:
+        return f"the extra loss {self.extras[index - 1].name}" if index else "the loss"
+
+    def _checked(self, index: int, weights: Weights, data: tuple[Any, ...]) -> Any:
+        """Refuse a term that cannot train what it is meant to. Returns the term, if the check computed it."""
+        if not self.unchecked or (name := self.name(index)) not in self.unchecked:
+            return None
+        own, ops = {key: weights[key] for key in self.trained}, framework_of(some := weights[self.trained[0]])
+        own[_FEATURES] = ops.xp.sum(ops.xp.zeros_like(some))
+        found, term = ops.reached(lambda each: self._term(index, _Probed(self.model, weights | each), *data), own)
+        if _FEATURES in found and found <= self.private | {_FEATURES}:
             raise InputError(
-                f"{self._name(index)} cannot train the policy through features, since this network computes them "
+                f"{name} cannot train the policy through features, since this network computes them "
                 "with no trained weights; read model(windows).hidden, or set network.memory or network.module. "
                 "To train only the loss's own weights, read model(windows).inputs"
             )
         if not found:
-            message = f"the gradient of {self._name(index)} reaches no weight, so it trains nothing"
+            message = f"the gradient of {name} reaches no weight, so it trains nothing"
             cure = "compute it from model(windows), and not only from discrete actions, model.frozen or model.target"
             if not index:
                 raise InputError(f"{message}; {cure}")
             log.warning("%s; %s. To only log it, give it a weight of 0", message, cure)
-
-    def _name(self, index: int) -> str:
-        return f"the extra loss {self.extras[index - 1].name}" if index else "the loss"
+        self.unchecked.remove(name)
+        return term
 
     def _term(
         self, index: int, bound: BoundModel, tables: Nested, groups: Nested, settings: dict[str, Array]
@@ -86,7 +93,7 @@ class TotalLoss:
         is_scalar = getattr(value, "shape", None) == () and namespace(value) is xp and "float" in str(value.dtype)
         if not is_scalar or not isinstance(metrics, Mapping):
             more = "" if index else ", or that and a dict of metrics"
-            raise InputError(f"{self._name(index)} must return one scalar float, computed with model.xp{more}")
+            raise InputError(f"{self.name(index)} must return one scalar float, computed with model.xp{more}")
         return value, {name: _metric(name, x, value) for name, x in metrics.items()}
 
 
