@@ -2,13 +2,19 @@
 
 import os
 import signal
+import time
+from contextlib import suppress
 
+import numpy as np
 import pytest
 from cluster.updates import assert_equals_one_learner
 from sampling.probes import Probe, assert_true_transitions, eventually
 from toy_envs import CountingEnv
 
 import swath
+from swath.errors import WorkerError
+from swath.replay.buffer import NoWindowError
+from swath.replay.shards import Shards
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("cluster")]
 
@@ -82,6 +88,56 @@ def test_apex_loses_only_the_data_of_a_killed_shard(tmp_path):
     run = train(tmp_path, algorithm, [hook := KillShard()], steps=100_000)
     assert run.stop_reason == "it is filling again" and run.sampler.restarts == 0
     assert hook.after[0] <= 32 and hook.after[1] >= hook.before[1] >= 160  # a fragment or two was under way
+
+
+def test_shards_hold_a_cpu_and_their_memory_and_so_keep_off_a_head_with_no_cpus(cluster, tmp_path):
+    import ray
+
+    class Look:
+        def on_run_start(self, run):
+            def holding(_):
+                context = ray.get_runtime_context()
+                return context.get_node_id(), context.get_assigned_resources()
+
+            self.found = ray.get([each.__ray_call__.remote(holding) for each in run.trainer.replay.actors])
+
+        def after_update(self, run, metrics):
+            self.sizes = ray.get(
+                [each.__ray_call__.remote(lambda shard: shard.buffer.nbytes) for each in run.trainer.replay.actors]
+            )
+
+    train(tmp_path, {"name": "apex", "buffer_size": 1e6}, [hook := Look()], steps=128)
+    for (node, held), size in zip(hook.found, hook.sizes, strict=True):
+        assert node != cluster.head_node.node_id and held["CPU"] == 1
+        assert held["memory"] == pytest.approx(size, rel=0.2)
+    assert eventually(lambda: ray.available_resources().get("CPU") == 4)
+
+
+def test_shards_that_do_not_fit_are_refused_and_hold_nothing(tmp_path, monkeypatch):
+    import ray
+
+    monkeypatch.setattr("swath.replay.shards.PATIENCE_SECONDS", 1)
+    with pytest.raises(swath.InputError, match=r"a replay shard: .* needs 1 CPU, .* memory .* lower shards") as kept:
+        train(tmp_path, {"name": "apex", "shards": 5}, [], workers=5)
+    assert kept.traceback and eventually(lambda: ray.available_resources().get("CPU") == 4)
+
+
+def test_a_lost_shard_that_has_no_room_holds_up_no_checkpoint_and_is_given_up(cluster, monkeypatch):
+    monkeypatch.setattr("swath.replay.shards.PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("swath.replay.shards.ABSENCE_SECONDS", 2)
+    shards = Shards(4, 64, 1.0, 0, {})
+    try:
+        shards.require_room({"rewards": np.zeros(1)})
+        cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
+        with pytest.raises(WorkerError, match="no room to restart it"):
+            for _ in range(600):
+                with suppress(NoWindowError):
+                    shards.sample(1)
+                time.sleep(0.1)
+        assert [each is None for each in shards.get_state()["shards"]].count(True) == 2
+    finally:
+        shards.close()
+        cluster.add_node(num_cpus=2, resources={"simulator": 1})
 
 
 def test_learners_on_other_nodes_update_as_one_would():

@@ -73,8 +73,7 @@ class ToShard:
 
 class ApeXTrainer(ReplayTrainer):
     def __init__(self, apex: ApeX, setup: Setup) -> None:
-        self.apex, learner = apex, q_learner(apex, setup)
-        self._shards = None
+        self.apex, self.learner, self._shards = apex, q_learner(apex, setup), None
         if (cluster := setup.placement.cluster) is not None:
             from swath.replay.shards import Shards
 
@@ -82,8 +81,13 @@ class ApeXTrainer(ReplayTrainer):
                 raise InputError("replay shards live in Ray actors, so replay_on_device cannot be used with them")
             count, seed = min(apex.shards, setup.workers), streams.integer(setup.seed, "replay")
             self._shards = Shards(count, apex.buffer_size, apex.priority_exponent, seed, cluster)
+        try:
+            super().__init__(apex, setup, self.learner, replay=self._shards)
+        except BaseException:
+            self.close()
+            raise
+        if self._shards is not None:
             self.sink = ToShard(self._shards.writer(), apex.gamma)
-        super().__init__(apex, setup, learner, replay=self._shards)
         self.behaviour = Exploring(self.policy, apex.explorer, records_values=True)
 
     def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:

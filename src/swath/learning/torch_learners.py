@@ -23,6 +23,7 @@ from swath.nested import Array, Nested, Weights
 from swath.sampling.backends import Failure, make_backend
 from swath.sampling.backends.cluster import connect
 from swath.sampling.backends.noticeboard import put_up_noticeboard
+from swath.sampling.backends.own_gpu import reserve_own_gpu
 
 PATIENCE = timedelta(minutes=5)
 """How long ranks wait for one that is alive but silent. A dead one is noticed at once."""
@@ -133,6 +134,7 @@ class Learners(Rank):
     ) -> None:
         super().__init__(objective, layout, device, size, 0)
         self._others, undo = range(1, size), ExitStack()
+        device = "cpu" if self.device.type == "cpu" else device  # or they would take GPUs that they did not ask for
         self._finalizer = weakref.finalize(self, undo.close)
         try:
             self._start(partial(_make_rank, objective, layout, device, size), cluster, undo)
@@ -174,6 +176,8 @@ class Learners(Rank):
             connection = undo.enter_context(closing(connect(**options)))
             meeting = put_up_noticeboard(connection, undo)
             gpus = int(self.device.type == "cuda" and not connection.private)
+            if gpus:
+                reserve_own_gpu(connection, undo)
             backend = make_backend("ray", SILENCE_SECONDS, resources={"GPU": gpus}, **options)
         self.backend = undo.enter_context(closing(backend))
         for rank in self._others:

@@ -1,25 +1,30 @@
 """Prioritized replay spread over Ray actors. Workers write to a shard directly, and the learner reads ahead."""
 
 import logging
+import time
 import uuid
 import weakref
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from swath import nested
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
+from swath.errors import InputError, WorkerError
 from swath.nested import Array, Nested
 from swath.replay.buffer import NoWindowError, ReplayBuffer
-from swath.sampling.backends.cluster import connect
+from swath.replay.storage import require_memory
+from swath.sampling.backends.cluster import connect, resource_options
 
 log = logging.getLogger("swath")
 AHEAD = 2
 """Draws of each kind that are under way while the learner works."""
 PATIENCE_SECONDS = 60
+ABSENCE_SECONDS = 600
+"""How long a lost shard may take to come back."""
 
 
 class Shard:
@@ -61,15 +66,12 @@ class Shards:
 
     def __init__(self, count: int, capacity: int, alpha: float, seed: int, cluster: Mapping[str, Any]) -> None:
         connection = connect(cluster.get("address"), cluster.get("runtime_env"))
-        ray, self._connection = connection.ray, connection
-        remote = ray.remote(Shard).options(
-            runtime_env=connection.runtime_env, num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD"
-        )
-        seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
-        self.actors = [remote.remote(-(-capacity // count), alpha, each) for each in seeds]
-        self.close = weakref.finalize(self, _close, ray, self.actors, connection)
+        self._connection, self._each = connection, (-(-capacity // count), alpha)
+        self._seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
+        self.actors: list[Any] = []
+        self.close = weakref.finalize(self, _close, self.actors, connection)
         self.restarts = self._turn = 0
-        self._sizes, self._lives = [0] * count, dict[int, str]()
+        self._sizes, self._lives, self._lost_at = [0] * count, dict[int, str](), dict[int, float]()
         self._ahead: dict[Any, deque[tuple[int, Any]]] = {}
         self._source: tuple[int, str] = 0, ""
 
@@ -84,7 +86,22 @@ class Shards:
         return Writer(self.actors)
 
     def require_room(self, example: dict[str, Nested]) -> None:
-        self._on_each("require_room", [(example,)] * len(self.actors))
+        """This starts the shards, because only now is it known how much memory they must ask for."""
+        cluster, count = self._connection, len(self._seeds)
+        row = sum(leaf[:1].nbytes for leaf in nested.leaves(example)) + ReplayBuffer(1, True).nbytes
+        needs = {"CPU": 1, "memory": self._each[0] * row}
+        if cluster.private:  # it counts neither, and its shards share this machine
+            require_memory(count * needs["memory"], f"a replay buffer of {count * self._each[0]:,} steps")
+            needs = {}
+        options = resource_options(needs) | {"runtime_env": cluster.runtime_env, "scheduling_strategy": "SPREAD"}
+        remote = self._ray.remote(Shard).options(max_restarts=-1, **options)
+        self.actors += [remote.remote(*self._each, seed) for seed in self._seeds]
+        calls = [actor.call.remote("require_room", example) for actor in self.actors]
+        seconds = PATIENCE_SECONDS + cluster.time_to_start(needs, count)
+        if self._ray.wait(calls, num_returns=count, timeout=seconds)[1]:
+            raise InputError(f"a replay shard: {cluster.not_started(needs, seconds)}; lower shards or buffer_size")
+        for call in calls:
+            _result(self._ray, call)
 
     def sample(self, count: int, window: int = 1, **options: Any) -> Windows:
         ray, queue = self._ray, self._ahead.setdefault((count, window, options.get("uniform")), deque())
@@ -94,7 +111,10 @@ class Shards:
                 queue.append((self._turn, self.actors[self._turn].sample.remote(count, window, options)))
             index, pending = queue.popleft()
             if (answer := _result(ray, pending)) is None:
+                if time.monotonic() - self._lost_at.setdefault(index, time.monotonic()) > ABSENCE_SECONDS:
+                    raise WorkerError(f"replay shard {index} was lost, and the cluster has had no room to restart it")
                 continue
+            self._lost_at.pop(index, None)
             life, self._sizes[index], windows = answer
             if self._lives.setdefault(index, life) != life:
                 self._lives[index], self.restarts = life, self.restarts + 1
@@ -137,8 +157,6 @@ def _result(ray: Any, pending: Any, patience: float | None = PATIENCE_SECONDS) -
         return None
 
 
-def _close(ray: Any, actors: list[Any], connection: Any) -> None:
-    with suppress(Exception):  # the cluster may be gone already
-        for actor in actors if ray.is_initialized() else ():
-            ray.kill(actor)
+def _close(actors: list[Any], connection: Any) -> None:
+    connection.kill(*actors)
     connection.close()

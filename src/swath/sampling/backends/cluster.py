@@ -2,6 +2,7 @@
 
 import atexit
 import importlib
+import json
 import logging
 import os
 import shutil
@@ -12,7 +13,7 @@ import sysconfig
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ from typing import Any
 
 from swath.errors import InputError, WorkerError, require
 from swath.sampling.backends.channel import LARGE
+from swath.sampling.backends.host import START_SECONDS
 
 SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,6 +30,8 @@ SILENT = {
 }
 _OWN_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 """The resources for which Ray has an option of their own."""
+_INSTALLING = {"pip", "uv", "conda", "py_executable", "image_uri", "container"}
+"""The keys of a runtime_env that can take a node many minutes to set up."""
 
 
 @dataclass
@@ -49,8 +53,13 @@ class Connection:
         self.private = session.private
         """Whether Swath started the cluster, on this machine."""
         self._session: _Session | None = session
-        here = {"HOME": str(Path.home()), "PYTHONPATH": os.pathsep.join(map(str, sys.path))} if self.private else {}
-        self.runtime_env: dict[str, Any] = {"env_vars": here | runtime_env.get("env_vars", {})}
+        here = {
+            "HOME": str(Path.home()),
+            "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+            "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # or an older Ray hides GPUs from actors that ask for none
+        }
+        variables = (here if self.private else {}) | runtime_env.get("env_vars", {})
+        self.runtime_env: dict[str, Any] = {"env_vars": variables}
         """To pass to each actor, which inherits the rest from the job."""
         session.users += 1
 
@@ -60,6 +69,35 @@ class Connection:
         if self._session is None or not (ray := sys.modules["ray"]).is_initialized():
             raise WorkerError("Ray has been shut down")
         return ray
+
+    def nodes(self) -> dict[str, dict[str, float]]:
+        """The resources of each live node, by its id."""
+        return {node["NodeID"]: node["Resources"] for node in self.ray.nodes() if node["Alive"]}
+
+    def room_for(self, resources: Mapping[str, float]) -> float:
+        """How many actors with these resources the live nodes could hold, if nothing else ran on them."""
+        nodes, needs = self.nodes().values(), [(name, amount) for name, amount in resources.items() if amount]
+        fits = (min(int(node.get(name, 0) / amount + 1e-9) for name, amount in needs) for node in nodes)
+        return sum(fits) if needs else float("inf")
+
+    def time_to_start(self, resources: Mapping[str, float], count: int) -> float:
+        """The seconds to allow `count` such actors beyond a timeout: none, if they cannot all fit."""
+        if self.room_for(resources) < count:
+            return 0
+        return START_SECONDS * (5 if _INSTALLING & self.ray.get_runtime_context().runtime_env.keys() else 1)
+
+    def not_started(self, resources: Mapping[str, float], seconds: float) -> str:
+        """What to say of an actor that has had its time to start."""
+        total, free = self.ray.cluster_resources(), self.ray.available_resources()
+        wanted = ", ".join(f"{amount:g} {name}" for name, amount in resources.items())
+        found = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in resources)
+        needs = f": it needs {wanted} on one node, and all nodes together have {found} free" if resources else ""
+        return f"the Ray cluster could not place and start it within {seconds:.0f} s{needs}"
+
+    def kill(self, *actors: Any) -> None:
+        with suppress(Exception):  # the cluster may have gone already
+            for actor in actors:
+                self.ray.kill(actor)
 
     def close(self) -> None:
         """Closing again does nothing."""
@@ -100,7 +138,7 @@ def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Sessio
     session = _Session(address, private=address in (None, "local"))
     options: dict[str, Any] = {"address": address, "logging_level": logging.ERROR}
     with ExitStack() as undo, ExitStack() as starting:
-        starting.enter_context(_keeping_sigterm())
+        starting.enter_context(_keeping_signals())
         starting.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called")  # JAX's; Ray forks only to exec at once
         if session.private:
@@ -108,13 +146,15 @@ def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Sessio
             folder = Path(tempfile.mkdtemp(prefix="swath", dir="/tmp" if os.name == "posix" else None))
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
             starting.enter_context(on_loopback(folder))
-            constants = vars(ray._private.ray_constants)
-            undo.callback(constants.update, AUTOSCALER_EVENTS=constants.get("AUTOSCALER_EVENTS"))
-            constants["AUTOSCALER_EVENTS"] = 0  # advice to add nodes, on standard output
+            quiet = {"AUTOSCALER_EVENTS": 0}  # advice to add nodes, on standard output
+            undo.enter_context(_changed(vars(ray._private.ray_constants), quiet))
             # With no CPUs, Ray starts no idle processes ahead of time. Swath's actors here ask for none.
             options |= {"address": "local", "include_dashboard": False, "num_cpus": 0, "_temp_dir": str(folder)}
-        elif "py_modules" not in runtime_env:
-            runtime_env["py_modules"] = local_modules()
+        else:
+            starting.enter_context(_changed(os.environ, {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}))
+            runtime_env = _with_code(runtime_env)
+        if not runtime_env.get("py_modules"):  # an empty list would keep every actor from starting
+            runtime_env.pop("py_modules", None)
         undo.callback(_shut_down, ray)
         try:
             ray.init(runtime_env=runtime_env, **options)
@@ -126,6 +166,17 @@ def _open(ray: Any, address: str | None, runtime_env: dict[str, Any]) -> _Sessio
         session.undo = undo.pop_all()
     session.undo.callback(atexit.unregister, atexit.register(session.undo.close))
     return session
+
+
+def _with_code(runtime_env: dict[str, Any]) -> dict[str, Any]:
+    """With the modules that other nodes need, after those of the Ray job that this process may be."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    modules = runtime_env["py_modules"] if "py_modules" in runtime_env else local_modules()
+    if isinstance(modules, list):  # Ray explains what is wrong with anything else
+        modules = [*(job.get("py_modules") or ()), *modules]
+    # Under `uv run`, Ray uploads the working directory unasked.
+    excludes = {} if "working_dir" in runtime_env else {"excludes": ["**/checkpoints/step-*.safetensors"]}
+    return excludes | runtime_env | {"py_modules": modules}
 
 
 def _shut_down(ray: Any) -> None:
@@ -148,18 +199,22 @@ def on_loopback(home: Path) -> Iterator[None]:
     variables["PYTHONUSERBASE"] = site.getuserbase()  # or packages installed with --user would be lost
     variables["RAY_worker_niceness"] = "0"  # by default anything else on the machine would starve the workers
     variables["RAY_max_direct_call_object_size"] = str(LARGE)  # below this the object store costs more than a copy
-    before, clustered = {name: os.environ.get(name) for name in variables}, constants.ENABLE_RAY_CLUSTER
-    os.environ.update(variables)
-    vars(constants)["ENABLE_RAY_CLUSTER"] = False  # Ray read its variable when it was imported
+    variables["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # or under `uv run` Ray uploads the working directory
+    read_at_import = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
+    with _changed(os.environ, variables), _changed(vars(constants), read_at_import):
+        yield
+
+
+@contextmanager
+def _changed(mapping: MutableMapping[str, Any], values: Mapping[str, Any]) -> Iterator[None]:
+    before = {name: mapping[name] for name in values if name in mapping}
+    mapping.update(values)
     try:
         yield
     finally:
-        vars(constants)["ENABLE_RAY_CLUSTER"] = clustered
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+        for name in values.keys() - before:
+            mapping.pop(name, None)
+        mapping.update(before)
 
 
 def _token() -> dict[str, str]:
@@ -172,12 +227,13 @@ def _token() -> dict[str, str]:
 
 
 @contextmanager
-def _keeping_sigterm() -> Iterator[None]:
-    """Ray's handler exits at once, where a run would save its work first."""
-    handler = signal.getsignal(signal.SIGTERM)
+def _keeping_signals() -> Iterator[None]:
+    """Ray's SIGTERM handler exits at once, and a terminal's SIGHUP would end its nodes, before a run has saved."""
+    handler, mask = signal.getsignal(signal.SIGTERM), signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
     try:
         yield
     finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)  # the processes that Ray has started keep theirs
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
 

@@ -1,9 +1,8 @@
 """`Noticeboard`: where the processes of a Ray job leave small values for each other."""
 
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from swath.errors import WorkerError
 from swath.sampling.backends.cluster import Connection
 
 
@@ -24,10 +23,5 @@ def put_up_noticeboard(connection: Connection, undo: ExitStack) -> str:
     """Start one that lasts until `undo` is closed, and return the name that `ray.get_actor` finds it by."""
     name, board_class = f"swath-{uuid.uuid4().hex}", connection.ray.remote(Noticeboard)
     board = board_class.options(name=name, num_cpus=0, runtime_env=connection.runtime_env).remote()
-
-    @undo.callback
-    def take_down() -> None:
-        with suppress(WorkerError):  # it has gone with Ray
-            connection.ray.kill(board)
-
+    undo.callback(connection.kill, board)
     return name

@@ -26,11 +26,12 @@ _WATCH = "watch"
 """The concurrency group in which a pulse is taken, so that it is answered while an env hangs."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Actor:
     handle: Any
-    group: Any
-    """The placement group that holds its resources. Unlike an actor, one can tell whether it has been placed."""
+    recipe: tuple[Any, Any, int]
+    nodes: set[str]
+    """Those that Ray took for alive when it was asked for this actor."""
     calls: deque[Any] = field(default_factory=deque)
     answered: bool = False
     """Whether the first of `calls` is known to have a result."""
@@ -67,19 +68,13 @@ class Backend:
         self._replacing = False
 
     def start(self, index: int, factory: Any, policies: Any, generation: int) -> None:
-        ray, group = self._connection.ray, None
         variables = ENVIRONMENT | self._connection.runtime_env["env_vars"]
-        options = resource_options(self._resources)
-        try:
-            if self._resources:
-                group = ray.util.placement_group([self._resources])
-                options["scheduling_strategy"] = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)
-            host = self._class.options(**options, runtime_env={"env_vars": variables})
-            self.actors[index] = _Actor(host.remote(self._timeout, [str(each) for each in sys.path]), group)
+        try:  # in no placement group: one that is sent over a dead link blocks all of the cluster's groups for good
+            host = self._class.options(**resource_options(self._resources), runtime_env={"env_vars": variables})
+            handle = host.remote(self._timeout, [str(each) for each in sys.path])
         except (TypeError, ValueError) as error:
-            if group is not None:
-                ray.util.remove_placement_group(group)
             raise InputError(f"Ray refuses a worker's resources or runtime_env: {error}") from error
+        self.actors[index] = _Actor(handle, (factory, policies, generation), set(self._connection.nodes()))
         self.send(index, "start", factory, index, policies, generation)
 
     def send(self, index: int, method: str, *arguments: Any) -> None:
@@ -95,6 +90,15 @@ class Backend:
         return _Stored(self._connection.ray.put(pickled(value)), self._mentioned)
 
     def wait(self, indices: Collection[int]) -> tuple[int, Any]:
+        """Until Ray notices that a node is lost, it sends new actors there. They start again, and are no failures."""
+        while True:
+            index, reply = self._first_reply(indices)
+            if (actor := self.actors[index]).started or actor.nodes.issubset(self._connection.nodes()):
+                return index, reply
+            self.stop(index)
+            self.start(index, *actor.recipe)
+
+    def _first_reply(self, indices: Collection[int]) -> tuple[int, Any]:
         ray, actors = self._connection.ray, {index: self.actors[index] for index in indices}
         while True:
             for index, actor in actors.items():
@@ -111,10 +115,8 @@ class Backend:
                     return index, failure
 
     def stop(self, index: int) -> None:
-        ray, actor, self._replacing = self._connection.ray, self.actors.pop(index), True
-        ray.kill(actor.handle)
-        if actor.group is not None:
-            ray.util.remove_placement_group(actor.group)
+        self._replacing = True
+        self._connection.ray.kill(self.actors.pop(index).handle)
 
     def close(self) -> None:
         """Workers get a moment to close their envs."""
@@ -131,9 +133,10 @@ class Backend:
             self._connection.close()
 
     def _reply(self, actor: _Actor) -> Any:
-        actor.answered, actor.started = False, True
+        actor.answered = False
         if isinstance(reply := self._get(actor.calls.popleft()), Failure):
             return reply
+        actor.started = True
         return pickle.loads(reply[0], buffers=reply[1])
 
     def _get(self, call: Any) -> Any:
@@ -151,31 +154,23 @@ class Backend:
             return None
         if actor.pulse is None:
             actor.take_pulse()
-        elif (ray := self._connection.ray).wait([actor.pulse], timeout=0)[0]:
+        elif self._connection.ray.wait([actor.pulse], timeout=0)[0]:
             pulse = actor.pulse
             actor.take_pulse()
             return self._get(pulse)  # type: ignore[no-any-return]
         elif actor.started:
             return silent(quiet) if quiet > self._timeout + GRACE_SECONDS else None
-        elif actor.group is not None and ray.util.placement_group_table(actor.group)["state"] != "CREATED":
-            patience = GRACE_SECONDS + (0 if self._connection.private else self._timeout)  # a real cluster may grow
-            return self._unplaced(quiet) if quiet > patience else None
-        elif quiet > self._timeout + 5 * START_SECONDS:  # Ray may be installing a runtime_env
-            return silent(quiet)
+        elif (late := quiet - GRACE_SECONDS - (0 if self._connection.private else self._timeout)) > 0:  # it may grow
+            return self._unplaced(actor, quiet, late)
         return None
 
-    def _unplaced(self, seconds: float) -> Failure:
-        ray = self._connection.ray
-        total, free = ray.cluster_resources(), ray.available_resources()
-        wanted = ", ".join(f"{amount:g} {name}" for name, amount in self._resources.items())
-        found = ", ".join(f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}" for name in self._resources)
-        cure = "" if self._connection.private else ", or raise the timeout to wait for more nodes"
+    def _unplaced(self, actor: _Actor, quiet: float, late: float) -> Failure | None:
+        cluster, count = self._connection, list(self.actors.values()).index(actor) + 1  # Ray serves them in order
+        if late <= cluster.time_to_start(self._resources, count):
+            return None
+        cure = "" if cluster.private else ", or raise the timeout to wait for more nodes"
         kind: type[SwathError] = WorkerError if self._replacing else InputError
-        return Failure(
-            kind,
-            f"the Ray cluster could not place it within {seconds:.0f} s: it needs {wanted} on one node, "
-            f"and all nodes together have {found} free; ask for fewer workers or resources{cure}",
-        )
+        return Failure(kind, f"{cluster.not_started(self._resources, quiet)}; ask for fewer workers or resources{cure}")
 
 
 @dataclass
