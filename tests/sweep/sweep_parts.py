@@ -42,8 +42,11 @@ class Obey:
             raise RuntimeError("as ordered")
         if order == "die":
             os._exit(3)
-        if order == "wait":
+        if order in ("wait", "linger", "pause"):
             (run.folder / "pid.partial").write_text(str(os.getpid()))
             (run.folder / "pid.partial").rename(run.folder / "pid")
-            while not run.interrupted:
+            while not run.interrupted and orders.read_text() == order:
                 time.sleep(0.02)
+        if order == "linger":
+            (run.folder / "lingering").touch()
+            time.sleep(1)

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import gymnasium
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -41,6 +43,10 @@ def arguments(folder, *more, seeds=1):
 
 def command(folder, *more, seeds=1):
     return CliRunner().invoke(app, ["sweep", *arguments(folder, *more, seeds=seeds)])
+
+
+def with_tests_on_path():
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}
 
 
 def order(run, text):
@@ -139,12 +145,34 @@ def test_two_sweeps_cannot_share_a_folder(swept):
         ("--vary horizon", "expected --vary dotted.key=value,value"),
         ("--vary horizon=1 --vary horizon=2", "given twice"),
         ("--backend rai", "did you mean ray?"),
+        ("--jobs 1000000000", "the limit is 10,000"),
+        ("--seeds 1000000000", "is 1,000,000,000 runs, and the limit for one sweep is 100,000"),
+        (" ".join(f"--vary env.kwargs.k{n}=0,1,2,3" for n in range(15)), "is 1,073,741,824 runs"),
     ],
 )
 def test_one_bad_variant_stops_the_sweep_before_any_run_starts(options, message, tmp_path):
     result = command(tmp_path, *options.split())
     assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("options", [{"vary": ["horizon"]}, {"vary": {1: [2]}}, {"overrides": "horizon=1"}])
+def test_what_is_no_mapping_of_dotted_keys_is_refused(options, tmp_path):
+    with pytest.raises(swath.InputError, match="must be a mapping whose keys are dotted"):
+        sweep(CONFIG, tmp_path, 1, **options)
+
+
+def test_paths_mean_what_they_did_when_given_though_the_users_code_changes_directory(tmp_path):
+    (tmp_path / "assets").mkdir()
+    moving = "import os\nfrom sweep.sweep_parts import Idle\nfrom toy_envs import CountingEnv\nos.chdir('assets')\n"
+    (tmp_path / "moving.py").write_text(moving)
+    (tmp_path / "base.yaml").write_text(
+        write_document(CONFIG | {"env": "moving:CountingEnv", "algorithm": "moving:Idle"})
+    )
+    line = [sys.executable, "-m", "swath", "sweep", "base.yaml", "--seeds", "1", "--out", "out", *RATES]
+    done = subprocess.run(line, cwd=tmp_path, env=with_tests_on_path(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert len(list(tmp_path.glob(f"out/*/seed-0/{FINISHED}"))) == 2 and not list((tmp_path / "assets").iterdir())
 
 
 def test_varied_values_may_be_lists_mappings_and_references():
@@ -200,8 +228,11 @@ def is_running(pid):
 @pytest.mark.parametrize(
     ("backend", "number"),
     [
-        *(("process", number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)),
-        pytest.param("ray", signal.SIGINT, marks=pytest.mark.xdist_group("ray")),
+        *(("process", number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)),
+        *(
+            pytest.param("ray", each, marks=pytest.mark.xdist_group("ray"))
+            for each in (signal.SIGINT, signal.SIGHUP, signal.SIGKILL)
+        ),
     ],
 )
 def test_a_sweep_that_is_stopped_leaves_checkpoints_and_no_process_and_goes_on(backend, number, tmp_path, monkeypatch):
@@ -211,16 +242,22 @@ def test_a_sweep_that_is_stopped_leaves_checkpoints_and_no_process_and_goes_on(b
         order(run, "wait")
     options = arguments(tmp_path, "--jobs", "2", "--backend", backend, "--set", "checkpoint.every=null", seeds=3)
     line = [sys.executable, "-m", "swath", "sweep", *options]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = with_tests_on_path()
     with subprocess.Popen(line, env=environment, start_new_session=True) as driver:
         try:
             wait_until(lambda: driver.poll() is not None or all((run / "pid").exists() for run in runs[:2]))
+            homes = [
+                each.environ()["HOME"] for each in psutil.Process(driver.pid).children() if each.name() == "raylet"
+            ]
         finally:
             os.killpg(driver.pid, number)  # as a terminal does
     assert driver.returncode == (-number if number == signal.SIGKILL else 130)
     pids = [int((run / "pid").read_text()) for run in runs[:2]]
     if number == signal.SIGKILL:
         wait_until(lambda: not any(map(is_running, pids)))
+        for home in homes:  # a private cluster that is killed leaves its folder
+            assert Path(home).name.startswith("swath")
+            shutil.rmtree(home, ignore_errors=True)
     assert not any(map(is_running, pids))
     assert [len(RunFolder(run).checkpoints()) for run in runs] == [1, 1, 0]
     subprocess.run(line, env=environment, check=True)
@@ -229,11 +266,33 @@ def test_a_sweep_that_is_stopped_leaves_checkpoints_and_no_process_and_goes_on(b
 
 
 @pytest.mark.slow
+def test_the_second_hangup_of_a_closing_terminal_does_not_kill_a_run_that_is_saving(tmp_path):
+    order(run := tmp_path / "out" / "seed-0", "linger")
+    line = [sys.executable, "-m", "swath", "sweep", *arguments(tmp_path, "--set", "checkpoint.every=null")]
+    with subprocess.Popen(line, env=with_tests_on_path()) as driver:
+        for sign in ("pid", "lingering"):
+            wait_until(lambda sign=sign: driver.poll() is not None or (run / sign).exists())
+            driver.send_signal(signal.SIGHUP)
+    assert driver.returncode == 130 and len(RunFolder(run).checkpoints()) == 1
+
+
+@pytest.mark.slow
+def test_a_sweep_under_nohup_outlives_its_terminal(tmp_path):
+    order(run := tmp_path / "out" / "seed-0", "pause")
+    line = ["nohup", sys.executable, "-m", "swath", "sweep", *arguments(tmp_path)]
+    with subprocess.Popen(line, env=with_tests_on_path(), cwd=tmp_path) as driver:
+        wait_until(lambda: driver.poll() is not None or (run / "pid").exists())
+        driver.send_signal(signal.SIGHUP)
+        order(run, "")
+    assert driver.returncode == 0 and (run / FINISHED).exists()
+
+
+@pytest.mark.slow
 @pytest.mark.xdist_group("ray")
 def test_on_a_joined_cluster_each_run_takes_the_resources_that_the_config_names(tmp_path, monkeypatch):
     import ray
 
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", with_tests_on_path()["PYTHONPATH"])
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         with on_loopback(Path(home)):
             ray.init("local", num_cpus=2, resources={"simulator": 1}, include_dashboard=False, _temp_dir=home)

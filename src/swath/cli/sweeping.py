@@ -31,7 +31,8 @@ def sweep(
     if statuses.count("failed") < len(trials):
         print(f"Compare them with: swath compare {shlex.quote(str(out))}")
     if failed := [trial for trial in trials if trial.error is not None]:
-        lines = (f"\n  {t.folder / LOG_FILE}: {printable(str(t.error).partition(chr(10))[0])}" for t in failed)
+        errors = {(log if (log := t.folder / LOG_FILE).exists() else t.folder): str(t.error) for t in failed}
+        lines = (f"\n  {at}: {printable(error.partition(chr(10))[0])}" for at, error in errors.items())
         raise SwathError(f"{len(failed)} of {len(trials)} runs failed:{''.join(lines)}")
 
 

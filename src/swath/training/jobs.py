@@ -31,12 +31,14 @@ class Job:
     call: Callable[[], None]
     log: Path
     """What the job prints is added to this file."""
+    directory: Path
+    """Where it starts, on a machine that has this folder."""
     threads: int = 1
     """For BLAS and XLA, unless the environment sets their own limits."""
 
 
 class ProcessJob:
-    def __init__(self, job: Job, directory: str | None = None) -> None:
+    def __init__(self, job: Job) -> None:
         call, threads = pickled(job.call), dict.fromkeys((*THREAD_LIMITS, "PJRT_NPROC"), str(job.threads))
         with job.log.open("ab") as log:
             self._process: Any = subprocess.Popen(
@@ -44,7 +46,7 @@ class ProcessJob:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                cwd=directory,
+                cwd=job.directory if job.directory.is_dir() else None,
                 env=ENVIRONMENT | threads | dict(os.environ),
                 start_new_session=True,  # Ctrl-C is the owner's to handle; and the job's children end with it
             )
@@ -77,7 +79,7 @@ class ProcessJob:
 class RayJob:
     def __init__(self, job: Job, options: Mapping[str, Any], shared: Path) -> None:
         self._ray = require("ray", "ray")
-        self._task = self._ray.remote(_in_task).options(max_retries=0, **options).remote(job, shared, Path.cwd())
+        self._task = self._ray.remote(_in_task).options(max_retries=0, **options).remote(job, shared)
 
     def done(self) -> bool:
         return bool(self._ray.wait([self._task], timeout=0)[0])
@@ -94,11 +96,10 @@ class RayJob:
             return SwathError(f"its Ray task failed: {error}")
 
 
-def _in_task(job: Job, shared: Path, directory: Path) -> SwathError | None:
+def _in_task(job: Job, shared: Path) -> SwathError | None:
     if not shared.exists():
         return InputError(f"a Ray node cannot see {shared.parent}; choose a folder that all nodes share")
-    ended = run_jobs([job], 1, lambda each: ProcessJob(each, str(directory) if directory.is_dir() else None))
-    with ended as results:
+    with run_jobs([job], 1) as results:
         return next(results)[1]
 
 
@@ -134,6 +135,23 @@ def run_jobs(
                 time.sleep(POLL_SECONDS)
 
 
+@contextmanager
+def interrupted_by_signals() -> Iterator[None]:
+    """Ctrl-C, SIGTERM and SIGHUP raise `KeyboardInterrupt`, though a shell starts a background job deaf to Ctrl-C."""
+
+    def interrupt(number: int, frame: Any) -> None:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closing terminal sends two, and runs are now saving
+        raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    with ExitStack() as undo:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            undo.callback(signal.signal, number, (before := signal.getsignal(number)) or signal.SIG_DFL)
+            if (number, before) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
+                signal.signal(number, interrupt)
+        yield
+
+
 def serve() -> None:
     """The main function of a job's process. Its standard output carries only how it ended."""
     lifeline, outcome = os.fdopen(os.dup(0), "rb"), os.dup(1)
@@ -141,11 +159,11 @@ def serve() -> None:
     os.dup2(2, 1)
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("swath").setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        call = pickle.load(lifeline)
-        threading.Thread(target=_watch, args=(os.dup(lifeline.fileno()),), daemon=True).start()
-        pickle.loads(call)()
+        with interrupted_by_signals():
+            call = pickle.load(lifeline)
+            threading.Thread(target=_watch, args=(os.dup(lifeline.fileno()),), daemon=True).start()
+            pickle.loads(call)()
         code, message = 0, "done"
     except KeyboardInterrupt:
         code, message = 130, "it was interrupted"

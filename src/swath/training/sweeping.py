@@ -2,9 +2,7 @@
 
 import logging
 import os
-import signal
 import tempfile
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -17,9 +15,11 @@ from gymnasium.envs.registration import EnvSpec
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, SwathError, suggest, whole_number
 from swath.files import references
+from swath.training import casts
 from swath.training.config import Config
 from swath.training.folder import RunFolder
-from swath.training.jobs import Job, ProcessJob, RayJob, run_jobs
+from swath.training.importing import import_parts
+from swath.training.jobs import Job, ProcessJob, RayJob, interrupted_by_signals, run_jobs
 from swath.training.resolving import ConfigSource
 from swath.training.starting import start
 from swath.training.trials import Trial, plan_trials, require_unchanged, variant_text
@@ -28,6 +28,7 @@ log = logging.getLogger("swath")
 BACKENDS = ("process", "ray")
 FINISHED = ".finished"
 LOG_FILE = "train.log"
+MOST_JOBS = 10_000
 
 
 def sweep(
@@ -43,13 +44,16 @@ def sweep(
     """Train `seeds` seeds, counting up from the config's, of each combination of `{dotted.key: values}`.
 
     Nothing trains until every variant has been built once. A run that fails does not stop the others: see
-    each trial's `status`. Ctrl-C and SIGTERM let the runs save checkpoints, and then raise `KeyboardInterrupt`.
+    each trial's `status`. Ctrl-C, SIGTERM and SIGHUP let the runs save checkpoints, and then raise
+    `KeyboardInterrupt`.
     """
     if backend not in BACKENDS:
         raise InputError(f"unknown backend {backend}; {suggest(backend, BACKENDS)}")
-    root = RunFolder(Path(out).expanduser().absolute())
+    if jobs is not None and (jobs := whole_number(jobs, "jobs", 1)) > MOST_JOBS:
+        raise InputError(f"jobs is {jobs:,}, and the limit is {MOST_JOBS:,}")
+    # Importing the user's code may change the working directory.
+    root, here = RunFolder(Path(out).expanduser().absolute()), Path.cwd()
     trials = plan_trials(config, root.path, whole_number(seeds, "seeds", 1), vary or {}, overrides or {})
-    jobs = None if jobs is None else whole_number(jobs, "jobs", 1)
     root.require_unused()
     require_unchanged(trials, root.path)
     for trial in trials:
@@ -57,18 +61,15 @@ def sweep(
             trial.status = "skipped"
     if waiting := [trial for trial in trials if trial.status == "waiting"]:
         with ExitStack() as cleanup:
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):  # a shell starts a background job with SIGINT ignored
-                    before = signal.signal(number, signal.default_int_handler)
-                    cleanup.callback(signal.signal, number, before or signal.SIG_DFL)
+            cleanup.enter_context(interrupted_by_signals())
             if not root.path.exists():
                 cleanup.callback(_remove_if_unused, root.path)
             root.claim()
             cleanup.callback(root.release)
             launch, at_once, threads = _launcher(trials, backend, jobs, root.path, cleanup)
-            _check(waiting, launch, root.path)
+            _check(waiting, launch, root.path, here)
             log.info("%d of %d runs to train, %d at a time", len(waiting), len(trials), min(at_once, len(waiting)))
-            _train_all(waiting, launch, at_once, threads, root.path)
+            _train_all(waiting, launch, at_once, threads, root.path, here)
     return trials
 
 
@@ -83,38 +84,52 @@ def _launcher(
         return ProcessJob, at_once, max(cores // at_once, 1)
     from swath.sampling.backends.cluster import connect, resource_options
 
+    for config in {trial.folder.parent: trial.config for trial in trials}.values():
+        import_parts(config)
     ray = trials[0].config.sampling.ray
     connection = connect(ray.address, ray.runtime_env)
     cleanup.callback(connection.close)
-    options: dict[str, Any] = {"runtime_env": connection.runtime_env, "num_cpus": 0}
+    # A task that has lost the sweep would kill its run, which is saving a checkpoint and then ends by itself.
+    variables = {"RAY_kill_child_processes_on_worker_exit": "0"} | connection.runtime_env["env_vars"]
+    options: dict[str, Any] = {"runtime_env": {"env_vars": variables}, "num_cpus": 0}
     if not connection.private:  # then Ray decides how many fit
-        needs, nodes = {"CPU": 1.0} | ray.resources, [n["Resources"] for n in connection.ray.nodes() if n["Alive"]]
-        if not any(all(node.get(name, 0) >= amount for name, amount in needs.items()) for node in nodes):
+        if not (room := int(min(connection.room_for(needs := {"CPU": 1.0} | ray.resources), MOST_JOBS))):
             raise InputError(f"no node of the Ray cluster has the resources of one run: {needs}")
-        # A run whose workers are Ray actors too must leave room for them.
-        share = needs["CPU"] * (1 + each) if any(t.config.sampling.backend == "ray" for t in trials) else 0
-        at_once = jobs or (max(int(sum(n.get("CPU", 0) for n in nodes) // share), 1) if share else len(trials))
+        # A run whose workers are Ray actors too joins this cluster, and must be left room for them.
+        variables.setdefault("RAY_ADDRESS", connection.ray.get_runtime_context().gcs_address)
+        actors = max(map(_actors_of, (trial.config for trial in trials)))
+        at_once = jobs or (max(room // (1 + actors), 1) if actors else min(len(trials), MOST_JOBS))
         options |= resource_options(needs)
     return partial(RayJob, options=options, shared=out / ".lock"), at_once, max(int(options["num_cpus"]), 1)
 
 
-def _check(trials: Sequence[Trial], launch: Callable[[Job], Any], out: Path) -> None:
+def _actors_of(config: Config) -> int:
+    """How many a run starts on Ray: workers, and each policy's other learners and replay shards."""
+    if (sampling := config.sampling).backend != "ray":
+        return 0
+    shards = [min(getattr(own.algorithm, "shards", 0), sampling.workers) for own in casts.trained(config).values()]
+    return sampling.workers + sum(count + config.learners - 1 for count in shards)
+
+
+def _check(trials: Sequence[Trial], launch: Callable[[Job], Any], out: Path, here: Path) -> None:
     """In a job, which has the devices of a run, and frees them again."""
     variants = {trial.folder.parent: (variant_text(trial.variant), trial.config, _spec(trial)) for trial in trials}
-    job = Job(partial(_try_out, list(variants.values())), out / "check.log")
+    job = Job(partial(_try_out, list(variants.values())), out / "check.log", here)
     log.info("checking %d variant%s", len(variants), "s" * (len(variants) != 1))
     with run_jobs([job], 1, launch) as results:
         error = next(results)[1]
     if error is None or isinstance(error, InputError):
         job.log.unlink(missing_ok=True)
     if error is not None:
-        raise error if isinstance(error, InputError) else SwathError(f"{error}; see {job.log}")
+        raise SwathError(f"{error}; see {job.log}") if job.log.exists() else error
 
 
-def _train_all(trials: Sequence[Trial], launch: Callable[[Job], Any], at_once: int, threads: int, out: Path) -> None:
+def _train_all(
+    trials: Sequence[Trial], launch: Callable[[Job], Any], at_once: int, threads: int, out: Path, here: Path
+) -> None:
     for trial in trials:
         trial.folder.mkdir(parents=True, exist_ok=True)
-    jobs = [Job(partial(_train, t.config, _spec(t), t.folder), t.folder / LOG_FILE, threads) for t in trials]
+    jobs = [Job(partial(_train, t.config, _spec(t), t.folder), t.folder / LOG_FILE, here, threads) for t in trials]
     try:
         with run_jobs(jobs, at_once, launch) as results:
             for count, (index, error) in enumerate(results, 1):

@@ -4,7 +4,10 @@ import hashlib
 import itertools
 import json
 import logging
+import math
+import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +20,7 @@ from swath.training.config import Config, to_plain
 from swath.training.resolving import ConfigSource, flat_settings, resolve_config
 
 log = logging.getLogger("swath")
+MOST_TRIALS = 100_000
 
 
 @dataclass
@@ -36,23 +40,29 @@ def plan_trials(
     source: ConfigSource, out: Path, seeds: int, vary: Mapping[str, Sequence[Any]], overrides: Mapping[str, Any]
 ) -> list[Trial]:
     """`seeds` runs, in folders under `out`, of each combination of the values in `vary`."""
+    for name, given in {"vary": vary, "overrides": overrides}.items():
+        if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+            raise InputError(f"{name} must be a mapping whose keys are dotted, such as algorithm.gamma, not {given!r}")
     for key, values in vary.items():
         if key == "seed":
             raise InputError("seed cannot be varied; give the number of seeds, and the first one as the config's seed")
         if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
             raise InputError(f"{key} needs a list of values to vary over, not {values!r}")
+    if (count := seeds * math.prod(map(len, vary.values()))) > MOST_TRIALS:
+        raise InputError(f"seeds times variants is {count:,} runs, and the limit for one sweep is {MOST_TRIALS:,}")
     variants = [dict(zip(vary, values, strict=True)) for values in itertools.product(*vary.values())]
-    configs = [resolve_config(source, {**overrides, **variant}) for variant in variants]
-    settings = [flat_settings(to_plain(each)) for each in configs]
-    for index, each in enumerate(settings):
-        if (first := settings.index(each)) != index:
-            raise InputError(
-                f"{variant_text(variants[first])} and {variant_text(variants[index])} give the same config"
-            )
+    if isinstance(source, str | os.PathLike) and Path(source).is_file():  # it is read again after the user's imports
+        source = Path(source).absolute()
+    configs, seen = [resolve_config(source, {**overrides, **variant}) for variant in variants], dict[str, Any]()
+    for variant, config in zip(variants, configs, strict=True):
+        settings = sorted(flat_settings(to_plain(config)).items())
+        if (first := seen.setdefault(repr(settings), variant)) is not variant:
+            raise InputError(f"{variant_text(first)} and {variant_text(variant)} give the same config")
+    names = _folder_names(variants)
     return [  # seed by seed, so that a sweep which is cut short has some of every variant
         Trial(variant, config.model_copy(update={"seed": config.seed + n}), out / name / f"seed-{config.seed + n}")
         for n in range(seeds)
-        for variant, config, name in zip(variants, configs, _folder_names(variants), strict=True)
+        for variant, config, name in zip(variants, configs, names, strict=True)
     ]
 
 
@@ -64,9 +74,10 @@ def variant_text(variant: Mapping[str, Any]) -> str:
 def _folder_names(variants: Sequence[Mapping[str, Any]]) -> list[str]:
     """Names that are safe in any shell and file system. One that had to change gets a hash of what it was."""
     texts, names = [variant_text(each) for each in variants], []
+    alike = Counter(text.lower() for text in texts)
     for variant, text in zip(variants, texts, strict=True):
         name = re.sub(r"[^A-Za-z0-9=,.+_-]+", "_", text)[:100].strip("._")
-        if name != text or sum(each.lower() == text.lower() for each in texts) > 1:
+        if name != text or alike[text.lower()] > 1:
             name += "-" + hashlib.sha256(ascii(sorted(to_plain(dict(variant)).items())).encode()).hexdigest()[:8]
         names.append(name)
     return names
