@@ -1,11 +1,14 @@
 """A head and two nodes that share no folder. The user's code lies where only the head can see it."""
 
 import json
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from cluster.hosts import separate_hosts
 
+import swath
 from swath.files.documents import write_document
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
@@ -37,7 +40,7 @@ CONFIG = {
 SWEEPING = """
 import sys, swath
 try:
-    print([each.error or each.status for each in swath.sweep("config.yaml", sys.argv[1], 1, backend="ray")])
+    print([each.error or each.status for each in swath.sweep(*sys.argv[1:], 1, backend="ray")])
 except swath.SwathError as error:
     print(type(error).__name__, error)
 """
@@ -88,18 +91,21 @@ def head():
         yield head
 
 
-def output_of(head, script, *arguments):
-    return head.run(sys.executable, "-c", script, *arguments, RAY_ADDRESS=f"{head.address}:6379").splitlines()[-1]
+def output_of(head, script, *arguments, **variables):
+    variables["RAY_ADDRESS"] = f"{head.address}:6379"
+    return head.run(sys.executable, "-c", script, *arguments, **variables).splitlines()[-1]
 
 
-def test_a_sweep_into_a_folder_that_the_nodes_cannot_see_says_so(head):
+def test_a_sweep_into_a_folder_that_the_nodes_cannot_see_says_so(head, tmp_path):
+    shutil.copytree(Path(swath.__file__).parent, (installed := tmp_path / "site-packages") / "swath")
+    (head.folder / "plain.yaml").write_text("env: slow:Slow")
     message = f"InputError a Ray node cannot see {head.folder / 'out'}; choose a folder that all nodes share"
-    assert output_of(head, SWEEPING, "out") == message
+    assert output_of(head, SWEEPING, "plain.yaml", "out", PYTHONPATH=str(installed)) == message
     assert not (head.folder / "out").exists()
 
 
 def test_a_sweep_brings_the_nodes_all_the_code_that_its_config_names_and_its_runs_use_the_cluster(head, tmp_path):
-    assert output_of(head, SWEEPING, tmp_path) == "['finished']"
+    assert output_of(head, SWEEPING, "config.yaml", tmp_path) == "['finished']"
     assert (tmp_path / "seed-0" / "nodes").read_text() == "3"
 
 
