@@ -266,13 +266,14 @@ def test_a_sweep_that_is_stopped_leaves_checkpoints_and_no_process_and_goes_on(b
 
 
 @pytest.mark.slow
-def test_the_second_hangup_of_a_closing_terminal_does_not_kill_a_run_that_is_saving(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_that_comes_twice_does_not_kill_a_run_that_is_saving(number, tmp_path):
     order(run := tmp_path / "out" / "seed-0", "linger")
     line = [sys.executable, "-m", "swath", "sweep", *arguments(tmp_path, "--set", "checkpoint.every=null")]
     with subprocess.Popen(line, env=with_tests_on_path()) as driver:
         for sign in ("pid", "lingering"):
             wait_until(lambda sign=sign: driver.poll() is not None or (run / sign).exists())
-            driver.send_signal(signal.SIGHUP)
+            driver.send_signal(number)
     assert driver.returncode == 130 and len(RunFolder(run).checkpoints()) == 1
 
 

@@ -137,18 +137,19 @@ def run_jobs(
 
 @contextmanager
 def interrupted_by_signals() -> Iterator[None]:
-    """Ctrl-C, SIGTERM and SIGHUP raise `KeyboardInterrupt`, though a shell starts a background job deaf to Ctrl-C."""
+    """A signal to end raises `KeyboardInterrupt`. After that only Ctrl-C does, since the others come in bursts."""
+    received = []
 
     def interrupt(number: int, frame: Any) -> None:
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a closing terminal sends two, and runs are now saving
-        raise KeyboardInterrupt
+        received.append(number)
+        if len(received) == 1 or number == signal.SIGINT:
+            raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    others = (signal.SIGHUP, signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2)  # unless nohup or the program has them
+    numbers = [signal.SIGINT, signal.SIGTERM, *(each for each in others if signal.getsignal(each) is signal.SIG_DFL)]
     with ExitStack() as undo:
         for number in numbers if threading.current_thread() is threading.main_thread() else ():
-            undo.callback(signal.signal, number, (before := signal.getsignal(number)) or signal.SIG_DFL)
-            if (number, before) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
-                signal.signal(number, interrupt)
+            undo.callback(signal.signal, number, signal.signal(number, interrupt) or signal.SIG_DFL)
         yield
 
 
@@ -159,11 +160,11 @@ def serve() -> None:
     os.dup2(2, 1)
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("swath").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with interrupted_by_signals():
-            call = pickle.load(lifeline)
-            threading.Thread(target=_watch, args=(os.dup(lifeline.fileno()),), daemon=True).start()
-            pickle.loads(call)()
+        call = pickle.load(lifeline)
+        threading.Thread(target=_watch, args=(os.dup(lifeline.fileno()),), daemon=True).start()
+        pickle.loads(call)()
         code, message = 0, "done"
     except KeyboardInterrupt:
         code, message = 130, "it was interrupted"
