@@ -14,6 +14,9 @@ from pydantic.fields import FieldInfo
 from swath.algorithms.protocol import Algorithm
 from swath.algorithms.registry import BUILT_IN, find_algorithm
 from swath.algorithms.settings import Schedule, Settings
+from swath.connectors.protocol import MAX_LOOKBACK
+from swath.policies.layers import MAX_WEIGHTS
+from swath.training import limits
 from swath.training.config import Config, to_plain
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
@@ -40,6 +43,7 @@ Each layer overrides those below it. Mappings merge key by key, and a list repla
 1. Flags: `--env`, `--algo`, `--steps` and `--seed`, then `--set dotted.key=value`, whose value is YAML.
 2. The file, dict or `Config`. A typed object counts only for the fields that it was given.
 3. The algorithm's preset for the env. A run says which it took. A `stop` of your own replaces the preset's.
+   Where a preset's schedule falls to 0, a run that goes on past it takes a tenth of the schedule's start.
 4. The defaults on this page.
 
 The result is `run.config`, and `config.yaml` in the [run folder](runs.md).
@@ -73,6 +77,14 @@ Tags give the Python values that YAML lacks. None of them imports or runs code, 
 | NumPy array | `!array {dtype: float32, data: [[1, 2], [3, 4]]}`, or flat `data` with a `shape` |
 | NumPy scalar | `!scalar {dtype: int8, data: 3}` |
 """
+LIMITS_TEXT = f"""\
+## Limits
+
+A size past its limit is refused before training starts. So is a batch, a replay buffer or a number of worker processes
+that cannot fit the machine's memory. An MLP has at most {limits.MAX_LAYERS:,} layers and {MAX_WEIGHTS:,} weights,
+and a connector such as `history` looks back at most {MAX_LOOKBACK:,} steps. For a list, the limit below is that of
+each entry.
+"""
 NOUNS = {int: "integer", float: "number", bool: "boolean", str: "text", dict: "mapping", Any: ""}
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
@@ -87,7 +99,15 @@ def render() -> str:
             parts.append(f"Its defaults for the other sections: {listed}.\n")
         parts += [table(algorithm, "algorithm."), *subsections(algorithm, "algorithm.", "###")]
     parts += ["## Schedules\n", summary(Schedule), "[Hooks](hooks.md) can change any setting that takes one.\n"]
-    return "\n".join(filter(None, [*parts, table(Schedule, "")]))
+    return "\n".join(filter(None, [*parts, table(Schedule, ""), LIMITS_TEXT, limits_table()]))
+
+
+def limits_table() -> str:
+    keys_by_limit: dict[int, list[str]] = {}
+    for keys, most in ({(key,): most for key, most in limits.LIMITS.items()} | limits.PRODUCTS).items():
+        keys_by_limit.setdefault(most, []).append(" × ".join(f"`{key}`" for key in keys))
+    rows = (f"| {most:,} | {', '.join(keys)} |" for most, keys in sorted(keys_by_limit.items()))
+    return "\n".join(["| At most | Of |", "|---|---|", *rows, ""])
 
 
 def sections(model: type[Settings], prefix: str, level: str = "##") -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import math
 import shlex
 from collections.abc import Iterable
 from numbers import Integral
@@ -46,13 +47,15 @@ def suggest(name: object, known: Iterable[object]) -> str:
     return f"known: {', '.join(shown[:30]) or 'none'}{', ...' if len(shown) > 30 else ''}"
 
 
-def whole_number(value: Any, name: str, least: int) -> int:
+def whole_number(value: Any, name: str, least: int, most: float = math.inf) -> int:
     """`value` as an int. Like `1e6`, it may be written as a float."""
-    if type(value) is int and value >= least:
+    if type(value) is int and least <= value <= most:
         return value
     whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
     if not whole or isinstance(value, bool) or value < least:
         raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    if value > most:
+        raise InputError(f"{name} is {int(value):,}, and the limit is {int(most):,}")
     return int(value)
 
 

@@ -81,8 +81,8 @@ def test_no_cut_or_changed_byte_is_read_as_another_state(file):
         file.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         try:
             assert exactly(load_state(file)) == exactly(state)
-        except DamagedFileError:
-            continue
+        except InputError as error:
+            assert isinstance(error, DamagedFileError) or data[:at].endswith(b'"format_version":"')
 
 
 @pytest.mark.parametrize(

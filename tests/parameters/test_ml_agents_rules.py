@@ -100,7 +100,7 @@ def test_an_interval_without_width_is_drawn_only_if_all_are_so(intervals, drawn,
 
 
 @pytest.mark.parametrize("text", [OLD_TRAINER_FILE, "behaviors: {Rover: {trainer_type: ppo}}"])
-@pytest.mark.parametrize("command", ["params", "train --env CartPole-v1 --sampler"])
+@pytest.mark.parametrize("command", ["params", "train --env CartPole-v1", "train --env CartPole-v1 --sampler"])
 def test_a_trainer_file_without_parameters_is_named_as_such(tmp_path, text, command):
     (file := tmp_path / "trainer_config.yaml").write_text(text)
     result = CliRunner().invoke(app, [*command.split(), str(file)])

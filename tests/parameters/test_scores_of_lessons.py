@@ -12,7 +12,8 @@ def plan(*sizes, episodes=40):
 
 def test_the_best_policy_is_of_the_last_lesson_though_the_first_paid_more(tmp_path):
     swath.train(config(plan(9, 1, episodes=200), 400, fragment=100, checkpoint={"every": 100}), tmp_path)
-    assert load_state(tmp_path / "best_policy.safetensors")["steps"] == 300
+    best = load_state(tmp_path / "best_policy.safetensors")
+    assert (best["steps"], best["lessons"]) == (200, (1,))
 
 
 def test_a_return_to_stop_at_counts_only_in_the_last_lesson(tmp_path):

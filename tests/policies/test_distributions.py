@@ -145,9 +145,10 @@ def test_squashed_outputs_fill_the_bounds():
     assert field.to_unit(actions).ravel().tolist() == [-1, 0, 1]
 
 
-def test_a_box_of_whole_numbers_is_refused_by_name():
-    with pytest.raises(swath.InputError, match=r"action\.gear.*MultiDiscrete"):
-        ActionDistribution(spaces.Dict({"gear": spaces.Box(0, 5, (1,), np.int64)}))
+def test_a_box_of_whole_numbers_has_a_logit_for_each_value_up_to_a_limit():
+    assert ActionDistribution(spaces.Dict({"gear": spaces.Box(-1, 5, (2,), np.int64)})).size == 14
+    with pytest.raises(swath.InputError, match="the limit for whole numbers is 10,000; make it a Box of floats"):
+        ActionDistribution(spaces.Box(0, 10**6, (1,), np.int64))
 
 
 @pytest.mark.parametrize("actions", [[1], 1, [[0], [1], [2]]])

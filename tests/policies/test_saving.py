@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,7 +66,7 @@ def runs(tmp_path_factory):
 @pytest.fixture(scope="module")
 def report(runs):
     command = [sys.executable, "-c", IN_A_NEW_PROCESS, *(run.folder for run in runs.values())]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=environment).stdout)
 
 

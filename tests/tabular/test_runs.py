@@ -81,7 +81,7 @@ def test_a_saved_policy_keeps_its_tiles_and_starts_another_run(tmp_path):
     again = train(CAR, algorithm | {"learning_rate": 0}, init_from=tmp_path, **SHORT)
     np.testing.assert_array_equal(again.policy.table, loaded.table)
     with pytest.raises(swath.InputError, match="the weight table has shape"):
-        train(CAR, "sarsa", init_from=tmp_path, **SHORT)
+        train(CAR, {"name": "sarsa", "tiles": 8}, init_from=tmp_path, **SHORT)
     with pytest.raises(swath.InputError, match="the policy was made for"):
         swath.evaluate(tmp_path, env=WALK)
 

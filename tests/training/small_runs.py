@@ -164,7 +164,7 @@ def contents(folder):
 
 
 def start_python(*arguments, **options):
-    environment = os.environ | {"PYTHONPATH": str(TESTS)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (TESTS, Path(swath.__file__).parents[1])))}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **pipes, **options)
 

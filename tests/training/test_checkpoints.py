@@ -19,7 +19,7 @@ def test_the_last_few_checkpoints_and_that_of_the_best_mean_return_are_kept(tmp_
     falling, sampling = counting(lengths=[4, 4, 8] + [1] * 99, reward=1), {"envs_per_worker": 50}
     swath.train(small(falling, 2000, sampling=sampling, checkpoint={"every": 400, "keep": 2}), tmp_path / "long")
     swath.resume(tmp_path / "long", 2800)
-    swath.train(small(falling, 800, sampling=sampling), tmp_path / "short")
+    swath.train(small(falling, 400, sampling=sampling), tmp_path / "short")  # which then played the best episodes
     assert list(checkpoints(tmp_path / "long")) == [800, 2400, 2800]
     assert weights(tmp_path / "long/best_policy.safetensors") == weights(tmp_path / "short")
 
@@ -113,7 +113,7 @@ def test_ctrl_c_saves_and_then_raises_and_the_handler_is_put_back(tmp_path, unbr
 def test_a_second_ctrl_c_stops_at_once(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         swath.train(small(), tmp_path, hooks=[lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)]])
-    assert metrics(tmp_path) == []
+    assert (metrics(tmp_path), list(checkpoints(tmp_path))) == ([], [16])
 
 
 def test_training_works_outside_the_main_thread(tmp_path, unbroken):

@@ -100,11 +100,8 @@ def test_going_past_the_end_of_a_schedule_to_zero_is_warned_of(tmp_path, caplog)
     [
         (small_ppo({"id": "CartPole-v1", "vector": True}), {}, "one generator"),
         (small_ppo(toy("Unseeded")), {}, "somewhere else"),
-        (
-            small_ppo({"id": "Pendulum-v1", "wrappers": ["NormalizeReward"]}, sampling={"max_episode_length": 9}),
-            {},
-            "somewhere else",
-        ),
+        (small_ppo(toy()), {"env": toy(length=12)}, "env.kwargs.length was null, and is 12"),
+        (small_ppo(), {"algorithm": {"gamma": 0.5}}, "algorithm.gamma was 0.99, and is 0.5"),
         (small_ppo(), {"sampling": {"envs_per_worker": 3}}, "number of workers or of envs"),
         (small_ppo(network={"memory": "gru"}), {"sampling": {"workers": 2}}, "number of workers or of envs"),
         (small_ppo("Pendulum-v1"), {"framework": "jax"}, "framework"),
@@ -177,3 +174,16 @@ def test_init_from_a_policy_of_another_shape_is_refused(tmp_path, change):
     with pytest.raises(swath.InputError, match="init_from"):
         swath.train(small_ppo(init_from=tmp_path / "earlier") | change, tmp_path / "later")
     assert not (tmp_path / "later").exists()
+
+
+def test_a_resumed_run_leaves_the_thread_count_as_it_was(tmp_path):
+    import torch
+
+    swath.train(small_ppo(steps=16), tmp_path)
+    before = torch.get_num_threads()
+    torch.set_num_threads(before + 1)
+    try:
+        assert swath.resume(tmp_path, 32).inexact_resume is None
+        assert torch.get_num_threads() == before + 1
+    finally:
+        torch.set_num_threads(before)

@@ -128,7 +128,7 @@ class MBPOTrainer(ReplayTrainer):
         metrics = dynamics.learn(real)
         if dynamics.is_trained:
             steps = min(math.ceil(batch.num_steps * self.mbpo.imagined_per_step), self.imagined.capacity)
-            self.imagined.add(dynamics.imagine(steps, self.policy))
+            self.imagined.add(for_replay(learner.model, dynamics.imagine(steps, self.policy)))
         return metrics | self.replaying.learn(batch, settings) | {"imagined_size": len(self.imagined)}
 
     def get_state(self) -> dict[str, Any]:

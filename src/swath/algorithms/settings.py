@@ -44,10 +44,12 @@ class Schedule(Settings):
     end: NonNegative
     steps: Count | None = None
     fraction: Annotated[Fraction, Field(gt=0)] = 1.0
+    then: NonNegative | None = None
+    """The value from the line's end on, if it is not `end`."""
 
     def at(self, steps: int, horizon: int | None) -> float:
         share = min(steps / (self.steps or self.fraction * (horizon or 1)), 1.0)
-        return self.start * (1 - share) + self.end * share
+        return self.then if share == 1 and self.then is not None else self.start * (1 - share) + self.end * share
 
 
 _NON_NEGATIVE = pydantic.TypeAdapter[float](Annotated[NonNegative, Field(allow_inf_nan=False)])

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from swath.cli.reporting import print_json, quiet_stdout
-from swath.cli.training import RunFolderArgument
 from swath.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ HEAT_MAP = "heat_map.png"
 
 
 def evaluate(
-    folder: RunFolderArgument,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, a policy file or a checkpoint.")],
     episodes: Annotated[
         int | None, Option(metavar="N", help="By default the run's own number, for each cell; 200 for a sampler alone.")
     ] = None,
@@ -29,35 +28,46 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="Film episodes, one by default, as .gif or .mp4.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="S", min=0, help="By default, the run's.")] = None,
+    best: Annotated[bool, Option("--best", help="Play the run's best policy, not its latest.")] = False,
+    sampled: Annotated[bool, Option("--sampled", help="Draw actions as in training, not the likeliest.")] = False,
     json: Annotated[bool, Option("--json", help="Print one JSON value.")] = False,
 ) -> None:
-    """Play a run's policy greedily, and report its returns. A grid or a sampler adds a table and a heat map."""
+    """Play a run's policy, and report its returns. A grid or a sampler adds a table and a heat map."""
+    from swath.policies.saving import BEST_POLICY_FILE
     from swath.reports.tables import grid_table
+    from swath.reports.words import printable
     from swath.training.evaluation import evaluate
     from swath.training.grids import evaluate_grid
     from swath.training.videos import record_video
 
     if video and (grid or sampler):
         raise InputError("--video films the run's own env; leave out --grid and --sampler")
+    if best and not (folder := folder / BEST_POLICY_FILE).expanduser().is_file():
+        raise InputError(f"there is no {folder}; a run has a best policy once it has saved after an episode's end")
+    place = folder.expanduser().absolute()
+    heat_map, options = (
+        (place.parent if place.is_file() else place) / HEAT_MAP,
+        dict[str, Any](seed=seed, sampled=sampled),
+    )
     with quiet_stdout():
         if video:
             for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame need not look for a screen
                 os.environ.setdefault(name, "dummy")
-            evaluation = record_video(folder, video, 1 if episodes is None else episodes, seed=seed)
+            evaluation = record_video(folder, video, 1 if episodes is None else episodes, **options)
             data = evaluation.to_json() | {"video": str(video)}
             lines = [f"Evaluation: {evaluation}", f"Video: {video}"]
         elif grid or sampler:
-            result = evaluate_grid(folder, parse_grid(grid or []), episodes, parameters=sampler, seed=seed)
-            picture = _draw(result, folder.expanduser() / HEAT_MAP)
+            result = evaluate_grid(folder, parse_grid(grid or []), episodes, parameters=sampler, **options)
+            picture = _draw(result, heat_map)
             data = result.to_json() | {"heat_map": picture}
             lines = [grid_table(result), f"Evaluation: {result.overall}", f"Heat map: {picture or 'not written'}"]
         else:
-            evaluation = evaluate(folder, episodes, seed=seed)
+            evaluation = evaluate(folder, episodes, **options)
             data, lines = evaluation.to_json(), [f"Evaluation: {evaluation}"]
     if json:
         print_json(data)
     else:
-        print(*lines, sep="\n")
+        print(*map(printable, "\n".join(lines).split("\n")), sep="\n")
 
 
 def parse_grid(texts: Sequence[str]) -> dict[str, list[Any]]:

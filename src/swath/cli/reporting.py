@@ -8,7 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 import typer
@@ -19,7 +19,14 @@ from swath.errors import InputError, SwathError
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, because a progress bar replaces the stream to keep lines above itself.
-        print(f"{'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}", file=sys.stderr)
+        _say(f"{'warning: ' if record.levelno >= logging.WARNING else ''}{record.getMessage()}")
+
+
+def _say(text: str) -> None:
+    from swath.reports.words import printable
+
+    with suppress(OSError):  # the terminal may have gone, and the run has yet to be saved
+        print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr)
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
@@ -28,7 +35,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*arguments: Any, **options: Any) -> None:
         log, handler = logging.getLogger("swath"), _Messages()
-        level = log.level
+        level, log.propagate = log.level, False  # an env's module may give the root logger a handler
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
@@ -38,14 +45,15 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except (SwathError, OSError) as error:
             if error.__cause__ is not None and not isinstance(error, InputError):
                 traceback.print_exception(error.__cause__)
-            print(f"error: {error}", file=sys.stderr)
+            _say(f"error: {error}")
             raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
         except KeyboardInterrupt as interrupt:
-            print(f"interrupted{': ' if interrupt.args else ''}{interrupt}", file=sys.stderr)
+            _say(f"interrupted{': ' if interrupt.args else ''}{interrupt}")
             raise typer.Exit(130) from None
         finally:
             log.removeHandler(handler)
             log.setLevel(level)
+            log.propagate = True
 
     return run
 

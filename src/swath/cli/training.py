@@ -27,13 +27,14 @@ def train(
     from swath.files.documents import parse_value
     from swath.training.folder import RunFolder
     from swath.training.resolving import parse_assignments, resolve_config
-    from swath.training.starting import start
+    from swath.training.starting import RUNS, start
 
+    files = RunFolder(RUNS if out is None else out)
     numbers = {key: parse_value(text) for key, text in (("stop.steps", steps), ("seed", seed)) if text is not None}
     names = {key: text for key, text in (("env.id", env), ("algorithm.name", algo)) if text is not None}
     plans = [read_plan(path) for path in (sampler, curriculum) if path is not None]
     resolved = resolve_config(config, parse_assignments(set_ or []) | names | numbers, plans)
-    _report(start(resolved, None if out is None else RunFolder(out), (), resuming=False, progress=True))
+    _report(start(resolved, files, (), goes_on=False, progress=True, inside=out is None))
 
 
 def resume(
@@ -48,7 +49,9 @@ def resume(
 
 
 def _report(run: "Run") -> None:
+    from swath.reports.words import printable
+
     print(f"Stopped: {run.stop_reason}, in {run.seconds:.1f} s")
     if run.evaluation is not None:
-        print(f"Evaluation: {run.evaluation}")
-    print(f"Run folder: {run.folder}")
+        print(printable(f"Evaluation: {run.evaluation}"))
+    print(f"Run folder: {run.files}")

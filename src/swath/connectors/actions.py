@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from swath import nested
+from swath.envs.calibration import is_continuous
 from swath.episodes.spaces import fields, middle_and_radius
 from swath.errors import InputError
 from swath.frameworks import namespace
@@ -27,8 +28,8 @@ class ClipActions:
         return nested.map_leaves(_clip, actions, self._fields)
 
 
-def _clip(actions: Array, space: gymnasium.Space[Any]) -> Array:
-    if not isinstance(space, gymnasium.spaces.Box):
+def _clip(actions: Array, space: Any) -> Array:
+    if not is_continuous(space):
         return actions
     if type(actions) is np.ndarray:  # a worker's path, without the conversions that export needs
         return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype, copy=False)
@@ -47,15 +48,15 @@ class RescaleActions:
     def setup(self, observation_space: gymnasium.Space[Any], action_space: gymnasium.Space[Any]) -> None:
         self._fields = fields(action_space, "action")
         for name, space in nested.named_leaves(self._fields, "action"):
-            if isinstance(space, gymnasium.spaces.Box) and not np.isfinite([space.low, space.high]).all():
+            if is_continuous(space) and not np.isfinite([space.low, space.high]).all():
                 raise InputError(f"cannot rescale {name} to its bounds, because {space} is unbounded")
 
     def __call__(self, actions: Nested) -> Nested:
         return nested.map_leaves(_rescale, actions, self._fields)
 
 
-def _rescale(actions: Array, space: gymnasium.Space[Any]) -> Array:
-    if not isinstance(space, gymnasium.spaces.Box):
+def _rescale(actions: Array, space: Any) -> Array:
+    if not is_continuous(space):
         return actions
     middle, radius = middle_and_radius(space)
     return constant(middle, actions) + constant(radius, actions) * actions

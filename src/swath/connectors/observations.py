@@ -11,18 +11,20 @@ import numpy as np
 
 from swath import nested
 from swath.connectors.moments import Moments
+from swath.connectors.protocol import MAX_LOOKBACK
+from swath.envs.calibration import is_stack
 from swath.episodes.rows import Recent
 from swath.episodes.spaces import channel_axis, choices
-from swath.errors import InputError
+from swath.errors import InputError, whole_number
 from swath.frameworks import namespace
 from swath.frameworks.maths import as_float, clip, one_hot
 from swath.nested import Array, Nested
 
 
 def as_numbers(values: Array, space: gymnasium.Space[Any]) -> Array:
-    """One field of a space as connectors see it, with any leading axes."""
+    """One field of a space that is no image, as connectors see it, with any leading axes."""
     if isinstance(space, gymnasium.spaces.Box):
-        return values if is_pixels(space) else as_float(values)
+        return as_float(values)
     if isinstance(space, gymnasium.spaces.Discrete):
         return one_hot(values, int(space.n), int(space.start))
     if isinstance(space, gymnasium.spaces.MultiBinary):
@@ -31,9 +33,9 @@ def as_numbers(values: Array, space: gymnasium.Space[Any]) -> Array:
     return namespace(values).concat([one_hot(values[(..., *at)], *choice) for at, choice in pairs], axis=-1)
 
 
-def is_pixels(space: gymnasium.spaces.Box) -> bool:
-    """Whether a field is an image of bytes. Grids of small codes are not: scaling would shrink them."""
-    return space.dtype == np.uint8 and channel_axis(space.shape) is not None and space.high.flat[0] == 255
+def join_frames(observations: Nested) -> Nested:
+    """Each stack of images as one image with all their channels."""
+    return nested.map_leaves(lambda x: _join_time(x) if is_stack(tuple(x.shape[1:])) else x, observations)
 
 
 def to_float(x: Array) -> Array:
@@ -46,11 +48,11 @@ def to_float(x: Array) -> Array:
 
 def flatten(observations: Nested) -> Array:
     """Every field in one float vector, in the order of their sorted names."""
-    parts = [to_float(_vectors(leaf)) for leaf in nested.leaves(observations)]
+    parts = [to_float(vectors(leaf)) for leaf in nested.leaves(observations)]
     return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(parts, axis=1)
 
 
-def _vectors(x: Array) -> Array:
+def vectors(x: Array) -> Array:
     return x if x.ndim == 2 else namespace(x).reshape(x, (-1, int(np.prod(x.shape[1:]))))
 
 
@@ -127,8 +129,9 @@ class History:
 
     def __post_init__(self) -> None:
         for name, least in (("observations", 1), ("actions", 0), ("rewards", 0)):
-            if type(count := getattr(self, name)) is not int or count < least:
+            if not isinstance(count := getattr(self, name), int | float) or not count >= least:
                 raise InputError(f"history needs a whole number of {name}, {least} or more, not {count!r}")
+            setattr(self, name, whole_number(count, f"history.{name}", least, MAX_LOOKBACK))
         self.lookback = max(self.observations - 1, self.actions, self.rewards)
         self.reads_actions = bool(self.actions or self.rewards)
 
@@ -146,5 +149,5 @@ class History:
 def _join_time(x: Array) -> Array:
     xp, axis = namespace(x), channel_axis(tuple(x.shape[2:]))
     if axis is None:
-        return _vectors(x)
+        return vectors(x)
     return x if axis < 0 else xp.concat([x[:, index, ...] for index in range(x.shape[1])], axis=1 + axis)

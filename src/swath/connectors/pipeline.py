@@ -5,17 +5,22 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 
 from swath import nested
-from swath.connectors.observations import as_numbers, is_pixels
-from swath.connectors.protocol import lookback_of, name_of, on_episodes
+from swath.connectors.observations import as_numbers, join_frames, vectors
+from swath.connectors.protocol import is_own, lookback_of, name_of, on_episodes
+from swath.envs.calibration import Calibration, is_pixels
 from swath.episodes import rows, spaces
 from swath.episodes.episode import Episode
 from swath.episodes.rows import Recent
 from swath.errors import InputError, SwathError
 from swath.frameworks import namespace
-from swath.frameworks.maths import as_float, masked
+from swath.frameworks.maths import as_float, constant, masked
 from swath.nested import Array, Nested, Weights
+
+SMALL = 36
+"""The side below which a grid of categories is flattened."""
 
 
 class Pipeline:
@@ -24,7 +29,8 @@ class Pipeline:
     A connector with statistics has `initial_statistics(example)` and `updated_statistics(statistics, x)`,
     and is called with them. They are entries of the weights, so they travel with the weights.
 
-    `hidden` names keys of a Dict observation that these connectors do not see.
+    `hidden` names keys of a Dict observation that these connectors do not see. `calibration` says how to read
+    the fields.
     """
 
     def __init__(
@@ -34,6 +40,7 @@ class Pipeline:
         action_space: gymnasium.Space[Any],
         hidden: Sequence[str] = (),
         name: str = "connectors",
+        calibration: Calibration = Calibration(),  # noqa: B008
     ) -> None:
         for part in connectors[1:]:
             if on_episodes(part):
@@ -42,21 +49,28 @@ class Pipeline:
         self._on_episodes = connectors[0] if connectors and on_episodes(connectors[0]) else None
         self._stages = [(part, f"{name}/{i}/") for i, part in enumerate(connectors) if not on_episodes(part)]
         self._all_fields = self._fields = spaces.fields(observation_space, "observation")
-        self._as_floats = nested.map_leaves(
-            lambda space: isinstance(space, gymnasium.spaces.Box) and not is_pixels(space), self._all_fields
-        )
+        self._origins, self._codes = calibration.origins, calibration.codes
+        boxes = {k: x for k, x in nested.named_leaves(self._fields, "observation") if isinstance(x, Box)}
+        self._bytes = {key for key, box in boxes.items() if is_pixels(box, calibration.joins_frames)}
+        self._floats = boxes.keys() - self._bytes
         self._action_fields = spaces.fields(action_space, "action")
         if isinstance(self._fields, dict):
             self._fields = {key: part for key, part in self._fields.items() if key not in hidden}
         if isinstance(self._fields, dict) and not self._fields:
             raise InputError(f"nothing is left of the observation for the model once {list(hidden)} is taken out")
+        self._named = nested.map_named(lambda name, space: [name, space], self._fields, "observation")
         self.device_lookback = sum(lookback_of(part) for part, _ in self._stages)
         """How far back the connectors on batches look."""
         self._host_lookback = max(lookback_of(self._on_episodes), self.runs_on_host)
         self.lookback = self.device_lookback + self._host_lookback
-        plain = isinstance(self._fields, gymnasium.spaces.Box) and self._fields.dtype == np.float32
-        self._may_work_in_place = any(not getattr(part, "__module__", "").startswith("swath.") for part in connectors)
-        self.changes_nothing = plain and not connectors
+        self._has_own_parts = any(map(is_own, connectors))
+        # A CNN on a small grid of categories learns far slower than dense layers do.
+        self._flattens_codes = calibration.joins_frames and not self._has_own_parts
+        if calibration.joins_frames and (self._has_own_parts or any(len(box.shape) == 4 for box in boxes.values())):
+            after = max((index + 1 for index, (part, _) in enumerate(self._stages) if is_own(part)), default=0)
+            self._stages.insert(after, (join_frames, ""))
+        plain = isinstance(self._fields, Box) and self._fields.dtype == np.float32
+        self.changes_nothing = plain and not self._stages and not connectors
         self.initial_statistics: Weights = {}
         self._statistics: dict[str, list[str]] = {}
         self.example = self._try_out()
@@ -93,6 +107,8 @@ class Pipeline:
         """What `__call__` takes, for `(B,)` rows of columns that have been through `prepare`."""
         if self._on_episodes is not None:
             columns = columns | {"observations": columns["inputs"]}
+        elif self._origins:
+            columns = columns | {"observations": _replaced(columns["observations"], columns["centred"])}
         if self.device_lookback:
             return rows.recent(columns, at, self.device_lookback)
         return nested.take(columns["observations"], at)
@@ -100,6 +116,8 @@ class Pipeline:
     def prepare(self, columns: dict[str, Nested], chunks: rows.Chunks) -> dict[str, Nested]:
         """The host's part of the work on whole columns."""
         prepared = columns | {"observations": self.narrowed(columns["observations"])}
+        if self._origins:  # beside the observations, which a loss may read in the env's own units
+            prepared["centred"] = self._centred(columns["observations"])
         if self._on_episodes is not None:
             # A lookback row may lack its own past. No step reads it then, so it is treated as a start.
             reach = chunks.offsets
@@ -111,7 +129,8 @@ class Pipeline:
         """What `__call__` takes when acting: the host's part of the work on the latest steps."""
         if self._on_episodes is None:
             raw = recent if self.device_lookback else observations
-            return nested.map_leaves(np.array, raw) if self._may_work_in_place else raw
+            raw = self.centred(raw) if self._origins else raw
+            return nested.map_leaves(np.array, raw) if self._has_own_parts else raw  # they may work in place
         assert recent is not None
         own = self._host_lookback
         windows = _slide(recent, self.lookback + 1, own)
@@ -123,7 +142,13 @@ class Pipeline:
 
     def narrowed(self, observations: Nested) -> Nested:
         """Observations in dtypes that every framework holds; JAX would wrap a large int64."""
-        return nested.map_leaves(lambda x, floats: as_float(x) if floats else x, observations, self._as_floats)
+        return nested.map_named(lambda key, x: as_float(x) if key in self._floats else x, observations, "observation")
+
+    def centred(self, raw: Recent | Nested) -> Recent | Nested:
+        """Raw observations with the fields that lie far from zero moved there, before float32 can round them."""
+        if isinstance(raw, Recent):
+            return raw._replace(observations=self.centred(raw.observations))
+        return _replaced(raw, self._centred(raw))
 
     def updated_statistics(
         self, weights: Weights, columns: dict[str, Nested], at: Array, alone: bool = False
@@ -155,8 +180,18 @@ class Pipeline:
         if self._on_episodes is not None:
             return observations
         if not isinstance(self._fields, dict | tuple):
-            return as_numbers(observations, self._fields)
-        return nested.map_leaves(lambda space, leaf: as_numbers(leaf, space), self._fields, observations)
+            return self._field("observation", observations, self._fields)
+        return nested.map_leaves(lambda named, x: self._field(named[0], x, named[1]), self._named, observations)
+
+    def _field(self, name: str, x: Array, space: Any) -> Array:
+        if name in self._codes:
+            return as_float(vectors(x) if self._flattens_codes and max(space.shape) < SMALL else x)
+        return x if name in self._bytes else as_numbers(x, space)
+
+    def _centred(self, observations: Nested) -> dict[str, Array]:
+        found = {name: x for name, x in nested.named_leaves(observations, "observation") if name in self._origins}
+        wide = {name: namespace(x).astype(x, namespace(x).float64) for name, x in found.items()}
+        return {name: as_float(x - constant(self._origins[name], x)) for name, x in wide.items()}
 
     def _apply(self, part: Any, prefix: str, weights: Weights, x: Any) -> Nested:
         try:
@@ -235,6 +270,10 @@ class Pipeline:
         except Exception as error:
             raise InputError(f"the connector {name_of(part)} fails: {type(error).__name__}: {error}") from error
         return x
+
+
+def _replaced(observations: Nested, fields: dict[str, Array]) -> Nested:
+    return nested.map_named(fields.get, observations, "observation")
 
 
 def _fold(x: Array) -> Array:

@@ -7,6 +7,7 @@ from swath.errors import InputError, suggest
 
 Place = Literal["env_to_model", "model_to_env", "learner"]
 Function = TypeVar("Function", bound=Callable[..., Any])
+MAX_LOOKBACK = 10_000
 
 
 def connector(
@@ -44,6 +45,11 @@ def on_episodes(part: Any) -> bool:
     return getattr(part, "on_episodes", False)
 
 
+def is_own(part: Any) -> bool:
+    """Whether the user wrote it."""
+    return not getattr(part, "__module__", "").startswith("swath.")
+
+
 def name_of(part: Any) -> str:
     return str(getattr(part, "__name__", type(part).__name__))
 
@@ -54,7 +60,7 @@ def check_connector(part: Any) -> None:
         raise InputError(f"a connector is a name, a function or a callable object, not {part!r}")
     if place not in get_args(Place):
         raise InputError(f"the connector {name} has the unknown place {place}; {suggest(place, get_args(Place))}")
-    if not isinstance(lookback, int) or lookback < 0:
-        raise InputError(f"the connector {name} needs a whole lookback of 0 or more, not {lookback!r}")
+    if not isinstance(lookback, int) or not 0 <= lookback <= MAX_LOOKBACK:
+        raise InputError(f"the connector {name} needs a whole lookback from 0 to {MAX_LOOKBACK:,}, not {lookback!r}")
     if place == "model_to_env" and (lookback or on_episodes(part)):
         raise InputError(f"the connector {name} is model_to_env, so it sees actions alone: no lookback or episodes")

@@ -8,7 +8,7 @@ import gymnasium
 
 from swath.connectors.actions import ClipActions, RescaleActions
 from swath.connectors.observations import History, Normalize, ScaleImages, flatten
-from swath.connectors.protocol import check_connector
+from swath.connectors.protocol import check_connector, is_own, place_of
 from swath.connectors.rewards import ClipRewards, NormalizeRewards, ScaleRewards
 from swath.files import references
 
@@ -26,10 +26,12 @@ BUILT_IN: dict[str, Any] = {
 
 
 def make_connector(reference: Any) -> Any:
-    """A connector of its own from a name, `{name: arguments}`, `module:name`, a function or an object."""
-    part = copy.deepcopy(references.build(reference, "connector", BUILT_IN))
-    check_connector(part)
-    return part
+    """From a name, `{name: arguments}`, `module:name`, a function or an object.
+
+    A user's learner connector is the very object, which a hook may steer. Any other is part of a policy, and a copy.
+    """
+    check_connector(part := references.build(reference, "connector", BUILT_IN))
+    return part if is_own(part) and place_of(part) == "learner" else copy.deepcopy(part)
 
 
 def make_connectors(

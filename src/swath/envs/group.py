@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from swath.envs.calibration import Calibration
 from swath.envs.checks import BadValueError, Checker
 from swath.episodes import spaces
 from swath.episodes.infos import Infos
@@ -55,6 +56,7 @@ class Spaces:
     action: gymnasium.Space[Any]
     masked: bool = False
     """Whether the env gives action masks."""
+    calibration: Calibration = field(default_factory=Calibration, compare=False)
 
 
 class EnvGroup(ABC):

@@ -68,6 +68,9 @@ class VectorEnvs(EnvGroup):
 
     @property
     def ready(self) -> Array:
+        is_capped = self.max_episode_length and not self._resets_some  # an env that was cut off waits for the others
+        if is_capped and (len(self.playing) or (self._restarted | self._restarting).any()):
+            return self.waiting[self._restarted[self.waiting]]
         return self.waiting[~self._restarting[self.waiting]]
 
     def abandon(self) -> None:

@@ -19,7 +19,7 @@ from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
 from swath.nested import Array, Nested
 
-OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs", "env_t")
+OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs", "centred", "env_t")
 """Columns that fill the end row too. All others belong to actions, and are zero there."""
 RESERVED = frozenset({*OBSERVATION_SIDE, "actions", "rewards", "versions", "t", "terminated", "truncated"})
 

@@ -10,9 +10,9 @@ from swath.errors import InputError
 
 def destination(given: str | os.PathLike[str]) -> Path:
     """Where a user wants a file written. Ask before the work of making it, to refuse a hopeless place early."""
-    path = Path(given).expanduser()
+    path = Path(given).expanduser().absolute()
     if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
+        raise InputError(f"cannot write {given}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
     return path
 
 
@@ -28,6 +28,10 @@ def replacing(path: Path) -> Iterator[Path]:
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        if error.errno is not None:  # a full disk's error names no file, and any other the temporary one
+            error.filename = str(path) if error.filename in (None, str(temporary)) else error.filename
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 

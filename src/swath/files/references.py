@@ -2,9 +2,9 @@
 
 import dataclasses
 import inspect
-import json
 import sys
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
@@ -15,6 +15,10 @@ from swath.files.imports import import_object
 
 PYTHON_ONLY = "<python> "
 """Marks a part that has no name to import it by, such as a lambda or an object built in a script."""
+
+
+class LostArgument(str):
+    """The mark that stands for an argument which no file can hold."""
 
 
 def split(reference: Any) -> tuple[Any, dict[str, Any]]:
@@ -71,33 +75,48 @@ def describe_part(reference: Any) -> Any:
     if isinstance(reference, list | tuple):
         return [describe_part(each) for each in reference]
     if isinstance(reference, Mapping):
-        return {describe(name): describe(arguments, by_name=False) for name, arguments in reference.items()}
+        return {describe(name): arguments and describe_arguments(arguments) for name, arguments in reference.items()}
     return describe(reference)
 
 
-def describe(value: Any, by_name: bool = True) -> Any:
-    """`value` as plain data, with each Python object in it replaced by a reference.
+def describe_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Each as it is, if a file gives it back equal and of the same type. A name would come back as text."""
+    return {key: x if _is_writable(x) else LostArgument(_mark(_culprit(x))) for key, x in arguments.items()}
 
-    Arguments are passed on as they are read, so a name would arrive as text. For them `by_name` is false.
-    """
+
+def describe(value: Any) -> Any:
+    """A setting as plain data, with each Python object in it replaced by a reference."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {describe(key): describe(part, by_name) for key, part in value.items()}
+        return {key if type(key) is tuple else describe(key): describe(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [describe(part, by_name) for part in value]
+        return [describe(part) for part in value]
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, PurePath):
         return str(value)
-    if by_name and (name := _importable_name(value)):
+    if name := _importable_name(value):
         return name
-    if by_name and dataclasses.is_dataclass(value) and (name := _importable_name(type(value))):
+    if dataclasses.is_dataclass(value) and (name := _importable_name(type(value))):
         arguments = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
-        try:
-            return {name: json.loads(json.dumps(arguments))}
-        except TypeError:
-            pass
+        if _is_writable(arguments):
+            return {name: arguments}
+    return _mark(value)
+
+
+def _is_writable(value: Any) -> bool:
+    from swath.files.documents import is_writable  # workers need not load a parser
+
+    return is_writable(value)
+
+
+def _culprit(value: Any) -> Any:
+    parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
+    return next((_culprit(part) for part in islice(parts, 100) if not _is_writable(part)), value)
+
+
+def _mark(value: Any) -> str:
     return PYTHON_ONLY + getattr(value, "__qualname__", type(value).__qualname__)
 
 

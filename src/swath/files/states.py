@@ -12,15 +12,24 @@ import safetensors.numpy
 from swath.errors import DamagedFileError, InputError
 from swath.files.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MAX_TENSORS = 10_000
+MAX_HEADER_TEXT = 10_000_000
+"""safetensors refuses a header over 100 MB. So further arrays share one tensor, and a longer text gets one."""
+_PACKED, _TEXT = "#packed", "#state"
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        key = name if name not in arrays and name != "__metadata__" else f"{name}#{len(arrays)}"
-        arrays[key] = np.require(value, requirements="C")
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
+        value = np.require(value, value.dtype.newbyteorder("="), "C")
+        if len(arrays) >= MAX_TENSORS and value.nbytes < 1 << 20:
+            packed = arrays.setdefault(_PACKED, bytearray())
+            packed += value.tobytes()
+            return {"packed": [value.shape, value.dtype.str, len(packed) - value.nbytes]}
+        is_free = name not in arrays and name not in ("__metadata__", _PACKED, _TEXT) and len(name) < 500
+        arrays[key := name if is_free else f"{name[:500]}#{len(arrays)}"] = value
         return {"array": key}
-    if isinstance(value, np.ndarray) and value.ndim == 1:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind != "f":
         return {"objects": _encode(value.tolist(), name, arrays)}
     if isinstance(value, dict):
         names = {key: f"{name}/{key}".lstrip("/") for key in value}
@@ -38,9 +47,13 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     )
 
 
+def require_savable(state: Any, name: str = "") -> None:
+    _encode(state, name, {})
+
+
 def can_save(state: Any) -> bool:
     try:
-        _encode(state, "", {})
+        require_savable(state)
     except InputError:
         return False
     return True
@@ -50,6 +63,10 @@ def save_state(path: Path, state: Any) -> None:
     """Write dicts, lists, tuples, arrays, numbers, strings and None."""
     arrays: dict[str, Any] = {}
     text = json.dumps(_encode(state, "", arrays))
+    if _PACKED in arrays:
+        arrays[_PACKED] = np.frombuffer(arrays[_PACKED], np.uint8)
+    if len(text) > MAX_HEADER_TEXT:
+        arrays[_TEXT], text = np.frombuffer(text.encode(), np.uint8), ""
     header = {"format_version": str(FORMAT_VERSION), "state": text, "crc32": _checksum(text, arrays)}
     with replacing(path) as temporary:
         try:
@@ -68,6 +85,9 @@ def load_state(path: Path) -> Any:
             return value
         if "array" in value:
             return arrays[value["array"]]
+        if "packed" in value:
+            shape, dtype, offset = value["packed"]
+            return np.ndarray(shape, dtype, arrays[_PACKED], offset).copy()
         if "scalar" in value:
             return decode(value["scalar"])[()]
         if "objects" in value:
@@ -83,7 +103,7 @@ def load_state(path: Path) -> Any:
                 arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
                 if _checksum(header["state"], arrays) != header["crc32"]:
                     raise ValueError("its checksum is wrong")
-                return decode(json.loads(header["state"]))
+                return decode(json.loads(header["state"] or arrays[_TEXT].tobytes()))
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error}") from None
     except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from swath import nested
+from swath.envs.calibration import is_continuous
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.frameworks import framework_of, namespace
@@ -17,6 +19,8 @@ from swath.policies.noise import Noise
 
 ILLEGAL = -1e9
 """The logit of a masked action. With -inf, entropy and its gradient would be NaN."""
+MAX_WHOLE_ACTIONS = 10_000
+"""The most values that the entries of a Box of whole numbers may take together. Each gets a logit."""
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -39,11 +43,11 @@ class _Field:
 
 
 class Categorical(_Field):
-    """Discrete and MultiDiscrete actions, from the logits of each choice side by side."""
+    """Discrete, MultiDiscrete and whole-numbered Box actions, from the logits of each choice side by side."""
 
     def __init__(self, space: Any) -> None:
         super().__init__(space)
-        self._choices = spaces.choices(space)
+        self._choices = spaces.choices(space) or _whole_values(space)
         ends = list(itertools.accumulate(count for count, _ in self._choices))
         self._parts = [slice(end - count, end) for end, (count, _) in zip(ends, self._choices, strict=True)]
         self.size, self._is_multi = ends[-1], bool(space.shape)
@@ -65,7 +69,9 @@ class Categorical(_Field):
         return self._shaped(xp.stack(best, axis=-1))
 
     def log_prob(self, logits: Array, actions: Array) -> Array:
-        pick, flat = framework_of(logits).pick, self._flat(actions)
+        pick, flat, xp = framework_of(logits).pick, self._flat(actions), namespace(logits)
+        if self.space.dtype.itemsize < 4:  # an action's place may not fit its dtype
+            flat = xp.astype(flat, xp.int32)
         return _total(
             # Padding holds zeros, which need not be among the actions.
             pick(logs, clip(flat[..., i] - start, 0, count - 1) if start else flat[..., i])
@@ -166,12 +172,16 @@ class SquashedGaussian(_Field):
 class ActionDistribution:
     """Independent distributions for the fields of an action space. `outputs` are nested like the actions."""
 
-    def __init__(self, space: gymnasium.Space[Any], squashed: bool = False) -> None:
+    def __init__(
+        self, space: gymnasium.Space[Any], squashed: bool = False, ranges: Mapping[str, tuple[Array, Array]] = {}
+    ) -> None:
+        """`ranges` has the middle and radius, by field, in whose units a Gaussian's outputs and deviation are."""
         self._spaces = spaces.fields(space, "action")
         self.fields = nested.map_named(lambda name, leaf: _field(name, leaf, squashed), self._spaces, "action")
         self._sizes = nested.map_leaves(lambda field: field.size, self.fields)
         self.size: int = sum(nested.leaves(self._sizes))
         self._gaussians = [pair for pair in nested.named_leaves(self.fields, "action") if type(pair[1]) is Gaussian]
+        self._ranges = {name: (m, r, np.log(r)) for name, (m, r) in ranges.items() if m.any() or (r != 1).any()}
 
     def initial_weights(self, log_std: float) -> dict[str, Array]:
         """A Gaussian's deviation is a weight of its own, the same for every observation."""
@@ -185,7 +195,16 @@ class ActionDistribution:
         if not self._gaussians:
             return outputs
 
-        return nested.map_named(lambda name, x: _beside(x, weights.get(f"log_std/{name}")), outputs, "action")
+        def with_deviation(name: str, x: Array) -> Array:
+            log_std = weights.get(f"log_std/{name}")
+            if name in self._ranges:
+                middle, radius, log_radius = (
+                    e if type(x) is np.ndarray else constant(e, x) for e in self._ranges[name]
+                )
+                x, log_std = middle + radius * x, log_std + log_radius
+            return _beside(x, log_std)
+
+        return nested.map_named(with_deviation, outputs, "action")
 
     def sample(self, outputs: Nested, noise: Noise) -> Nested:
         if isinstance(self.fields, _Field):
@@ -206,14 +225,22 @@ class ActionDistribution:
 
 
 def _field(name: str, space: Any, squashed: bool) -> _Field:
-    is_box = isinstance(space, gymnasium.spaces.Box)
-    if is_box and space.dtype.kind != "f":
-        raise InputError(f"{name} is a Box of {space.dtype}; for whole-number actions use MultiDiscrete")
+    is_box = is_continuous(space)
     if squashed and not (is_box and np.isfinite([space.low, space.high]).all()):
         raise InputError(f"this algorithm needs continuous, bounded actions, and {name} is {space}")
     if is_box:
         return SquashedGaussian(space) if squashed else Gaussian(space)
-    return Categorical(space) if spaces.choices(space) else Bernoulli(space)
+    return Bernoulli(space) if isinstance(space, gymnasium.spaces.MultiBinary) else Categorical(space)
+
+
+def _whole_values(box: gymnasium.spaces.Box) -> list[tuple[int, int]]:
+    choices = [(int(high) - int(low) + 1, int(low)) for low, high in zip(box.low.flat, box.high.flat, strict=True)]
+    if (total := sum(count for count, _ in choices)) > MAX_WHOLE_ACTIONS:
+        raise InputError(
+            f"the actions {box} take {total:,} values, and the limit for whole numbers is {MAX_WHOLE_ACTIONS:,}; "
+            "make it a Box of floats, and round them in the env"
+        )
+    return choices
 
 
 def _beside(means: Array, log_std: Array | None) -> Array:

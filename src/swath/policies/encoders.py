@@ -70,6 +70,7 @@ class TorchEncoder:
     def __init__(self, module: Any, example: Nested) -> None:
         import torch
 
+        self._frozen = [name for name, part in module.named_modules() if _is_frozen(part)]
         self._module = copy.deepcopy(module).cpu().eval()
         with torch.no_grad():
             self.sizes = _sizes(self._module(load_framework("torch").to_device(_floats(example), "cpu")))
@@ -96,6 +97,8 @@ class TorchEncoder:
             return {}
         tensors = ops.to_device(weights | {name: weights[name].copy() for name in names}, "cpu")
         self._module.train()
+        for name in self._frozen:
+            self._module.get_submodule(name).training = False
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
                 torch.manual_seed(0)  # dropout must not make a run depend on the global generator
@@ -172,6 +175,11 @@ def framework_needed_by(network: Any) -> str | None:
     if any(kind.__module__ == "torch.nn.modules.module" for kind in kinds):
         return "torch"
     return "jax" if hasattr(network, "apply") or isinstance(network, tuple | list) else None
+
+
+def _is_frozen(module: Any) -> bool:
+    """Whether the user has put a module in evaluation mode, or fixed all of its parameters."""
+    return not module.training or {each.requires_grad for each in module.parameters()} == {False}
 
 
 def _seeded(make: Any, arguments: dict[str, Any], seed: int) -> Any:

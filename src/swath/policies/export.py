@@ -92,7 +92,7 @@ def _step(model: Model, weights: dict[str, Array], inputs: dict[str, Nested]) ->
         t = state["steps"][:, None] + integers(-lookback, 1, like=state["steps"])
         rewards = _newest(_appended(state["rewards"], inputs["reward"]))
         raw = Recent(_appended(state["observations"], raw), state["actions"], rewards, t)
-    outputs, memory = model.step(weights, raw, state.get("memory"), _masks(inputs))
+    outputs, memory = model.step(weights, model.pipeline.centred(raw), state.get("memory"), _masks(inputs))
     actions = _in_dtypes(model, model.distribution.mode(outputs))
     following = {"memory": memory}
     if lookback:

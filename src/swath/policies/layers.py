@@ -12,6 +12,9 @@ from swath.frameworks import framework_of, namespace
 from swath.frameworks.maths import sigmoid
 from swath.nested import Array, Weights
 
+MAX_WEIGHTS = 250_000_000
+"""In one MLP."""
+
 
 def orthogonal(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> Array:
     """A random `(inputs, outputs)` matrix with orthonormal rows or columns, times `gain`."""
@@ -35,6 +38,11 @@ class MLP:
         if activation not in (known := ("tanh", "relu")):
             raise InputError(f"unknown activation {activation}; {suggest(activation, known)}")
         self._shapes = list(itertools.pairwise(sizes))
+        if (count := sum(map(math.prod, self._shapes))) > MAX_WEIGHTS:
+            raise InputError(
+                f"the layers of {name}, of sizes {list(sizes)}, would have {count:,} weights, and the limit is "
+                f"{MAX_WEIGHTS:,}; lower network.hidden, or make the inputs smaller"
+            )
         self._names = [(f"{name}/{i}/weight", f"{name}/{i}/bias") for i in range(len(self._shapes))]
         self._activation, self._gain = activation, gain
 

@@ -1,25 +1,27 @@
 """`Model`: connectors, an encoder, memory and heads, as pure functions of weights and raw rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 import gymnasium
 import numpy as np
 
 from swath import nested
 from swath.connectors.actions import ClipActions, RescaleActions
+from swath.connectors.calibrating import applicable
 from swath.connectors.observations import Normalize
 from swath.connectors.pipeline import Pipeline
 from swath.connectors.protocol import place_of
 from swath.connectors.registry import make_connectors
+from swath.envs.calibration import is_continuous, true_bounds
 from swath.envs.group import Spaces
 from swath.episodes import rows
 from swath.episodes.batch import EpisodeBatch
-from swath.episodes.spaces import MASK_KEY
+from swath.episodes.spaces import MASK_KEY, fields
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
-from swath.frameworks import framework_of, namespace, stop_gradient
+from swath.frameworks import framework_of, load_framework, namespace, stop_gradient
 from swath.nested import Array, Nested, Weights
 from swath.policies.distributions import ActionDistribution
 from swath.policies.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
@@ -38,7 +40,7 @@ class Network:
     memory: str = "none"
     memory_size: int = 64
     log_std: float = 0.0
-    """The first log deviation of continuous actions."""
+    """The first log deviation of continuous actions, in units of half their range."""
     critic_only: Sequence[str] = ()
     """Keys of a Dict observation that only the critic sees."""
     module: Any = None
@@ -56,8 +58,11 @@ class Model:
         head: Head = "actor_critic",
         seed: int = 0,
     ) -> None:
+        if head not in get_args(Head):
+            raise InputError(f"unknown head {head}; {suggest(head, get_args(Head))}")
         self.spaces, self.network, self.head = spaces, network, head
         parts = make_connectors(connectors, spaces.observation, spaces.action)
+        self._calibration = applicable(spaces, parts, network.module is not None)
         self.connectors = [each for each, part in zip(connectors, parts, strict=True) if place_of(part) != "learner"]
         self.learner_connectors = [part for part in parts if place_of(part) == "learner"]
         self.action_connectors = [part for part in parts if place_of(part) == "model_to_env"]
@@ -65,12 +70,15 @@ class Model:
         """The space of stored actions."""
         if any(isinstance(part, RescaleActions) for part in self.action_connectors):
             self.action_space = _unit_space(spaces.action)
-        self.distribution = ActionDistribution(self.action_space, squashed=head == "squashed")
-        if any(isinstance(part.space, gymnasium.spaces.Box) for part in nested.leaves(self.distribution.fields)):
+        if head == "squashed" or self.action_space is not spaces.action:
+            _require_bounds(spaces)
+        self.distribution = ActionDistribution(self.action_space, head == "squashed")
+        if any(is_continuous(part.space) for part in nested.leaves(self.distribution.fields)):
             self.action_connectors += make_connectors([ClipActions], spaces.observation, spaces.action)
 
         to_model = [part for part in parts if place_of(part) == "env_to_model"]
-        self.pipeline = Pipeline(to_model, spaces.observation, spaces.action, [MASK_KEY, *network.critic_only])
+        hidden = [MASK_KEY, *network.critic_only]
+        self.pipeline = Pipeline(to_model, spaces.observation, spaces.action, hidden, calibration=self._calibration)
         self.encoder: Encoder = (
             BuiltInEncoder("encoder", self.pipeline.example)
             if network.module is None
@@ -84,6 +92,11 @@ class Model:
         self.critic_size = self.size + (self._critic_inputs[1].sizes[0] if self._critic_inputs else 0)
         self._reads_raw_vectors = self.pipeline.changes_nothing and getattr(self.encoder, "changes_nothing", False)
         self._build_heads()
+        if len(self.encoder.sizes) > 1 and self._calibration.action_ranges and not spaces.calibration.is_settled:
+            self._calibration = replace(self._calibration, action_ranges=self._ranges_of_whole_network())
+        if head == "actor_critic":
+            self.distribution = ActionDistribution(self.action_space, ranges=self._calibration.action_ranges)
+        self.spaces = replace(spaces, calibration=self._calibration)
         if network.critic_only and head in ("q", "dueling"):
             raise InputError("network.critic_only needs an algorithm with a critic apart from its actor")
 
@@ -217,8 +230,19 @@ class Model:
             raise InputError(f"network.critic_only names {key}, which the observation lacks; {suggest(key, keys)}")
         normalize = [part for part in connectors if isinstance(part, Normalize)][:1]
         hidden = [key for key in keys if key not in self.network.critic_only]
-        pipeline = Pipeline(normalize, space, self.spaces.action, hidden, name="critic_connectors")
+        pipeline = Pipeline(normalize, space, self.spaces.action, hidden, "critic_connectors", self._calibration)
         return pipeline, BuiltInEncoder("critic_encoder", pipeline.example)
+
+    def _ranges_of_whole_network(self) -> dict[str, tuple[Array, Array]]:
+        """Means that start well within the bounds are taken to be in the env's own units."""
+        ops, (trained, fixed) = (
+            load_framework(str(self.encoder.framework)),
+            self.initial_weights(np.random.default_rng(0)),
+        )
+        features = self.encoder(*ops.to_device((trained | fixed, self.pipeline.example), ops.find_device("cpu")))
+        first = self.distribution.mode(self.outputs(trained, ops.to_numpy(features), None))
+        means, ranges = dict(nested.named_leaves(first, "action")), self._calibration.action_ranges
+        return {key: (m, r) for key, (m, r) in ranges.items() if (abs(means[key][0].ravel() - m) > 0.9 * r).any()}
 
     def _build_heads(self) -> None:
         hidden, activation, on_policy = (self.network.hidden, self.network.activation, self.head == "actor_critic")
@@ -247,11 +271,18 @@ def per_row(at: Array, function: Callable[[Array], Nested]) -> Nested:
     return nested.map_leaves(lambda x: xp.reshape(x, (*at.shape, *x.shape[1:])), function(xp.reshape(at, (-1,))))
 
 
-def _unit_space(space: gymnasium.Space[Any]) -> gymnasium.Space[Any]:
+def _unit_space(space: Any) -> gymnasium.Space[Any]:
     if isinstance(space, gymnasium.spaces.Dict):
         return gymnasium.spaces.Dict([(key, _unit_space(part)) for key, part in space.items()])
     if isinstance(space, gymnasium.spaces.Tuple):
         return gymnasium.spaces.Tuple([_unit_space(part) for part in space])
-    if isinstance(space, gymnasium.spaces.Box):
-        return gymnasium.spaces.Box(-1, 1, space.shape, space.dtype.type)
-    return space
+    return gymnasium.spaces.Box(-1, 1, space.shape, space.dtype.type) if is_continuous(space) else space
+
+
+def _require_bounds(env: Spaces) -> None:
+    for name, space in nested.named_leaves(fields(env.action, "action"), "action"):
+        if name in env.calibration.action_ranges and not np.isfinite(true_bounds(space)).all():
+            raise InputError(
+                f"this algorithm or rescale_actions needs continuous, bounded actions, and {name} is {space}, which is "
+                "as good as unbounded; give the env the bounds that matter, or use ppo without that connector"
+            )

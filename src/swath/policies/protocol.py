@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from swath import nested
+from swath.envs.calibration import true_bounds
 from swath.episodes import spaces
 from swath.episodes.rows import Recent
 from swath.errors import InputError
@@ -106,7 +107,7 @@ def _random(space: Any, mask: Array | None, noise: Noise) -> Array:
     elif isinstance(space, gymnasium.spaces.MultiBinary):
         values = noise.uniform(size) < 0.5
     else:
-        low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        low, high = map(np.ravel, true_bounds(space))
         bounded, share = np.isfinite(low) & np.isfinite(high), noise.uniform(size)
         whole = space.dtype.kind != "f"
         values = np.where(bounded, low, 0) * (1 - share) + np.where(bounded, high + whole, 0) * share

@@ -10,11 +10,13 @@ import numpy as np
 
 from swath.connectors.protocol import place_of
 from swath.connectors.registry import describe_connector, is_built_in, make_connector
+from swath.envs.calibration import Calibration
 from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError, suggest
 from swath.files import references
-from swath.files.states import load_state, save_state
+from swath.files.states import load_state
+from swath.policies import migrating
 from swath.policies.model import Model, Network
 from swath.policies.network_policy import NetworkPolicy
 from swath.policies.protocol import RandomPolicy
@@ -22,16 +24,7 @@ from swath.policies.tabular import StateValues, Table, TabularPolicy
 from swath.policies.tiles import Tiling
 
 POLICY_FILE = "policy.safetensors"
-
-
-def save_policies(
-    policies: Mapping[str, Any], path: Path, lessons: tuple[int, ...] | None = None, steps: int = 0
-) -> None:
-    """A run's policies by name (a single one is `default`), and the lessons and steps that they had reached."""
-    save_state(
-        path,
-        {"policies": {name: _describe(each) for name, each in policies.items()}, "lessons": lessons, "steps": steps},
-    )
+BEST_POLICY_FILE = f"best_{POLICY_FILE}"
 
 
 def load_policy(
@@ -42,23 +35,31 @@ def load_policy(
     connectors: Sequence[Any] = (),
     allow_imports: bool = False,
 ) -> Any:
-    """The policy of a run folder or a policy file, with its connectors. Nothing is unpickled.
+    """The policy of a run folder, a policy file or a checkpoint, with its connectors. Nothing is unpickled.
 
-    `name` picks one of several. Built-in parts need only NumPy. A policy with parts of your own needs them
+    `name` picks one of several. Built-in parts need no framework. A policy with parts of your own needs them
     passed as `network` and `connectors`, or `allow_imports=True` to import the modules that the file names.
     """
-    return _build(read_policy(path, name), network, connectors, allow_imports)
+    return build_policy(pick(read_policies(path), name, path), network, connectors, allow_imports)
 
 
-def _build(state: dict[str, Any], network: Any, connectors: Sequence[Any], allow_imports: bool) -> Any:
+def build_policy(
+    state: dict[str, Any], network: Any = None, connectors: Sequence[Any] = (), allow_imports: bool = False
+) -> Any:
+    """The inverse of `describe_policy`."""
+    if state["kind"] == "own":
+        raise InputError(
+            f"this policy is a {state['class']}, which only its algorithm can make; "
+            "swath.evaluate(run) plays it, and swath.resume(run).policy gives it"
+        )
     if state["kind"] == "random":
         return RandomPolicy()
     observations, actions = (spaces.from_json(state["observation_space"]), spaces.from_json(state["action_space"]))
-    env = Spaces(observations, actions, state["masked"])
+    env = Spaces(observations, actions, state["masked"], Calibration(**state.get("calibration", {})))
     if state["kind"] == "network":
         return _build_network(state, env, network, connectors, allow_imports)
     tiling, followed = Tiling(observations, **state["tiling"]), state.get("followed")
-    followed = followed and _build(followed, network, connectors, allow_imports)
+    followed = followed and build_policy(followed, network, connectors, allow_imports)
     policy = StateValues(env, tiling, followed) if "followed" in state else TabularPolicy(env, tiling)
     policy.set_weights(state["weights"])
     return policy
@@ -67,6 +68,7 @@ def _build(state: dict[str, Any], network: Any, connectors: Sequence[Any], allow
 def _build_network(
     state: dict[str, Any], env: Spaces, network: Any, connectors: Sequence[Any], allow_imports: bool
 ) -> NetworkPolicy:
+    state = state | recipe_of(state)
     own = [each for each in connectors if not is_built_in(each) and place_of(make_connector(each)) != "learner"]
     needed = sum(not is_built_in(each) for each in state["connectors"])
     if own and len(own) != needed:
@@ -84,20 +86,30 @@ def _build_network(
     return policy
 
 
-def read_policies(path: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
-    """The contents of a policy file, or of a run folder's, as plain data."""
+def policy_file(path: str | os.PathLike[str]) -> Path:
     file = Path(path).expanduser()
     file = file / POLICY_FILE if file.is_dir() else file
     if not file.is_file():
         raise InputError(f"there is no policy at {path}: expected a run folder with {POLICY_FILE}")
-    state = load_state(file)
-    if not isinstance(state, dict) or "policies" not in state:
-        raise InputError(f"{file} is not a policy file")
-    return state["policies"]  # type: ignore[no-any-return]
+    return file
 
 
-def read_policy(path: str | os.PathLike[str], name: str | None = None) -> dict[str, Any]:
-    policies = read_policies(path)
+def read_saved(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A policy file, a run folder's or a checkpoint as plain data, with `policies`, `lessons` and `steps`."""
+    state = load_state(file := policy_file(path))
+    if not isinstance(state, dict) or not state.keys() & {"policies", "roles"}:
+        raise InputError(f"{file} is neither a policy file nor a checkpoint")
+    if "policies" in state:
+        return state
+    return state | migrating.with_policies(state, read_saved(file.absolute().parents[1]), file)
+
+
+def read_policies(path: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    return read_saved(path)["policies"]  # type: ignore[no-any-return]
+
+
+def pick(policies: Mapping[str, Any], name: str | None, path: str | os.PathLike[str]) -> Any:
+    """The one with this name, or the only one."""
     if name is None and len(policies) > 1:
         raise InputError(f"{path} has several policies; name one of {', '.join(policies)}")
     if name is not None and name not in policies:
@@ -105,14 +117,27 @@ def read_policy(path: str | os.PathLike[str], name: str | None = None) -> dict[s
     return policies[name or next(iter(policies))]
 
 
-def _describe(policy: Any) -> dict[str, Any]:
+def recipe_of(state: dict[str, Any]) -> dict[str, Any]:
+    """The `network` and `connectors` of a described network, as a config gives them."""
+    if "recipe" not in state:  # format 1
+        return {key: state[key] for key in ("network", "connectors")}
+    from swath.files.documents import parse_value
+
+    return parse_value(state["recipe"])  # type: ignore[no-any-return]
+
+
+def describe_policy(policy: Any) -> dict[str, Any]:
+    """As plain data. Of a policy of any other class than Swath's, that is only its weights."""
     if type(policy) is RandomPolicy:
         return {"kind": "random"}
+    if type(policy) not in (NetworkPolicy, TabularPolicy, StateValues):
+        return {"kind": "own", "class": type(policy).__name__, "weights": policy.get_weights()}
     env = policy.spaces if isinstance(policy, Table) else policy.model.spaces
     return {
         "observation_space": spaces.to_json(env.observation),
         "action_space": spaces.to_json(env.action),
         "masked": env.masked,
+        "calibration": vars(env.calibration),
         "weights": policy.get_weights(),
     } | (_describe_table(policy) if isinstance(policy, Table) else _describe_network(policy.model))
 
@@ -121,18 +146,19 @@ def _describe_table(policy: Table) -> dict[str, Any]:
     state: dict[str, Any] = {"kind": "table", "tiling": policy.tiling.arguments}
     if isinstance(policy, StateValues):
         can_hold = type(policy.followed) in (RandomPolicy, TabularPolicy, NetworkPolicy)
-        state["followed"] = _describe(policy.followed) if can_hold else None
+        state["followed"] = describe_policy(policy.followed) if can_hold else None
     return state
 
 
 def _describe_network(model: Model) -> dict[str, Any]:
+    from swath.files.documents import write_document  # which keeps the types of a part's arguments
+
     network = {field.name: getattr(model.network, field.name) for field in fields(Network)}
-    return {
-        "kind": "network",
-        "head": model.head,
+    recipe = {
         "network": references.describe(network) | {"module": references.describe_part(network["module"])},
         "connectors": [describe_connector(each) for each in model.connectors],
     }
+    return {"kind": "network", "head": model.head, "recipe": write_document(recipe)}
 
 
 def _named(reference: Any, argument: str, allow_imports: bool) -> Any:

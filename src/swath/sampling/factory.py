@@ -1,16 +1,19 @@
 """`WorkerFactory`: a picklable recipe for workers."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from gymnasium import Env
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
-from swath.envs import streams
+from swath.envs import global_generators, streams
+from swath.envs.calibration import Calibration
 from swath.envs.casting import casting_of
+from swath.envs.closing import close_envs, closing_env
 from swath.envs.games import GameEnvs
 from swath.envs.group import DEFAULT, EnvGroup, Spaces
 from swath.envs.parameters.plan import Plan
@@ -18,10 +21,13 @@ from swath.envs.recipes import EnvRecipe
 from swath.envs.separate import SeparateEnvs
 from swath.envs.turns import turns_of
 from swath.envs.vector import VectorEnvs
-from swath.errors import InputError, whole_number
+from swath.errors import EnvError, InputError, whole_number
 from swath.sampling.updates import as_plan
 from swath.sampling.variation import Variation
 from swath.sampling.worker import Worker
+
+LIMITS = {"workers": 10_000, "envs_per_worker": 100_000, "fragment_length": 10_000_000}
+_STOCK = ("gymnasium.", "ale_py.", "swath.")
 
 
 @dataclass
@@ -59,7 +65,7 @@ class WorkerFactory:
     def __post_init__(self) -> None:
         least = {"workers": 1, "envs_per_worker": 1, "fragment_length": 1, "seed": 0, "lookback": 0}
         for name, bound in (least | ({} if self.max_episode_length is None else {"max_episode_length": 1})).items():
-            setattr(self, name, whole_number(getattr(self, name), name, bound))
+            setattr(self, name, whole_number(getattr(self, name), name, bound, LIMITS.get(name, math.inf)))
         if not (isinstance(self.worker_class, type) and issubclass(self.worker_class, Worker)):
             raise InputError(f"worker_class must be a subclass of swath.Worker, not {self.worker_class!r}")
         if self.vector and not isinstance(self.env, EnvRecipe):
@@ -77,10 +83,25 @@ class WorkerFactory:
         """The longest that an episode can be, if that is known."""
         return min(filter(None, (self.env.time_limit, self.max_episode_length)), default=None)
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether the envs are known to allow any number of copies, and to keep to their own generators."""
+        entry = getattr(self.env.source, "entry_point", None)
+        modules = (getattr(each, "__module__", str(each)) for each in (entry, *(x for x, _ in self.env.wrappers)))
+        return all(module.startswith(_STOCK) for module in modules)
+
     def __call__(self, index: int, policies: Mapping[str, Any], generation: int = 0) -> Worker:
         """Worker number `index`, started. One that replaces another takes the next `generation`."""
-        worker = self.worker_class(self, index, policies, generation)
-        worker.start()
+        return self.started(self.worker_class(self, index, policies, generation))
+
+    def started(self, worker: Worker) -> Worker:
+        self._seed_globals(worker.index, worker.generation)
+        try:
+            worker.start()
+        except BaseException:
+            worker.close()
+            raise
+        global_generators.seed_all(self.seed, worker.index, worker.generation, 1)  # making an env may have seeded them
         return worker
 
     def env_indices(self, index: int) -> range:
@@ -91,9 +112,23 @@ class WorkerFactory:
         self, index: int, generation: int = 0, recipe: EnvRecipe | None = None, policies: Sequence[str] = (DEFAULT,)
     ) -> EnvGroup:
         """The envs of worker `index`, not yet reset."""
-        recipe, count = recipe or self.env, self.envs_per_worker
-        indices = self.env_indices(index)
-        first = recipe.make(count, self.max_episode_length, self.keep_frames)
+        made: list[Any] = []
+        try:
+            return self._group(made, index, generation, recipe or self.env, policies)
+        except BaseException:
+            with suppress(EnvError):  # a simulator that was left open might refuse to open again
+                close_envs({f"{self.env.name} (env {number})": env for number, env in enumerate(made)})
+            raise
+
+    def _group(
+        self, made: list[Any], index: int, generation: int, recipe: EnvRecipe, policies: Sequence[str]
+    ) -> EnvGroup:
+        def make(*arguments: Any, **options: Any) -> Any:
+            made.append(recipe.make(*arguments, **options))
+            return made[-1]
+
+        count, indices = self.envs_per_worker, self.env_indices(index)
+        first = make(count, self.max_episode_length, self.keep_frames)
         options: dict[str, Any] = {
             "name": recipe.name,
             "indices": indices,
@@ -110,7 +145,7 @@ class WorkerFactory:
         if recipe.vector or not (isinstance(first, Env) or turns_of(first)):
             wanted = "a gymnasium.vector.VectorEnv" if recipe.vector else "a Gymnasium or PettingZoo env"
             raise InputError(f"making {recipe.name} gave a {type(first).__name__}, which is not {wanted}")
-        envs = [first, *(recipe.make(render=self.keep_frames, bare=True) for _ in range(count - 1))]
+        envs = [first, *(make(render=self.keep_frames, bare=True) for _ in range(count - 1))]
         if len({id(env.unwrapped) for env in envs}) < count:
             raise InputError("the env function returns the same env each time; it must make a new one")
         seeds = [streams.integer(self.seed, "env", each, generation) for each in indices]
@@ -122,7 +157,7 @@ class WorkerFactory:
     def spaces(self, policies: Sequence[str] = (DEFAULT,)) -> dict[str, Spaces]:
         """What each policy must know of the env, found by making one and resetting it."""
         probe = replace(self, envs_per_worker=self.envs_per_worker if self.vector else 1, keep_infos=True)
-        with closing(probe.make_envs(0, policies=policies)) as envs:
+        with self._probing(), closing(probe.make_envs(0, policies=policies)) as envs:
             variation = Variation(envs, self.parameters, self.seed, 0)
             events = envs.reset(envs.waiting)
             given = {event.policy: event.action_masks is not None for event in events}
@@ -134,20 +169,34 @@ class WorkerFactory:
                         "to false"
                     )
             variation.records(envs.playing)
+            seen = {event.policy: event.columns["observations"] for event in events}
+            own = {name: (each.observation_space, each.action_space) for name, each in envs.checkers.items()}
             return {
-                name: Spaces(x.observation_space, x.action_space, given.get(name, envs.expects_masks(name)))
-                for name, x in envs.checkers.items()
+                name: Spaces(*x, given.get(name, envs.expects_masks(name)), Calibration.measure(*x, seen.get(name)))
+                for name, x in own.items()
             }
 
     def agents(self) -> dict[Any, tuple[Any, Any]] | None:
         """The observation and action space of each agent that a game is known to have. None if it is no game."""
         if self.vector or isinstance(self.env.source, EnvSpec):
             return None
-        env = self.env.make()
-        with closing(env) if hasattr(env, "close") else nullcontext():
+        with self._probing(), closing_env(self.env.make(), self.env.name) as env:
             if (turns := turns_of(env)) is None:
                 return None
             if not (agents := getattr(env, "possible_agents", None)):
                 turns.reset(self.seed, None)
                 agents = env.agents
             return {agent: (env.observation_space(agent), env.action_space(agent)) for agent in agents}
+
+    @contextmanager
+    def _probing(self) -> Iterator[None]:
+        with global_generators.Separate().in_use():
+            self._seed_globals()
+            yield
+
+    def _seed_globals(self, *key: int) -> None:
+        """After the env's import, in case its module seeds them."""
+        if isinstance(entry := getattr(self.env.source, "entry_point", None), str):
+            with suppress(Exception):  # making the env says what is wrong
+                load_env_creator(entry)
+        global_generators.seed_all(self.seed, *key)

@@ -76,6 +76,8 @@ class Sampler:
         """How many agent updates there have been. Each step records the version that chose it."""
         self.steps = self.restarts = self.dropped_steps = self.lag = 0
         """`lag` is how many versions behind the latest batch from `stream` or `ahead` was."""
+        self.left = math.inf, math.inf
+        """The steps and seconds until a run stops, for which whole episodes are not awaited for ever."""
         self._names = list(policies)
         self._seats = [_Seat(generation) for _ in range(factory.workers)]
         self._busy: deque[int] = deque()
@@ -208,6 +210,11 @@ class Sampler:
         return next(filter(None, self._call_each("set_state", [(each,) for each in state["workers"]])), None)
 
     @property
+    def published_parameters(self) -> list[Any]:
+        """For each worker, the plan of parameters that updates have laid over the factory's, or None."""
+        return [seat.applied.env and seat.applied.env.parameters for seat in self._seats]
+
+    @property
     def _layout(self) -> tuple[int, int]:
         return self.factory.workers, self.factory.envs_per_worker
 
@@ -224,9 +231,8 @@ class Sampler:
     def _send(self, index: int, order: Order) -> None:
         seat = self._seats[index]
         seat.sent, seat.unsent, seat.version = seat.unsent, _Updates(), self.version
-        seat.order = Order(
-            list(seat.sent.agents.values()), seat.sent.env, order.fragments, order.episodes, self.steps, order.alone
-        )
+        updates = list(seat.sent.agents.values()), seat.sent.env
+        seat.order = Order(*updates, order.fragments, order.episodes, self.steps, order.alone, *self.left)
         self._backend.send(index, "fulfil", seat.order)
         self._busy.append(index)
 

@@ -1,14 +1,16 @@
 """`Worker`: some envs, a policy, and the only step loop."""
 
 import copy
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from swath.envs import streams
+from swath.envs import global_generators, streams
 from swath.envs.group import DEFAULT, Event
 from swath.envs.parameters.plan import Plan
 from swath.envs.recipes import EnvRecipe
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 Batches = dict[str, EpisodeBatch]
 """By policy name."""
+ENDLESS = 100_000
+"""The most steps of an episode that must be held whole, unless it has a time limit."""
 
 
 @dataclass
@@ -43,6 +47,9 @@ class Order:
     """How many the sampler has had so far, which is the clock of a resampling interval."""
     alone: bool = False
     """Whether this worker is to play all of `episodes` itself."""
+    steps_left: float = math.inf
+    seconds_left: float = math.inf
+    """Until the run stops. Episodes that go on well past either are given up."""
 
 
 class Worker:
@@ -62,6 +69,10 @@ class Worker:
         self._noise_epoch = 0
         self._versions: dict[str, int] = {}
         self._has_other_task = False
+        self._order = Order()
+        self._env_updates = EnvUpdate(reset=False)
+        self._suspended: dict[str, Any] | str | None = None
+        """While the envs are closed for another's sake: the state to go on from."""
 
     @property
     def policy(self) -> Any:
@@ -95,10 +106,11 @@ class Worker:
 
     def update_env(self, update: EnvUpdate) -> None:
         self._has_other_task |= update.env is not None or update.task is not None
+        self._env_updates = self._env_updates.then(update)
         if update.env is not None:
-            old, self.generation = self.envs, self.generation + 1
+            self.envs.close()
+            self.generation += 1
             self._make_envs(update.env, Plan())
-            old.close()
         self.variation.update(update)
         if update.reset:
             self.abandon()
@@ -117,27 +129,23 @@ class Worker:
         return join_batches(parts)
 
     def collect_episodes(self, quota: Array) -> Batches:
-        """Play each env's `quota` of episodes from start to end.
-
-        An env that has met its quota idles: taking the first to finish would favour short episodes.
-        """
-        self.abandon()
-        last = self.episode_ids + quota
-        while True:
-            unfinished = self.episode_ids < last
-            unfinished[self.envs.playing] = (self.episode_ids <= last)[self.envs.playing]
-            if not unfinished.any():
-                break
-            ready = self.envs.ready
-            self.start_episodes(ready[unfinished[ready]] if self.envs.can_idle else ready)
-            self.step()
-            while self.envs.can_idle and len(self.envs.playing) == unfinished.sum():
-                self.step()
-        batches = self.pack()
+        """Play each env's `quota` of episodes from start to end. Nothing comes of it if the run's end comes first."""
+        last, order, has_limit = self.episode_ids + quota, self._order, self.factory.time_limit is not None
+        most_steps, deadline = self.steps + order.steps_left, time.monotonic() + order.seconds_left + 1
+        for tick, _ in enumerate(self._steps_until(last), 1):
+            if tick % 16 == 0:
+                longest = 0 if has_limit or tick < ENDLESS // 10 else self.envs.t[self.envs.playing].max(initial=0)
+                if time.monotonic() > deadline or (self.steps > most_steps and longest >= ENDLESS // 10):
+                    self.abandon()
+                    return {}
+                if longest > ENDLESS:
+                    raise InputError(
+                        f"an episode of {self.envs.name} has not ended in {ENDLESS:,} steps, and whole ones are asked "
+                        "for; set sampling.max_episode_length"
+                    )
+        batches = self._packed_until(last)
         if not self.envs.can_idle:
             self.abandon()
-            own = {name: last[each.chunks.env - self.envs.indices[0]] for name, each in batches.items()}
-            batches = {name: each.select(each.chunks.episode_id <= own[name]) for name, each in batches.items()}
         # How much noise was used depends on the slowest env here, which must not affect the others.
         self._noise_epoch += 1
         for name, actor in self.actors.items():
@@ -176,11 +184,19 @@ class Worker:
             actor.tape.clear()
 
     def close(self) -> None:
-        if hasattr(self, "envs"):
+        if hasattr(self, "envs") and self._suspended is None:
             self.envs.close()
+
+    def suspend(self) -> None:
+        """Close the envs until they are needed again, for a simulator that allows few open copies."""
+        state = self.get_state()
+        self.close()
+        self._suspended = state
 
     def get_state(self) -> dict[str, Any] | str:
         """What a worker needs to go on exactly as this one will, or else why there is no such thing."""
+        if self._suspended is not None:
+            return self._suspended
         if self._has_other_task:
             return "a worker had been given a task or another env"
         if isinstance(envs := self.envs.get_state(), str):
@@ -190,6 +206,7 @@ class Worker:
             "counters": (self.generation, self._noise_epoch, self.episode_ids, self._versions),
             "variation": self.variation.get_state(),
             "actors": {name: actor.get_state() for name, actor in self.actors.items()},
+            "global_generators": global_generators.get_state(),
             "hooks": [hook.get_state() for hook in self.factory.hooks if hasattr(hook, "get_state")],
         }
         if not can_save(state):
@@ -213,10 +230,16 @@ class Worker:
         for name, saved in state["actors"].items():
             self.actors[name] = self._make_actor(name, self.policies[name])
             self.actors[name].set_state(saved)
+        if "global_generators" in state:  # format 1 has none
+            global_generators.set_state(state["global_generators"])
         return None
 
     def fulfil(self, order: Order) -> tuple[Batches, int]:
         """The batches that `order` asks for, and the env steps that they took."""
+        self._order = order
+        global_generators.forget_spare_normal()
+        if self._suspended is not None and (order.fragments or order.episodes or order.env_update):
+            self._reopen(self._suspended)
         for name, version, update in order.agent_updates:
             self.update_agent(update.get(), name)
             self._versions[name] = version
@@ -229,8 +252,40 @@ class Worker:
         indices = range(self.envs.count) if order.alone else self.envs.indices
         share, rest = divmod(order.episodes, self.envs.count if order.alone else self.factory.total_envs)
         batches = self.collect_episodes(share + (np.array(indices) < rest))
-        steps = self.steps - before if self.envs.can_idle else sum(batch.num_steps for batch in batches.values())
+        steps = self.steps - before if self.envs.can_idle or not batches else sum(x.num_steps for x in batches.values())
         return self._delivered(batches), steps
+
+    def _steps_until(self, last: Array) -> Iterator[None]:
+        """Step until each env has finished its episode with the id `last`, yielding after every step.
+
+        An env that has done so idles: taking the first to finish would favour short episodes.
+        """
+        self.abandon()
+        while True:
+            unfinished = self.episode_ids < last
+            unfinished[self.envs.playing] = (self.episode_ids <= last)[self.envs.playing]
+            if not (count := unfinished.sum()):
+                return
+            ready = self.envs.ready
+            self.start_episodes(ready[unfinished[ready]] if self.envs.can_idle else ready)
+            self.step()
+            yield
+            while self.envs.can_idle and len(self.envs.playing) == count:
+                self.step()
+                yield
+
+    def _packed_until(self, last: Array) -> Batches:
+        """Without the episodes after `last`, which envs that cannot idle have begun."""
+        if self.envs.can_idle:
+            return self.pack()
+        first = self.envs.indices[0]
+        return {name: x.select(x.chunks.episode_id <= last[x.chunks.env - first]) for name, x in self.pack().items()}
+
+    def _reopen(self, state: dict[str, Any] | str) -> None:
+        self.generation, self._suspended = self.generation + 1, None
+        self.factory.started(self)
+        self.update_env(self._env_updates)
+        self.set_state(state)
 
     def _delivered(self, batches: Batches) -> Batches:
         sinks = self.factory.sinks

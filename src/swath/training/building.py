@@ -9,18 +9,19 @@ from swath.algorithms.protocol import Setup
 from swath.datasets.dataset import Dataset
 from swath.datasets.passes import DatasetSampler
 from swath.envs import streams
+from swath.envs.calibration import Calibration
 from swath.envs.casting import PAST
-from swath.envs.group import DEFAULT
+from swath.envs.group import DEFAULT, Spaces
+from swath.episodes import spaces
 from swath.errors import InputError
 from swath.files import references
 from swath.learning.learner import Placement
 from swath.policies.model import Network
-from swath.policies.saving import read_policies, read_policy
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.sampling.worker import Worker
-from swath.training import casts
+from swath.training import casts, inheriting, limits
 from swath.training.config import Config, as_dict, to_plain
 from swath.training.roles import Role
 
@@ -58,7 +59,7 @@ def players(config: Config, hooks: Sequence[Any]) -> tuple[Config, WorkerFactory
     return config, casts.cast(config, factory, networks), others
 
 
-def dataset(config: Config, factory: WorkerFactory) -> Dataset | None:
+def dataset(config: Config, hooks: Sequence[Any]) -> Dataset | None:
     """The run's dataset, if it has one. Settings that would mean nothing with it, or without, are refused."""
     name, sources = to_plain(config.algorithm)["name"], config.algorithm.learns_from
     if config.dataset is None:
@@ -71,8 +72,8 @@ def dataset(config: Config, factory: WorkerFactory) -> Dataset | None:
         "stop.return_mean": config.stop.return_mean is not None,
         "stop.patience": config.stop.patience is not None,
         "sampling.overlap": config.sampling.overlap,
-        "a curriculum": factory.parameters.has_curriculum,
-        "a hook that runs in workers": bool(factory.hooks),
+        "a curriculum": config.environment_parameters.has_curriculum,
+        "a hook that runs in workers": any(stages_of(hook).keys() & WORKER_STAGES for hook in hooks),
     }
     for what, is_given in needs_play.items():
         if is_given:
@@ -81,36 +82,46 @@ def dataset(config: Config, factory: WorkerFactory) -> Dataset | None:
 
 
 def roles(
-    config: Config, factory: WorkerFactory, others: Mapping[str, Any], cleanup: ExitStack, fresh: bool
+    config: Config,
+    factory: WorkerFactory,
+    others: Mapping[str, Any],
+    cleanup: ExitStack,
+    saved: Mapping[str, Any] | None,
 ) -> tuple[Config, dict[str, Role]]:
-    """Each policy to train, started; and the config with the framework in use. `fresh` is false when resuming."""
+    """Each policy to train, started; and the config with the framework in use. `saved` describes them on resuming."""
     trained, started = casts.trained(config), {}
     if len(asynchronous := {own.algorithm.asynchronous for own in trained.values() if own.algorithm}) > 1:
         raise InputError("the policies share workers, so their algorithms must be all synchronous or all asynchronous")
     if config.sampling.max_lag is not None and True not in asynchronous:
         raise InputError("sampling.max_lag applies only to an asynchronous algorithm, such as impala or apex")
-    spaces = factory.spaces([*trained, *others, *([PAST] if config.self_play else [])])
+    envs = factory.spaces([*trained, *others, *([PAST] if config.self_play else [])])
+    limits.require_memory(config, envs)
     cluster = backend_options(config) or None
     placement = Placement(config.framework, config.device, config.learners, config.sampling.device, cluster)
     for index, (name, own) in enumerate(trained.items()):
         assert own.algorithm is not None
-        if (env := spaces.get(name) or (spaces.get(PAST) if config.self_play else None)) is None:
+        if (env := envs.get(name) or (envs.get(PAST) if config.self_play else None)) is None:
             agents = ", ".join(map(str, factory.agents() or ()))
             raise InputError(f"the policy {name} plays no agent; the agents are {agents}")
+        source, weights = inheriting.source_of(own.init_from, name) if own.init_from and saved is None else (None, None)
+        if (earlier := source if saved is None else saved[name]) is not None:
+            env = _calibrated_as(earlier, env)
         setup = Setup(
             env,
             Network(**as_dict(own.network)),
             own.connectors,
             placement,
             streams.integer(config.seed, "policy", index) if index else config.seed,
-            _saved_weights(own.init_from, name) if own.init_from and fresh else None,
+            weights,
             factory.time_limit,
             factory.workers,
             factory.total_envs,
         )
         trainer = own.algorithm.start(setup)
-        started[name] = Role(own.algorithm, trainer)
         cleanup.callback(getattr(trainer, "close", lambda: None))
+        started[name] = Role(own.algorithm, trainer, env.calibration)
+        if source is not None:
+            inheriting.require_same_function(source, trainer.policy, str(own.init_from))
         if config.self_play and not hasattr(trainer.policy, "act"):
             raise InputError("self_play needs a policy that learns to act; this algorithm only predicts values")
         if learner := getattr(trainer, "learner", None):  # what a function makes is known only once it is called
@@ -143,5 +154,9 @@ def sampler(
     return Sampler(factory, policies, sampling.backend, sampling.timeout, **options)
 
 
-def _saved_weights(path: str, name: str) -> Any:
-    return read_policy(path, name if len(read_policies(path)) > 1 else None)["weights"]
+def _calibrated_as(policy: Mapping[str, Any], env: Spaces) -> Spaces:
+    """Weights mean what they did only with the calibration that they were trained with."""
+    for key, space in (("observation_space", env.observation), ("action_space", env.action)):
+        if key in policy and spaces.outline(spaces.from_json(policy[key])) != spaces.outline(space):
+            return replace(env, calibration=Calibration())  # the weights will be refused, if they do not fit
+    return replace(env, calibration=Calibration(**policy.get("calibration", {})))

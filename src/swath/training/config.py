@@ -1,6 +1,8 @@
 """The typed config. Docstrings of fields are the config reference."""
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pydantic
@@ -9,9 +11,11 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from swath.algorithms.protocol import Algorithm
 from swath.algorithms.registry import find_algorithm, name_of
 from swath.algorithms.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
+from swath.connectors.protocol import is_own
 from swath.connectors.registry import describe_connector
 from swath.envs.parameters.plan import Plan
-from swath.files.references import describe, describe_part
+from swath.files.documents import is_writable
+from swath.files.references import describe, describe_arguments, describe_part
 
 
 class EnvConfig(Settings):
@@ -24,7 +28,7 @@ class EnvConfig(Settings):
     vector: bool = False
     """Use the env's own vector implementation in place of separate envs."""
     action_masks: bool = True
-    """Whether an `action_mask` in the info restricts the actions."""
+    """Whether an `action_mask` in the info, or else the env's `action_masks()`, restricts the actions."""
 
 
 class NetworkConfig(Settings):
@@ -35,7 +39,7 @@ class NetworkConfig(Settings):
     memory_size: Count = 64
     """The units of the LSTM or GRU."""
     log_std: Number = 0.0
-    """The first log deviation of continuous actions."""
+    """The first log deviation of continuous actions, in units of half their range."""
     critic_only: tuple[str, ...] = ()
     """Keys of a Dict observation that only the critic sees."""
     module: Any = None
@@ -67,7 +71,7 @@ class SamplingConfig(Settings):
     max_episode_length: Count | None = None
     """Truncate episodes after this many steps."""
     timeout: Positive = 60
-    """The longest that one env call may take, in seconds, outside the local backend."""
+    """The longest that one env call may take, in seconds, in training and evaluation outside the local backend."""
     max_restarts: Whole = 5
     """How many failed workers are replaced before the run stops."""
     max_lag: Whole | None = None
@@ -101,12 +105,13 @@ class EvaluationConfig(Settings):
     every: Count | None = None
     """In steps. There is always one at the end."""
     max_episode_length: Count = 10_000
-    """For envs with no time limit of their own, where a greedy policy may go in circles."""
+    """For envs with no time limit of their own, where a greedy policy may go in circles.
+    Left at its default, it rises to the length of the longest training episode."""
 
 
 class CheckpointConfig(Settings):
     every: Count | None = None
-    """In steps. There is always one at the end, and on Ctrl-C or SIGTERM."""
+    """In steps. There is always one when the run ends, whatever ends it."""
     every_seconds: Positive | None = 300
     """The longest time between checkpoints."""
     keep: Count = 3
@@ -134,9 +139,17 @@ def short_forms(key: str, value: Any) -> Any:
     return value if field is None or value is None or isinstance(value, Mapping | Settings) else {field: value}
 
 
+def fixed_path(path: Any) -> Any:
+    """A path that means the same from any working directory. Whatever names no file stays as it is."""
+    if not path or not isinstance(path, str | os.PathLike):
+        return path
+    whole = Path(path).expanduser().absolute()
+    return os.fspath(whole if whole.exists() else path)
+
+
 AlgorithmField = Annotated[Algorithm, PlainValidator(_algorithm)]
 NetworkField = Annotated[NetworkConfig, BeforeValidator(lambda value: short_forms("network", value))]
-PathField = Annotated[str | None, BeforeValidator(lambda path: path and str(path))]
+PathField = Annotated[str | None, BeforeValidator(fixed_path)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda each: (each,) if isinstance(each, str) else each)]
 
 
@@ -154,7 +167,7 @@ class PolicyConfig(Settings):
     init_from: PathField = None
     """As in the config."""
     frozen: PathField = None
-    """A run folder or policy file to play with, and not train."""
+    """A run folder, policy file or checkpoint to play with, and not train."""
     script: Any = None
     """`random`, a policy, or a function of an observation (and its mask) to play with."""
 
@@ -218,7 +231,7 @@ class Config(Settings):
     dataset: PathField = None
     """The id or path of a local Minari dataset to learn from, in place of sampling."""
     init_from: PathField = None
-    """A run folder or policy file whose weights to start from."""
+    """A run folder, policy file or checkpoint to start from. Its network and connectors are inherited."""
 
     if TYPE_CHECKING:  # sections are given as dicts or in their short forms, whatever type they end as
 
@@ -227,9 +240,9 @@ class Config(Settings):
 
 def as_dict(value: Any, only_given: bool = False) -> Any:
     """Typed settings as nested dicts; with `only_given`, without the fields left at their defaults."""
-    if isinstance(value, dict):
+    if type(value) is dict:  # any other mapping is somebody's argument
         return {key: as_dict(part, only_given) for key, part in value.items()}
-    if not isinstance(value, pydantic.BaseModel):
+    if not isinstance(value, Settings):
         return value
     names = [name for name in type(value).model_fields if not only_given or name in value.model_fields_set]
     fields = {name: as_dict(getattr(value, name), only_given) for name in names}
@@ -237,7 +250,7 @@ def as_dict(value: Any, only_given: bool = False) -> Any:
 
 
 _WRITERS: dict[str, Callable[[Any], Any]] = {
-    "kwargs": lambda arguments: describe(arguments, by_name=False),
+    "kwargs": describe_arguments,
     "connectors": lambda listed: [describe_connector(each) for each in listed],
     **dict.fromkeys(("wrappers", "module", "hooks", "extra_losses", "explorer", "script"), describe_part),
 }
@@ -248,17 +261,20 @@ def to_plain(value: Any) -> Any:
     """A config as data that YAML can hold."""
     if isinstance(value, pydantic.BaseModel):
         fields = {name: _WRITERS.get(name, to_plain)(getattr(value, name)) for name in type(value).model_fields}
-        return {"name": name_of(type(value))} | fields if isinstance(value, Algorithm) else fields
+        if not isinstance(value, Algorithm):
+            return fields
+        untyped = (name for name, field in type(value).model_fields.items() if "Any" in str(field.annotation))
+        own = {name: getattr(value, name) for name in untyped if name not in _WRITERS and is_own(value)}
+        return {"name": name_of(type(value))} | fields | {name: x for name, x in own.items() if is_writable(x)}
     if isinstance(value, dict):
-        return {describe(key): to_plain(part) for key, part in value.items()}
+        return {key: to_plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [to_plain(part) for part in value]
     return describe(value.to_config() if isinstance(value, Plan) else value)
 
 
-def identity(config: Config) -> dict[str, Any]:
+def identity(plain: dict[str, Any]) -> dict[str, Any]:
     """The settings that give a checkpoint its meaning, and so cannot change when a run is resumed."""
-    plain = to_plain(config)
     kept = {"env.id": plain["env"]["id"], "dataset": plain["dataset"], "policies": list(plain["policies"])}
     kept["self_play"] = plain["self_play"] is not None
     for prefix, own in ({f"policies.{name}.": each for name, each in plain["policies"].items()} or {"": plain}).items():

@@ -1,8 +1,8 @@
-"""Greedy evaluation on complete episodes."""
+"""Evaluation on complete episodes."""
 
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from statistics import pstdev
 from typing import Any
@@ -12,19 +12,19 @@ from gymnasium.envs.registration import EnvSpec
 
 from swath.envs import streams
 from swath.envs.casting import PAST
-from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
-from swath.episodes.infos import info_number
 from swath.errors import whole_number
 from swath.policies.protocol import RandomPolicy
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate, as_plan
-from swath.sampling.worker import Worker
 from swath.training import casts
 from swath.training.building import worker_factory
 from swath.training.config import Config
 from swath.training.hooks.self_play import outcomes
+from swath.training.infos import InfoMeans
+from swath.training.judges import Cap, Judge
+from swath.training.limits import LIMITS
 from swath.training.saved_runs import SavedRun
 
 log = logging.getLogger("swath")
@@ -33,22 +33,29 @@ MAX_ENVS = 16
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The complete episodes that a policy played greedily, and their means."""
+    """The complete episodes that a policy played, and their means."""
 
     episodes: list[EpisodeSummary]
     """In a game each has the mean return of the trained policies' agents."""
     info_keys: Sequence[str] = ()
     details: Mapping[str, float] = field(default_factory=dict)
-    """In a game: each policy's mean return per agent; in self-play, the outcomes against random play."""
+    """In a game: each policy's mean return per agent; in self-play, the outcomes against random play.
+    Where greedy play fell far below training, `sampled_return_mean`."""
+    env_steps: int | None = None
+    """How many the policy had been trained for, if it is a run's."""
 
     def __repr__(self) -> str:
         return f"Evaluation({self})"
 
     def __str__(self) -> str:
         spread = f"{self.return_mean:,.4g} ± {pstdev(self.returns):,.3g}"
-        infos = "".join(f", {key} {value:.3g}" for key, value in (self.info_means | dict(self.details)).items())
+        over = {key: f" over {count} of them" for key, count in self.infos.counts.items()}
+        infos = "".join(
+            f", {key} {x:.3g}{over.get(key, '')}" for key, x in (self.info_means | {**self.details}).items()
+        )
+        whose = "" if self.env_steps is None else f", with the weights of step {self.env_steps:,}"
         count = f"{len(self.episodes)} episode{'s' * (len(self.episodes) != 1)}"
-        return f"return {spread} over {count}, mean length {self.length_mean:,.4g}{infos}"
+        return f"return {spread} over {count}, mean length {self.length_mean:,.4g}{infos}{whose}"
 
     @property
     def returns(self) -> list[float]:
@@ -64,8 +71,15 @@ class Evaluation:
 
     @property
     def info_means(self) -> dict[str, float]:
-        found = {key: [info_number(e.info, key) for e in self.episodes if key in e.info] for key in self.info_keys}
-        return {key: float(np.mean(values)) for key, values in found.items() if values}
+        """A flag's is its share of all episodes. Any other is over the episodes that have it."""
+        return self.infos.means
+
+    @property
+    def infos(self) -> InfoMeans:
+        infos = InfoMeans(self.info_keys)
+        for episode in self.episodes:
+            infos.add(episode.info)
+        return infos
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -75,6 +89,8 @@ class Evaluation:
             "length_mean": self.length_mean,
             "lengths": [episode.length for episode in self.episodes],
             "info_means": self.info_means,
+            **({"info_counts": counts} if (counts := self.infos.counts) else {}),
+            **({} if self.env_steps is None else {"env_steps": self.env_steps}),
             **self.details,
         }
 
@@ -83,54 +99,56 @@ def evaluation_factory(config: Config, episodes: int, seed: int | None = None) -
     """The run's env with random streams of its own. Parameters are drawn per episode, so none is cut short."""
     factory = worker_factory(config)
     fixed_count = factory.vector and not isinstance(factory.env.source, EnvSpec)
-    cap = None if factory.env.time_limit or factory.vector else config.evaluation.max_episode_length
+    count = min(episodes, MAX_ENVS, MAX_ENVS if factory.is_stock else factory.envs_per_worker)
     return replace(
         factory,
         workers=1,
-        envs_per_worker=factory.envs_per_worker if fixed_count else min(episodes, MAX_ENVS),
+        envs_per_worker=factory.envs_per_worker if fixed_count else count,
         seed=streams.integer(config.seed if seed is None else seed, "evaluation"),
-        max_episode_length=factory.max_episode_length or cap,
-        worker_class=Worker,
+        worker_class=Judge,
         parameters=replace(factory.parameters, interval=None),
         keep_infos=bool(config.logging.info_keys),
         keep_frames=False,
+        hooks=[] if factory.time_limit else [Cap(config.evaluation.max_episode_length)],
     )
 
 
-def evaluate_policies(
-    policies: Mapping[str, Any],
-    config: Config,
-    episodes: int | None = None,
-    *,
-    lessons: tuple[int, ...] | None = None,
-    parameters: Plan | None = None,
-    seed: int | None = None,
-) -> Evaluation:
-    """`parameters` are laid over those of training, which are in the given `lessons`."""
-    episodes = whole_number(config.evaluation.episodes if episodes is None else episodes, "episodes", 1)
-    factory = evaluation_factory(config, episodes, seed)
-    return play_greedily(policies, config, factory, episodes, EnvUpdate(parameters, lessons=lessons))
+def episode_count(given: int | None, config: Config) -> int:
+    count = config.evaluation.episodes if given is None else given
+    return whole_number(count, "episodes", 1, LIMITS["evaluation.episodes"])
 
 
-def play_greedily(
-    policies: Mapping[str, Any], config: Config, factory: WorkerFactory, episodes: int, update: EnvUpdate
-) -> Evaluation:
-    """The trained `policies` play beside the run's others. After self-play the opponent is random."""
+@contextmanager
+def judging(
+    policies: Mapping[str, Any], config: Config, factory: WorkerFactory, sampled: bool = False
+) -> Iterator[Callable[[int, EnvUpdate], Evaluation]]:
+    """A function that plays so many episodes, of the trained `policies` beside the run's others.
+
+    After self-play the opponent is random. A run on Ray gets a process, since its workers hold what it asked for.
+    """
+
+    def play(episodes: int, update: EnvUpdate) -> Evaluation:
+        by_policy = sampler.call("play", episodes, EnvUpdate.of(update))[0]
+        finished = [episode for name in policies for episode in by_policy[name]]
+        cap = config.evaluation.max_episode_length
+        if not factory.time_limit and any(each.truncated and each.length == cap for each in finished):
+            log.warning("evaluation cut episodes off after %d steps; see evaluation.max_episode_length", cap)
+        details = outcomes(finished, by_policy.get(PAST, ()))
+        if len(policies) > 1:
+            details = {
+                f"{key}/return_mean": Evaluation(by_policy[key]).return_mean for key in policies if by_policy[key]
+            }
+        return Evaluation(_by_game(finished), config.logging.info_keys, details)
+
     others = casts.untrained(config) | ({PAST: RandomPolicy()} if config.self_play else {})
     factory = casts.cast(config, factory, casts.networks_of({**policies, **others}), share=1.0)
-    with Sampler(factory, {name: policy.greedy() for name, policy in policies.items()} | others) as sampler:
-        batches = sampler.sample(episodes=episodes, env_update=update)
-    by_policy = {name: batch.finished() for name, batch in batches.items()}
-    finished = [episode for name in policies for episode in by_policy.get(name, ())]
-    cap = config.evaluation.max_episode_length
-    if not config.sampling.max_episode_length and factory.max_episode_length and any(e.length == cap for e in finished):
-        log.warning("evaluation cut episodes off after %d steps; see evaluation.max_episode_length", cap)
-    details = outcomes(finished, by_policy.get(PAST, ()))
-    if len(policies) > 1:
-        details = {
-            f"{name}/return_mean": Evaluation(by_policy[name]).return_mean for name in policies if by_policy.get(name)
-        }
-    return Evaluation(_by_game(finished), config.logging.info_keys, details)
+    playing = {
+        name: each.greedy() if hasattr(each, "greedy") and not sampled else each for name, each in policies.items()
+    }
+    backend = "local" if config.sampling.backend == "local" else "process"
+    timeout, restarts = config.sampling.timeout, config.sampling.max_restarts
+    with Sampler(factory, playing | others, backend, timeout, max_restarts=restarts) as sampler:
+        yield play
 
 
 def _by_game(episodes: Sequence[EpisodeSummary]) -> list[EpisodeSummary]:
@@ -146,18 +164,22 @@ def _by_game(episodes: Sequence[EpisodeSummary]) -> list[EpisodeSummary]:
 
 
 def evaluate(
-    run: str | os.PathLike[str],
+    run: Any,
     episodes: int | None = None,
     *,
     parameters: Any = None,
     seed: int | None = None,
+    sampled: bool = False,
     **parts: Any,
 ) -> Evaluation:
-    """Play a run's saved policy greedily, on the run's env.
+    """Play a run's saved policy on the run's env: greedily, or with `sampled` as in training.
 
-    `parameters` (values, distributions or a file) replace those of the same name in training. `env`,
-    `network` and `connectors` stand in for parts that live only in Python.
+    `run` is a run folder, a policy file or a checkpoint; or, with `env`, a policy or a function of an observation.
+    `parameters` (values, distributions or a file) replace those of the same name in training. `env`, `network`,
+    `connectors` and `algorithm` stand in for parts that live only in Python.
     """
-    saved = SavedRun.open(run, **parts)
     plan = None if parameters is None else as_plan(parameters)
-    return evaluate_policies(saved.policies, saved.config, episodes, lessons=saved.lessons, parameters=plan, seed=seed)
+    saved = SavedRun.open(run, **parts)
+    episodes = episode_count(episodes, saved.config)
+    with judging(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
+        return replace(play(episodes, EnvUpdate(plan, lessons=saved.lessons)), env_steps=saved.steps)

@@ -3,48 +3,60 @@
 import fcntl
 import logging
 import os
+import re
 import time
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from swath.errors import DamagedFileError, InputError
-from swath.files import atomic
-from swath.files.documents import write_document
 from swath.files.states import load_state, save_state
+from swath.policies.saving import POLICY_FILE
 
 log = logging.getLogger("swath")
+_LEFTOVER = re.compile(r"\..+\.(safetensors|yaml|jsonl|png)\.partial|\.tmp[A-Za-z0-9]{6}")
+"""The second form is safetensors' own."""
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(path).expanduser().absolute()  # an env may change the working directory
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self._checkpoints = self.path / "checkpoints"
         self._lock: int | None = None
 
-    @staticmethod
-    def fresh(name: str) -> "RunFolder":
-        """A folder under `runs/` that does not exist yet."""
+    def __str__(self) -> str:
+        return str(self.path.relative_to(Path.cwd()) if self.path.is_relative_to(Path.cwd()) else self.path)
+
+    def new_folder(self, name: str) -> "RunFolder":
+        """One inside this one. Making it is what claims its name, so runs that start together get one each."""
         stem = f"{''.join(c if c.isalnum() or c in '-_.' else '_' for c in name)}-{time.strftime('%Y%m%d-%H%M%S')}"
-        paths = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
-        return RunFolder(next(path for path in paths if not path.exists()))
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            for number in count(1):
+                with suppress(FileExistsError):
+                    (path := self.path / (stem if number == 1 else f"{stem}-{number}")).mkdir()
+                    break
+        except OSError as error:
+            raise InputError(f"cannot write a run to {self}: {error.strerror}") from None
+        return RunFolder(path)
 
     def require_unused(self) -> None:
         blocker = next((each for each in (self.path, *self.path.parents) if each.exists()), None)
         if blocker is not None and not blocker.is_dir():
-            raise InputError(f"cannot write a run to {self.path}: {blocker} is a file")
+            raise InputError(f"cannot write a run to {self}: {blocker} is a file")
         taken = (self.config, self.metrics, self._checkpoints, *self.path.glob("*.safetensors"))
         if found := next((each for each in taken if each.exists()), None):
             raise InputError(
-                f"{self.path} already holds a run ({found.name}); choose another folder, delete it, "
+                f"{self} already holds a run ({found.name}); choose another folder, delete it, "
                 "or go on with it: swath resume, or resume=True"
             )
 
     def require_run(self) -> None:
         if not self.config.is_file():
-            raise InputError(f"{self.path} holds no run: it has no config.yaml")
+            raise InputError(f"{self} holds no run: it has no config.yaml")
 
     def claim(self) -> None:
         """Make the folder and lock it. The system frees the lock however this process ends."""
@@ -54,18 +66,28 @@ class RunFolder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self.release()
-            raise InputError(f"another process is writing the run in {self.path}") from None
+            raise InputError(f"another process is writing the run in {self}") from None
         except OSError as error:
             self.release()
-            raise InputError(f"cannot write a run to {self.path}: {error.strerror}") from None
+            raise InputError(f"cannot write a run to {self}: {error.strerror}") from None
 
     def release(self) -> None:
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
 
-    def write_config(self, config: dict[str, Any]) -> None:
-        atomic.write_text(self.config, write_document(config))
+    def remove_leftovers(self) -> None:
+        """The temporary files of writes that a kill cut short."""
+        for path in (*self.path.glob(".*"), *self._checkpoints.glob(".*")):
+            if _LEFTOVER.fullmatch(path.name) and path.is_file():
+                path.unlink()
+
+    def discard(self) -> None:
+        """Undo a start that came to nothing, so that the same command can be tried again."""
+        for name in (self.config.name, self.metrics.name, POLICY_FILE, "lessons.jsonl", ".lock"):
+            (self.path / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
 
     def checkpoints(self) -> dict[int, Path]:
         """By step, oldest first."""
@@ -77,8 +99,9 @@ class RunFolder:
         self._checkpoints.mkdir(exist_ok=True)
         save_state(self._checkpoints / f"step-{steps:012d}.safetensors", state)
         earlier = [(step, path) for step, path in self.checkpoints().items() if step <= steps]
-        for path in (*(path for step, path in earlier[:-keep] if step != best), *self._checkpoints.glob(".*")):
-            path.unlink()
+        for step, path in earlier[:-keep]:
+            if step != best:
+                path.unlink()
 
     def load_checkpoint(self) -> dict[str, Any] | None:
         """The newest whole checkpoint. None if the run was stopped before it had any."""
@@ -89,6 +112,8 @@ class RunFolder:
             except DamagedFileError as error:
                 log.warning("%s; passing over it", error)
             else:
+                if not isinstance(state, dict) or not state.keys() >= {"counters", "roles", "sampler"}:
+                    raise InputError(f"{path} is not a run's checkpoint; move it out of that folder")
                 return state
         if checkpoints:
             names = ", ".join(path.name for path in checkpoints.values())

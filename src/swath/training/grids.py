@@ -4,19 +4,19 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from swath.envs.closing import closing_env
 from swath.envs.parameters.distributions import Range, Value, check_value, is_number
 from swath.envs.parameters.plan import Plan, Track, Variation, merge_plans
 from swath.envs.parameters.simulators import check, default_of
 from swath.errors import InputError
 from swath.sampling.updates import EnvUpdate
-from swath.training.evaluation import Evaluation, evaluate_policies, evaluation_factory
+from swath.training.evaluation import Evaluation, episode_count, evaluation_factory, judging
 from swath.training.saved_runs import SavedRun
 
 MAX_CELLS = 10_000
@@ -92,9 +92,10 @@ def evaluate_grid(
     *,
     parameters: Any = None,
     seed: int | None = None,
+    sampled: bool = False,
     **parts: Any,
 ) -> GridEvaluation:
-    """Play a run's policy greedily for `episodes` at each combination of the grid's values, all on the same seeds.
+    """Play a run's policy for `episodes` at each combination of the grid's values, all on the same seeds.
 
     `parameters` (values, distributions or a file) replace those of the same name in training, and the grid
     wins over both. Without a grid, `episodes` are played in all, and sorted into ranges of what they drew.
@@ -108,22 +109,21 @@ def evaluate_grid(
     saved = SavedRun.open(run, **parts).on_separate_envs()
     every = Plan((*drawn.tracks, *(Track.single(name, each) for name in columns for each in columns[name])))
     trained = _trained_ranges(saved, every)
-
-    def play(plan: Plan, count: int | None) -> Evaluation:
-        return evaluate_policies(saved.policies, saved.config, count, lessons=saved.lessons, parameters=plan, seed=seed)
-
-    if not columns:
-        return _binned(play(drawn, DRAWN_EPISODES if episodes is None else episodes), drawn, trained)
+    episodes = episode_count(DRAWN_EPISODES if episodes is None and not columns else episodes, saved.config)
     axes = [Axis(name, [(each.arguments["value"],) * 2 for each in columns[name]], trained[name]) for name in columns]
     results = {}
-    for ticks in itertools.product(*(range(len(axis.ticks)) for axis in axes)):
-        tracks = (Track.single(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
-        results[ticks] = play(merge_plans(drawn, Plan(tuple(tracks))), episodes)
+    with judging(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
+        for ticks in itertools.product(*(range(len(axis.ticks)) for axis in axes)):
+            tracks = (Track.single(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
+            results[ticks] = play(episodes, EnvUpdate(merge_plans(drawn, Plan(tuple(tracks))), lessons=saved.lessons))
+    if not columns:
+        return _binned(replace(results[()], env_steps=saved.steps), drawn, trained)
     played = [episode for each in results.values() for episode in each.episodes]
     others = [Axis(name, drawn.support(name), trained[name]) for name in drawn.names if name not in columns]
     inside = all(axis.ticks and all(map(axis.was_trained, range(len(axis.ticks)))) for axis in others)
     cells = [_cell(axes, ticks, each.returns, inside) for ticks, each in results.items()]
-    return GridEvaluation(axes, cells, Evaluation(played, saved.config.logging.info_keys), others_trained=inside)
+    overall = Evaluation(played, saved.config.logging.info_keys, env_steps=saved.steps)
+    return GridEvaluation(axes, cells, overall, others_trained=inside)
 
 
 def _variations(name: str, given: Iterable[Value]) -> list[Variation]:
@@ -139,15 +139,22 @@ def _variations(name: str, given: Iterable[Value]) -> list[Variation]:
 
 
 def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:
-    """Those of the lessons that the run reached, or else the env's default. Refuses what the env cannot take."""
+    """Those of the lessons that the run reached, or else the env's default; and those that hooks published.
+
+    Refuses what the env cannot take.
+    """
     factory = evaluation_factory(saved.config, 1)
     if factory.vector:
         raise InputError(f"{factory.env.name} resets its envs by itself, so it cannot take environment parameters")
-    with closing(factory.env.make()) as env:
+    with closing_env(factory.env.make(), factory.env.name) as env:
         check(env, plan)
         defaults = {name: default_of(env, name) for name in plan.names}
     fixed = {name: [] if value is None else [(value, value)] for name, value in defaults.items()}
-    return {name: factory.parameters.support(name, saved.lessons) or fixed[name] for name in plan.names}
+    ranges = {name: factory.parameters.support(name, saved.lessons) or fixed[name] for name in plan.names}
+    for name in ranges.keys() & saved.published.keys():
+        noted = saved.published[name]
+        ranges[name] = list(dict.fromkeys(ranges[name] if noted["beside_config"] else ()) | noted["ranges"])
+    return ranges
 
 
 def _binned(evaluation: Evaluation, plan: Plan, trained: Mapping[str, list[Range]]) -> GridEvaluation:

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from swath import nested
 from swath.datasets.dataset import Dataset, datasets_folder
 from swath.datasets.writing import place_for, write_in
 from swath.envs import streams
+from swath.envs.closing import closing_env
 from swath.envs.group import DEFAULT
 from swath.episodes import spaces
 from swath.episodes.episode import Episode
@@ -47,7 +48,8 @@ def record_dataset(
     factory = replace(evaluation_factory(saved.config, episodes, seed), keep_infos=True)
     if factory.agents() is not None:
         raise InputError(f"a Minari dataset holds one agent's episodes, so the game of {run} cannot be recorded")
-    policy = saved.policies[DEFAULT].greedy() if greedy else saved.policies[DEFAULT]
+    policy = saved.policies[DEFAULT]
+    policy = policy.greedy() if greedy and hasattr(policy, "greedy") else policy
     description = f"{'Greedy' if greedy else 'Sampled'} episodes of a policy on {factory.env.name}, recorded by Swath"
     metadata = {"env_spec": _spec(factory), "description": description}
     with Sampler(factory, policy) as sampler:
@@ -80,7 +82,7 @@ def _spec(factory: WorkerFactory) -> EnvSpec | None:
     recipe, limit = factory.env, factory.max_episode_length
     if factory.vector or factory.parameters or not isinstance(recipe.source, EnvSpec):
         return None
-    with closing(recipe.make()) as env:
+    with closing_env(recipe.make(), recipe.name) as env:
         if (made := env.unwrapped.spec) is None:
             return None
     spec = replace(recipe.source, kwargs=made.kwargs, max_episode_steps=replace(recipe, wrappers=()).time_limit)

@@ -7,14 +7,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from swath.algorithms.registry import built_in_parent, find_algorithm
+from swath.algorithms.registry import built_in_parent, find_algorithm, name_of
 from swath.algorithms.settings import Schedule
 from swath.envs.parameters.plan import Plan, merge_plans
-from swath.envs.parameters.reading import parse_plan, read_plan
+from swath.envs.parameters.reading import is_trainer_file, parse_plan, read_plan
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.documents import Document, parse_value, read_document
 from swath.policies.encoders import framework_needed_by
+from swath.training import inheriting, limits
 from swath.training.config import Config, as_dict, short_forms
 from swath.training.validating import placed_error, validated
 
@@ -25,9 +26,15 @@ _SECTIONS = ("algorithm", "network", "connectors", "sampling", "stop", "evaluati
 
 
 def resolve_config(
-    source: ConfigSource, overrides: Mapping[str, Any] | None = None, plans: Sequence[Plan] = ()
+    source: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    plans: Sequence[Plan] = (),
+    stored: Mapping[str, Any] | None = None,
 ) -> Config:
-    """`overrides` maps dotted keys to values, and `plans` are laid over the environment parameters."""
+    """`overrides` maps dotted keys to values, and `plans` are laid over the environment parameters.
+
+    `stored` is the config of a run that goes on. It takes the place of defaults, which may have changed since.
+    """
     layers = [_layer(source), *(Document(_nest(key, value)) for key, value in (overrides or {}).items())]
     given = _merged(layers)
     if (given.get("env") or {}).get("id") is None:
@@ -45,7 +52,15 @@ def resolve_config(
         # The user's own conditions replace the preset's, whose total still paces schedules.
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")
         preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"].get("steps")}
-    data = _merged([Document(algorithm.defaults), Document(preset), *layers, Document({"preset": name})])
+    below = _merged([Document(algorithm.defaults), Document(_never_idle(preset, given))])
+    if stored is not None:
+        kept = _merged([Document(dict(stored))])
+        is_same = kept.get("algorithm", {}).get("name") == name_of(algorithm)
+        below |= {
+            key: kept[key] for key in ("network", "connectors", "sampling", "algorithm") if is_same and key in kept
+        }
+    inherited = _inherited(given, None, algorithm, below) if stored is None else {}
+    data = _merged([Document(below), Document(inherited), *layers, Document({"preset": name})])
     data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)
     if needed := _framework_of(data.get("network", {}).get("module"), layers):
         if data.get("framework", needed) != needed:
@@ -54,9 +69,13 @@ def resolve_config(
         data["framework"] = needed
     if isinstance(data.get("policies"), Mapping):
         data["policies"] = {
-            name: _policy(name, each or {}, data, given, layers) for name, each in data["policies"].items()
+            name: _policy(name, each or {}, data, given, layers, stored is None)
+            for name, each in data["policies"].items()
         }
-    return _with_horizon(validated(data, layers), layers)
+    config = validated(data, layers)
+    for keys, message in limits.excesses(config):
+        raise placed_error(layers, keys, message)
+    return _with_horizon(config, layers)
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -89,7 +108,7 @@ def _layer(source: ConfigSource) -> Document:
         document = Document(as_dict(dict(source) if isinstance(source, Mapping) else source or {}, only_given=True))
     if not isinstance(document.data, dict):
         raise document.error((), f"a config is a mapping of keys to values, not {type(document.data).__name__}")
-    if isinstance(source, str | os.PathLike) and "behaviors" in document.data:  # an ML-Agents trainer file
+    if isinstance(source, str | os.PathLike) and is_trainer_file(document):
         return Document({"environment_parameters": read_plan(source)}, document.source)
     return document
 
@@ -143,7 +162,24 @@ def _preset(algorithm: str, given: dict[str, Any], layers: Sequence[Document]) -
     return wanted, presets.get(wanted, {})
 
 
-def _policy(name: str, own: Any, data: dict[str, Any], given: dict[str, Any], layers: Sequence[Document]) -> Any:
+def _never_idle(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A run may outlast the preset's total, and should go on learning where a schedule has fallen to 0."""
+    settings, own = dict(preset.get("algorithm", {})), given.get("algorithm", {})
+    for key, value in settings.items():
+        if isinstance(value, dict) and value["end"] == 0 and not (isinstance(x := own.get(key), dict) and "end" in x):
+            settings[key] = value | {"then": value["start"] / 10}
+    return preset | {"algorithm": settings}
+
+
+def _inherited(given: dict[str, Any], name: str | None, algorithm: Any, below: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(path := given.get("init_from"), str | os.PathLike):
+        return {}
+    return inheriting.settings_of(os.fspath(path), name, algorithm, below.get("connectors", []))
+
+
+def _policy(
+    name: str, own: Any, data: dict[str, Any], given: dict[str, Any], layers: Sequence[Document], is_new: bool
+) -> Any:
     """A policy's settings over the config's; or, if it has another algorithm, over that one's defaults."""
     if not isinstance(own, Mapping) or own.get("frozen") is not None or own.get("script") is not None:
         return own
@@ -155,8 +191,11 @@ def _policy(name: str, own: Any, data: dict[str, Any], given: dict[str, Any], la
         raise placed_error(layers, ("policies", name, "algorithm"), str(error)) from None
     same, keys = algorithm is find_algorithm(shared), ("algorithm", "network", "connectors", "init_from")
     below = [data] if same else [algorithm.defaults, given | {"algorithm": {}}]
-    inherited = [Document({key: each[key] for key in keys if key in each}) for each in below]
-    return _merged([Document({"algorithm": {"name": algorithm}, "network": {}}), *inherited, Document(own)])
+    common = [Document({key: each[key] for key in keys if key in each}) for each in below]
+    lower = _merged([Document({"algorithm": {"name": algorithm}, "network": {}}), *common])
+    inherited = _inherited(lower | own, name, algorithm, lower) if is_new else {}
+    chosen = {key: given[key] for key in ("network", "connectors") if key in given}
+    return _merged([Document(each) for each in (lower, inherited, chosen, own)])
 
 
 def _plan(parameters: Any, layers: Sequence[Document]) -> Plan:

@@ -1,12 +1,17 @@
 """`Role`: one policy under training."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from swath.algorithms.protocol import Algorithm, Trainer
 from swath.algorithms.settings import Schedule, scheduled
+from swath.envs.calibration import Calibration
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
+from swath.policies.saving import describe_policy
 
 RECENT_EPISODES = 100
 
@@ -14,15 +19,18 @@ RECENT_EPISODES = 100
 class Role:
     """Its trainer, its settings and its latest episodes."""
 
-    def __init__(self, algorithm: Algorithm, trainer: Trainer) -> None:
+    def __init__(self, algorithm: Algorithm, trainer: Trainer, calibration: Calibration) -> None:
         # Now, since the lack of get_state would show only at the first checkpoint, and cost the whole run.
         if missing := [name for name in ("policy", "update", "get_state", "set_state") if not hasattr(trainer, name)]:
             raise InputError(f"the trainer that {type(algorithm).__name__}.start returns has no {' or '.join(missing)}")
-        self.algorithm, self.trainer = algorithm, trainer
+        self.algorithm, self.trainer, self.calibration = algorithm, trainer, calibration
         self.schedules = algorithm.schedulable()
         self.recent: deque[tuple[float, int, tuple[int, ...]]] = deque()
         """Returns, lengths and lessons: the last hundred, or all of the latest batch if it had more."""
+        self.longest = 0
+        """Of all its episodes."""
         self._set_by_hooks: dict[str, Any] = {}
+        self._published: Any = None
 
     def settings(self, steps: int, horizon: int | None) -> dict[str, float]:
         return {name: x.at(steps, horizon) if type(x) is Schedule else x for name, x in self.schedules.items()}  # type: ignore[misc]
@@ -38,7 +46,18 @@ class Role:
 
     def agent_update(self, settings: dict[str, float]) -> Any:
         own = getattr(self.trainer, "agent_update", None)
-        return own(settings) if own else self.trainer.policy.get_weights()
+        self._published = own(settings) if own else self.trainer.policy.get_weights()
+        return self._published
+
+    def is_whole(self) -> bool:
+        """After an error in an update. A learner undoes a step that fails; another trainer must not have begun."""
+        if hasattr(self.trainer, "learner"):
+            return True
+        before = self._published if isinstance(self._published, Mapping) else {}
+        return all(np.array_equal(x, before.get(name, ())) for name, x in self.trainer.policy.get_weights().items())
+
+    def describe_policy(self) -> dict[str, Any]:
+        return {"calibration": vars(self.calibration)} | describe_policy(self.trainer.policy)
 
     def count(self, batch: EpisodeBatch) -> int:
         """Note the episodes that ended in a batch, and return how many did."""
@@ -47,6 +66,7 @@ class Role:
             return 0
         lengths = (chunks.t_started + chunks.length)[done].tolist()
         lessons = [()] * len(done) if chunks.lessons is None else map(tuple, chunks.lessons[done].tolist())
+        self.longest = max(self.longest, *lengths)
         self.recent = deque(self.recent, max(RECENT_EPISODES, len(lengths)))
         self.recent.extend(zip(batch.returns()[done].tolist(), lengths, lessons, strict=True))
         return len(lengths)
@@ -55,10 +75,11 @@ class Role:
         return sum(each[0] for each in self.recent) / len(self.recent) if self.recent else None
 
     def get_state(self) -> dict[str, Any]:
-        return {"trainer": self.trainer.get_state(), "recent": list(self.recent), "settings": self._set_by_hooks}
+        played = {"recent": list(self.recent), "longest": self.longest}
+        return {"trainer": self.trainer.get_state(), "settings": self._set_by_hooks, **played}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.trainer.set_state(state["trainer"])
-        self.recent = deque(state["recent"])
+        self.recent, self.longest = deque(state["recent"]), state["longest"]
         for name, value in state["settings"].items():
             self.set(name, value)

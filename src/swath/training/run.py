@@ -1,8 +1,10 @@
 """`Run`: the state of training, and the one loop that drives it."""
 
 import json
+import logging
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -12,17 +14,20 @@ from swath.algorithms.protocol import Trainer
 from swath.envs.group import DEFAULT
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
+from swath.files.states import require_savable
 from swath.learning.threads import thread_count
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import DRIVER_STAGES, by_stage, taking_any_arguments
-from swath.training.config import Config, identity
+from swath.training.config import Config
 from swath.training.folder import RunFolder
 from swath.training.roles import Role
 
 if TYPE_CHECKING:
     from swath.training.evaluation import Evaluation
 
+log = logging.getLogger("swath")
 INTERRUPTED = "interrupted"
+_LOST = "<a state that could not be saved>"
 _OWN_METRICS = frozenset(
     ("env_steps", "seconds", "episodes", "episode_return_mean", "episode_length_mean", "steps_per_second")
 )
@@ -38,9 +43,15 @@ class Run:
         self.hooks = list(hooks)
         self.env_steps = self.episodes = self.iterations = 0
         self.stop_reason: str | None = None
-        self.interrupted = False
-        self.mid_update = False
-        """Whether an error now would leave the state torn. After one at any other time it is worth saving."""
+        self.interrupted = self.failed = False
+        self.is_torn = False
+        """Whether an update is under way, or was cut short in a state that is not worth saving."""
+        self.wait: float | None = None
+        """While it waits for envs, which can be given up without loss: the seconds that this took last time."""
+        self.stops_at = {"steps": math.inf, "seconds": math.inf}
+        """The totals at which a stop condition is sure to be met."""
+        self.notes: dict[str, Any] = {"published": {}}
+        """Saved with the policies: the `config` as text, the `given_hooks` by name, and what was `published`."""
         self.lessons: tuple[int, ...] | None = None
         """With a curriculum: the present lesson of each track."""
         self.batches: dict[str, EpisodeBatch] = {}
@@ -65,7 +76,7 @@ class Run:
 
     def __repr__(self) -> str:
         mean = None if self.return_mean is None else f"{self.return_mean:.4g}"
-        return f"Run({str(self.folder)!r}, env_steps={self.env_steps}, return_mean={mean})"
+        return f"Run({str(self.files)!r}, env_steps={self.env_steps}, return_mean={mean})"
 
     def __fspath__(self) -> str:
         """Whatever takes a run folder takes a run."""
@@ -130,8 +141,12 @@ class Run:
             if value is not None:
                 if name in _OWN_METRICS:
                     raise InputError(f"every line of metrics has its own {name}; log yours under another name")
+                try:
+                    number = float(value)
+                except (TypeError, ValueError):
+                    raise InputError(f"the metric {name} must be one number, not {value!r:.80}") from None
                 totals = self.logged.setdefault(name, [0.0, 0])
-                totals[0] += float(value)
+                totals[0] += number
                 totals[1] += 1
 
     def stop(self, reason: str = "a hook stopped it") -> None:
@@ -140,63 +155,115 @@ class Run:
             self.stop_reason = reason
 
     def call(self, stage: str, *arguments: Any) -> None:
-        for hook in self._stages[stage]:
-            hook(self, *arguments)
+        if stage in ("after_update", "on_run_end"):
+            self._call_all(self._stages[stage], *arguments, is_last=stage == "on_run_end")
+        else:
+            for hook in self._stages[stage]:
+                hook(self, *arguments)
 
     def learn(self) -> None:
         """Sample and update until a hook stops the run."""
-        self.call("on_run_start")
-        experience = self._experience()
+        if self.stop_reason and self.iterations and self.metrics.get("env_steps") != self.env_steps:
+            # It was ended between its last update and its last line of metrics.
+            self._call_all([hook.after_update for hook in self.hooks if hasattr(hook, "concludes_run")])
+        experience, waited = self._experience(), 0.0
         while self.stop_reason is None:
-            began = time.perf_counter()
-            batches = next(experience)
-            self.time_spent["sampling"] += time.perf_counter() - began
-            self.mid_update = True
-            self._take_in(batches)
-
-            began = time.perf_counter()
-            metrics: dict[str, Any] = {}
-            for name, batch in batches.items():
-                settings = self.roles[name].settings(self.env_steps, self.config.horizon)
-                results = self.roles[name].trainer.update(batch, settings) | settings
-                metrics |= results if len(self.roles) == 1 else {f"{name}/{k}": v for k, v in results.items()}
-            self.time_spent["learning"] += time.perf_counter() - began
-
-            self.iterations += 1
-            self.log(metrics)
+            began, self.wait = time.perf_counter(), waited
+            try:
+                batches = next(experience)
+            finally:
+                self.wait, waited = None, time.perf_counter() - began
+            self.time_spent["sampling"] += waited
+            metrics = self._learn_from(batches)
             if self.interrupted:
                 self.stop(INTERRUPTED)
             self.call("after_update", metrics)
-            self.mid_update = False
         self._stopped = time.perf_counter()
 
+    def describe_policies(self) -> dict[str, Any]:
+        """The contents of a policy file."""
+        return self.notes | {
+            "policies": {name: role.describe_policy() for name, role in self.roles.items()},
+            "lessons": self.lessons,
+            "steps": self.env_steps,
+            "longest_episode": max(role.longest for role in self.roles.values()),
+        }
+
     def get_state(self, with_workers: bool = True) -> dict[str, Any]:
-        return {
+        hooks = {name: hook.get_state() for name, hook in self._stateful_hooks().items()}
+        for name, state in hooks.items() if self.iterations else ():
+            try:
+                require_savable(state, f"the state of the hook {name}")
+            except InputError as error:  # it must not cost the training
+                log.warning("%s; the checkpoint goes without it", error)
+                hooks[name] = _LOST
+        return self.describe_policies() | {
             "counters": (self.env_steps, self.episodes, self.iterations),
             "seconds": self.seconds,
             "logged": self.logged,
-            "identity": identity(self.config),
             "arithmetic": self._arithmetic,
             "roles": {name: role.get_state() for name, role in self.roles.items()},
             "sampler": self.sampler.get_state(exact=with_workers and not self._overlaps),
-            "hooks": {name: hook.get_state() for name, hook in self._stateful_hooks().items()},
+            "hooks": hooks,
         }
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any]) -> list[str]:
+        """Returns why the run will differ from one that never stopped."""
         self.env_steps, self.episodes, self.iterations = state["counters"]
         self._started, self.logged = time.perf_counter() - state["seconds"], state["logged"]
+        self.notes["published"] = state["published"]
         for name, role in self.roles.items():
             role.set_state(state["roles"][name])
-        self.inexact_resume = self.sampler.set_state(state["sampler"])
+        reasons = [self.sampler.set_state(state["sampler"])]
         for name, value in self._arithmetic.items():
             if value != state["arithmetic"][name]:
-                self.inexact_resume = self.inexact_resume or f"{name} was {state['arithmetic'][name]}, and is {value}"
+                reasons.append(f"{name} was {state['arithmetic'][name]}, and is {value}")
         hooks = self._stateful_hooks()
         for name, saved in state["hooks"].items():
-            if name in hooks:
-                hooks[name].set_state(saved)
+            if name not in hooks:
+                reasons.append(f"the hook {name} was not passed again")
+            elif isinstance(saved, str) and saved == _LOST:
+                reasons.append(f"the state of the hook {name} could not be saved")
             else:
-                self.inexact_resume = self.inexact_resume or f"the hook {name} was not passed again"
+                hooks[name].set_state(saved)
+        return list(filter(None, reasons))
+
+    def _call_all(self, hooks: Sequence[Callable[..., Any]], *arguments: Any, is_last: bool = False) -> None:
+        """The hooks that save come last, and an error before them must not keep them from it."""
+        errors = []
+        for hook in hooks:
+            try:
+                hook(self, *arguments)
+            except BaseException as error:
+                self.failed = True
+                errors.append(error)
+                if isinstance(error, KeyboardInterrupt) and not is_last:
+                    break
+        if errors:
+            raise errors[0]
+
+    def _learn_from(self, batches: dict[str, EpisodeBatch]) -> dict[str, Any]:
+        """After an error, the run stands where the update before left it."""
+        before, metrics = (self.env_steps, self.episodes), dict[str, Any]()
+        try:
+            self._take_in(batches)
+            began, self.is_torn = time.perf_counter(), True
+            for name, batch in batches.items():
+                settings = self.roles[name].settings(self.env_steps, self.config.horizon)
+                if not isinstance(results := self.roles[name].trainer.update(batch, settings), dict):
+                    raise InputError(f"a trainer's update must return a dict of metrics, not {results!r:.80}")
+                results = results | settings
+                metrics |= results if len(self.roles) == 1 else {f"{name}/{k}": v for k, v in results.items()}
+        except BaseException as error:
+            self.env_steps, self.episodes = before
+            self.sampler.steps = self.env_steps
+            if self.is_torn and not isinstance(error, KeyboardInterrupt):  # which may have come between any two lines
+                self.is_torn = not all(role.is_whole() for role in self.roles.values())
+            raise
+        self.iterations, self.is_torn = self.iterations + 1, False
+        self.time_spent["learning"] += time.perf_counter() - began
+        self.log(metrics)
+        return metrics
 
     @property
     def _arithmetic(self) -> dict[str, Any]:
@@ -218,6 +285,8 @@ class Run:
         while True:
             updates = {name: x.agent_update(x.settings(self.env_steps, horizon)) for name, x in self.roles.items()}
             self.sampler.publish(updates | self.other_updates)
+            if sampling.episodes:
+                self.sampler.left = self.stops_at["steps"] - self.env_steps, self.stops_at["seconds"] - self.seconds
             self.batches = batches = next(stream) if stream else self.sampler.sample(episodes=sampling.episodes)
             yield {name: batch for name, batch in batches.items() if name in self.roles and len(batch.chunks)}
 
@@ -225,6 +294,9 @@ class Run:
         self.env_steps = self.sampler.steps
         for name, batch in batches.items():
             self.episodes += self.roles[name].count(batch)
+        if not self.batches:
+            log.warning("the run ends before its last episodes do, so it learns nothing from them")
+            return
         if self._overlaps:
             self.log(policy_lag=self.sampler.lag)
         self.call("after_sampling", self.batches.get(DEFAULT, batches) if list(self.roles) == [DEFAULT] else batches)

@@ -1,22 +1,28 @@
 """`SavedRun`: what it takes to play a run's policies again."""
 
+import logging
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
-
+from swath.envs.group import DEFAULT
 from swath.envs.recipes import EnvRecipe
-from swath.files.documents import read_document
-from swath.files.states import load_state
-from swath.policies.saving import POLICY_FILE, load_policy, read_policies
-from swath.training.config import Config, EvaluationConfig
+from swath.errors import InputError, suggest
+from swath.files.documents import Document, parse_value, read_document
+from swath.policies.protocol import ScriptedPolicy
+from swath.policies.saving import build_policy, read_saved
+from swath.training import building, resuming
+from swath.training.config import Config, EvaluationConfig, as_dict
 from swath.training.folder import RunFolder
 from swath.training.resolving import resolve_config
 
+log = logging.getLogger("swath")
 # The rest of a config is for learning, and may name code that playing has no need to import.
 _KEYS = ("env", "seed", "sampling", "environment_parameters", "evaluation", "logging", "policy_for", "self_play")
 _POLICY_KEYS = ("agents", "frozen", "script")
+_PARTS = ("env", "network", "connectors", "algorithm")
 
 
 @dataclass(frozen=True)
@@ -25,33 +31,75 @@ class SavedRun:
 
     config: Config
     policies: dict[str, Any]
-    lessons: tuple[int, ...] | None
+    lessons: tuple[int, ...] | None = None
+    steps: int | None = None
+    published: Mapping[str, Any] = field(default_factory=dict)
+    """As `NotePublished` has it."""
 
     @staticmethod
-    def open(folder: str | os.PathLike[str], env: Any = None, **parts: Any) -> "SavedRun":
-        """`env`, `network` and `connectors` stand in for those that live only in Python."""
-        files = RunFolder(folder)
-        files.require_run()
-        saved = read_document(files.config)
-        data = _only(saved.data, _KEYS) | {"preset": "none"}
-        data["policies"] = {name: _only(each, _POLICY_KEYS) for name, each in saved.data.get("policies", {}).items()}
-        config = resolve_config(replace(saved, data=data), {} if env is None else {"env": env})
-        config = _changed(config, "sampling", worker_class=None)
-        config = _changed(config, "evaluation", episodes=config.evaluation.episodes or EvaluationConfig().episodes)
-        policies = {name: load_policy(folder, name, allow_imports=True, **parts) for name in read_policies(folder)}
-        return SavedRun(config, policies, load_state(files.path / POLICY_FILE).get("lessons"))
+    def open(source: Any, **parts: Any) -> "SavedRun":
+        """From whatever `evaluate` takes, with its `parts`."""
+        for key in parts.keys() - _PARTS:
+            raise InputError(f"unknown argument {key}; {suggest(key, _PARTS)}")
+        parts = {key: part for key, part in parts.items() if part is not None}
+        if not isinstance(source, str | os.PathLike):
+            if "env" not in parts:
+                raise InputError("a policy that is not saved in a run needs an env to play; pass it as env=")
+            policy = source if hasattr(source, "act") else ScriptedPolicy(source)
+            return SavedRun(resolve_config({"env": parts["env"], "preset": "none"}), {DEFAULT: policy})
+
+        if not (path := RunFolder(source).path).is_file():
+            RunFolder(source).require_run()
+        state = read_saved(source)
+        folder = RunFolder(path.parents[path.parent.name == "checkpoints"] if path.is_file() else path)
+        # A file that was moved away from its run has the run's config with it.
+        stored = (
+            read_document(folder.config)
+            if folder.config.is_file()
+            else Document(parse_value(state.get("config", "{}")))
+        )
+        data = _only(stored.data, _KEYS) | {"preset": "none"}
+        data["policies"] = {name: _only(each, _POLICY_KEYS) for name, each in stored.data.get("policies", {}).items()}
+        config = resolve_config(
+            replace(stored, data=data), resuming.old_defaults(stored.data, state) | _only(parts, ("env",))
+        )
+        config = changed(config, "sampling", worker_class=None)
+        config = changed(config, "evaluation", episodes=config.evaluation.episodes or EvaluationConfig().episodes)
+        if any(each["kind"] == "own" for each in state["policies"].values()):
+            policies = _made_by_algorithms(resolve_config(stored, parts, stored=stored.data), state["policies"])
+        else:
+            own = _only(parts, ("network", "connectors"))
+            policies = {name: build_policy(each, allow_imports=True, **own) for name, each in state["policies"].items()}
+        if not (steps := state["steps"]):
+            log.warning("playing the weights of step 0, which %s has not trained", folder)
+        config = with_room_for(config, state.get("longest_episode", 0))
+        return SavedRun(config, policies, state["lessons"], steps, state.get("published", {}))
 
     def on_separate_envs(self) -> "SavedRun":
         """A policy that an id's own vector class trained can play the single env. Any other run stays as it is."""
-        env = self.config.env
-        if env.vector and not env.wrappers and isinstance(EnvRecipe.of(env.id).source, EnvSpec):
-            return replace(self, config=_changed(self.config, "env", vector=False))
+        if EnvRecipe.of(as_dict(self.config.env)).has_single_env:
+            return replace(self, config=changed(self.config, "env", vector=False))
         return self
+
+
+def with_room_for(config: Config, longest_episode: int) -> Config:
+    """An env may end episodes by a limit that nothing shows, so the default cap gives way to what training saw."""
+    if longest_episode >= config.evaluation.max_episode_length == EvaluationConfig().max_episode_length:
+        return changed(config, "evaluation", max_episode_length=longest_episode + 1)
+    return config
+
+
+def changed(config: Config, section: str, **values: Any) -> Config:
+    return config.model_copy(update={section: getattr(config, section).model_copy(update=values)})
+
+
+def _made_by_algorithms(config: Config, described: Mapping[str, Any]) -> dict[str, Any]:
+    with ExitStack() as cleanup:
+        _, roles = building.roles(*building.players(config, ()), cleanup, described)
+    for name, role in roles.items():
+        role.trainer.policy.set_weights(described[name].get("weights", {}))
+    return {name: role.trainer.policy for name, role in roles.items()}
 
 
 def _only(data: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
     return {key: data[key] for key in keys if key in data}
-
-
-def _changed(config: Config, section: str, **values: Any) -> Config:
-    return config.model_copy(update={section: getattr(config, section).model_copy(update=values)})

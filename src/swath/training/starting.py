@@ -4,34 +4,39 @@ import logging
 import math
 import os
 import shlex
-import signal
 import sys
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 from swath.algorithms.settings import Schedule
-from swath.errors import InputError
-from swath.files import references
-from swath.files.documents import read_document
+from swath.connectors.protocol import name_of
+from swath.errors import DamagedFileError, InputError
+from swath.files import atomic, references
+from swath.files.documents import read_document, write_document
 from swath.files.states import load_state
 from swath.learning.threads import use_threads
 from swath.policies.saving import POLICY_FILE
-from swath.training import building
-from swath.training.config import Config, identity, to_plain
+from swath.training import building, resuming, sharing
+from swath.training.config import Config, to_plain
 from swath.training.folder import RunFolder
+from swath.training.hooks.best_policy import SaveBestPolicy
 from swath.training.hooks.checkpoints import SaveCheckpoints
 from swath.training.hooks.evaluating import Evaluate
 from swath.training.hooks.lessons import FollowCurriculum
 from swath.training.hooks.metrics import LogInfos, WriteMetrics
+from swath.training.hooks.published import NotePublished
 from swath.training.hooks.self_play import SelfPlay
 from swath.training.hooks.stopping import stop_conditions
+from swath.training.importing import import_parts
 from swath.training.resolving import ConfigSource, resolve_config
 from swath.training.run import Run
+from swath.training.signals import stopping_on_signals
 
 log = logging.getLogger("swath")
 Path = str | os.PathLike[str]
+RUNS = "runs"
 
 
 def train(
@@ -44,67 +49,95 @@ def train(
 ) -> Run:
     """Train as `config` says: a path, a dict or a `Config`. The run folder is `out`, or a new one in `runs/`.
 
-    With `resume`, go on from the last checkpoint in `out`. Ctrl-C and SIGTERM save one first, and then
-    raise `KeyboardInterrupt`. By default `progress` is shown in a terminal or a notebook.
+    With `resume`, go on from the last checkpoint in `out`. Ctrl-C and other signals to end save one first, and
+    then raise `KeyboardInterrupt`. By default `progress` is shown in a terminal or a notebook.
     """
     if resume and out is None:
         raise InputError("resume=True needs out, the folder of the run to go on with")
-    overrides = {}
-    if resume and out is not None:
-        RunFolder(out).require_run()
-        overrides["horizon"] = read_document(RunFolder(out).config).data.get("horizon")
-    resolved = resolve_config(config, overrides)
-    return start(resolved, None if out is None else RunFolder(out), hooks, resume, progress)
+    files, overrides, stored = RunFolder(RUNS if out is None else out), dict[str, Any](), None
+    if resume:
+        stored, overrides = _stored_config(files)
+        overrides["horizon"] = stored.get("horizon")
+    return start(resolve_config(config, overrides, stored=stored), files, hooks, resume, progress, inside=out is None)
 
 
 def resume(run: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool | None = None) -> Run:
     """Go on with the run in this folder, to its own total of steps or a new one."""
-    files = RunFolder(run)
-    files.require_run()
-    config = resolve_config(files.config, {} if steps is None else {"stop.steps": steps})
+    stored, overrides = _stored_config(files := RunFolder(run))
+    config = resolve_config(files.config, overrides | ({} if steps is None else {"stop.steps": steps}), stored=stored)
     return start(config, files, hooks, True, progress)
 
 
-def start(config: Config, files: RunFolder | None, hooks: Sequence[Any], resuming: bool, progress: bool | None) -> Run:
-    """Nothing is written until every part has been built, so bad input leaves no trace."""
+def start(
+    config: Config, files: RunFolder, hooks: Sequence[Any], goes_on: bool, progress: bool | None, inside: bool = False
+) -> Run:
+    """Nothing is written until every part has been built, so bad input leaves no trace.
+
+    With `inside`, the run gets a new folder in `files`.
+    """
     if not isinstance(hooks, list | tuple):
         raise InputError(f"hooks is a list, such as hooks=[my_hook], not {hooks!r}")
+    given = sorted(map(name_of, hooks))
     hooks = [*(references.build(each, "hook", {}) for each in config.hooks), *hooks]
-    config, factory, others = building.players(config, hooks)
-    dataset = building.dataset(config, factory)
-    files = files or RunFolder.fresh(f"{factory.env.name}-{_algorithm_name(config)}")
     with ExitStack() as cleanup:
-        cleanup.callback(files.release)
-        state = None
-        if resuming:
-            files.claim()
-            if (state := files.load_checkpoint()) is not None:
-                _prepare_to_resume(config, files, state)
-            elif (policy := files.path / POLICY_FILE).exists() and load_state(policy).get("steps"):
-                raise InputError(f"{files.path} has a trained policy but no checkpoint; start a new run with init_from")
-        else:
+        cleanup.callback(lambda: files.release())
+        state = _checkpoint(config, files, cleanup) if goes_on else None
+        if not goes_on and not inside:
             files.require_unused()
-
-        config, roles = building.roles(config, factory, others, cleanup, fresh=state is None)
+        if state is not None and state["config"] is None:
+            config = resuming.with_old_interval(config)
+        dataset = building.dataset(config, hooks)  # before any env is made, which may change the working directory
+        config, factory, others = building.players(config, hooks)
+        reasons = [] if state is None else resuming.changes(to_plain(config), state, files)
+        if config.sampling.backend == "ray":  # nodes get the modules that are imported when the cluster is joined
+            import_parts(config)
+        probe = factory if goes_on else replace(factory, env=factory.env.for_new_run())
+        config, roles = building.roles(config, probe, others, cleanup, state and state["policies"])
+        sharing.require_no_copies(config, roles, hooks)
         generation = 0 if state is None else state["sampler"]["generation"] + 1
         sampler = cleanup.enter_context(building.sampler(config, factory, roles, others, dataset, generation))
         run = Run(config, files, roles, sampler, _with_built_in(config, hooks, progress))
+        sharing.mark_shared(plain := to_plain(config), config, hooks)
+        run.notes |= {"config": write_document(plain), "given_hooks": given}
         if state is not None:
-            run.set_state(state)
+            run.inexact_resume = "; ".join([*run.set_state(state), *reasons]) or None
+            for name in sorted(set(state["given_hooks"]) - {*given, *map(name_of, hooks), *state["hooks"]}):
+                log.warning("the run had the hook %s, which was not passed again", name)
             del state  # it may hold a whole replay buffer
-        if not resuming:
+        if not goes_on:
+            files = run.files = files.new_folder(f"{factory.env.name}-{_algorithm_name(config)}") if inside else files
             files.claim()
             files.require_unused()
-        files.write_config(to_plain(config))
-        _announce(run)
-        cleanup.callback(run.call, "on_run_end")
-        with _stopping_on_signals(run):
-            run.learn()
+            _warn_of_lost_arguments(plain)
+        _go(run, is_new=not goes_on)
     if run.interrupted:
-        raise KeyboardInterrupt(
-            f"saved at step {run.env_steps:,}; go on with: swath resume {shlex.quote(str(run.folder))}"
-        )
+        raise KeyboardInterrupt(f"saved at step {run.env_steps:,}; go on with: swath resume {shlex.quote(str(files))}")
     return run
+
+
+def _go(run: Run, is_new: bool) -> None:
+    with stopping_on_signals(run), ExitStack() as ending:
+        ending.callback(run.call, "on_run_end")
+        try:
+            run.files.remove_leftovers()
+            atomic.write_text(run.files.config, run.notes["config"])
+            _announce(run)
+            run.call("on_run_start")
+        except BaseException:
+            if is_new:
+                ending.pop_all()
+                with ExitStack() as undoing:
+                    undoing.callback(run.files.discard)
+                    run.call("on_run_end")
+            raise
+        try:
+            run.learn()
+        except KeyboardInterrupt:
+            if run.is_torn or not run.iterations:
+                raise
+            run.interrupted = True
+    if run.interrupted and run.env_steps not in run.files.checkpoints():
+        raise KeyboardInterrupt
 
 
 def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) -> list[Any]:
@@ -116,23 +149,47 @@ def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) ->
         hooks.append(SelfPlay(config.self_play, config.seed))
     if plan.has_curriculum:
         hooks.append(FollowCurriculum(plan))
-    if config.logging.info_keys:
-        hooks.append(LogInfos(config.logging.info_keys))
+    if own and config.dataset is None:
+        hooks.append(NotePublished())
+    infos = LogInfos(config.logging.info_keys) if config.logging.info_keys else None
+    hooks += [infos] if infos else []
     if progress or (progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()))):
         from swath.training.hooks.progress import ShowProgress
 
         hooks.append(ShowProgress())
+    checkpoints = SaveCheckpoints(best := SaveBestPolicy())
     if config.evaluation.episodes:
-        hooks.append(Evaluate())
-    return [*hooks, WriteMetrics(), SaveCheckpoints()]
+        hooks.append(Evaluate(checkpoints.save))
+    return [*hooks, best, WriteMetrics(infos), checkpoints]
 
 
-def _prepare_to_resume(config: Config, files: RunFolder, state: dict[str, Any]) -> None:
-    for key, after in identity(config).items():
-        if (before := state["identity"].get(key, after)) != after and references.PYTHON_ONLY not in f"{before}{after}":
-            raise InputError(f"cannot resume {files.path} with {key} {after}: the run has {before}")
+def _stored_config(files: RunFolder) -> tuple[dict[str, Any], dict[str, Any]]:
+    """With the overrides that it needs."""
+    files.require_run()
+    data = (document := read_document(files.config)).data
+    if not isinstance(data, dict):
+        raise document.error((), "this is not a run's config")
+    with suppress(DamagedFileError):  # the checkpoint will make the policy file anew
+        return data, resuming.old_defaults(data, load_state(files.path / POLICY_FILE), to_train=True)
+    return data, {}
+
+
+def _checkpoint(config: Config, files: RunFolder, cleanup: ExitStack) -> dict[str, Any] | None:
+    files.claim()
+    if (state := files.load_checkpoint()) is None:
+        if (policy := files.path / POLICY_FILE).exists() and load_state(policy).get("steps"):
+            raise InputError(f"{files} has a trained policy but no checkpoint; start a new run with init_from")
+        return None
     if state["arithmetic"].get("framework") == config.framework:
-        use_threads(config.framework, state["arithmetic"]["the thread count"])
+        cleanup.callback(use_threads(config.framework, state["arithmetic"]["the thread count"]))
+    return resuming.upgraded(state)
+
+
+def _warn_of_lost_arguments(plain: Any, key: str = "") -> None:
+    if isinstance(plain, references.LostArgument):
+        log.warning("config.yaml cannot hold %s; pass it again from Python to resume or evaluate this run", key[1:])
+    for name, part in plain.items() if isinstance(plain, dict) else enumerate(plain) if type(plain) is list else ():
+        _warn_of_lost_arguments(part, f"{key}.{name}")
 
 
 def _algorithm_name(config: Config) -> str:
@@ -151,24 +208,9 @@ def _announce(run: Run) -> None:
         log.warning("the run has had its %s steps; give a larger total to go further", f"{config.stop.steps:,}")
     elif run.inexact_resume:
         log.warning("this run will differ from one that never stopped: %s", run.inexact_resume)
-    rate = config.algorithm.schedulable().get("learning_rate")
-    if isinstance(rate, Schedule) and config.stop.steps and rate.at(config.stop.steps - 1, config.horizon) == 0:
+    rate, last = config.algorithm.schedulable().get("learning_rate"), (config.stop.steps or sys.maxsize) - 1
+    if isinstance(rate, Schedule) and rate.at(last, config.horizon) == 0:
         log.warning("the learning rate reaches 0 before the run ends; raise horizon in config.yaml to stretch it")
-
-
-@contextmanager
-def _stopping_on_signals(run: Run) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM lets the present update finish and be saved. A second stops at once."""
-
-    def handle(number: int, frame: Any) -> None:
-        if run.interrupted:
-            raise KeyboardInterrupt
-        run.interrupted = True
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+    for role in run.roles.values():
+        for name in role.calibration.codes:
+            log.info("%s holds only small numbers, so it is read as categories, not as an image", name)

@@ -1,5 +1,6 @@
 """Checking a config's data, with errors in plain words that name the file and line at fault."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,20 @@ _PLAIN_WORDS = {
     **dict.fromkeys(("float_type", "float_parsing"), "a number"),
     **dict.fromkeys(("bool_type", "bool_parsing"), "true or false"),
 }
+_OTHER_NAMES = {
+    "sampling.fragment_length": ("n_steps", "num_steps", "train_freq", "rollout_fragment_length", "frames_per_batch"),
+    "sampling.envs_per_worker": ("n_envs", "num_envs", "num_envs_per_env_runner"),
+    "sampling.workers": ("num_workers", "num_env_runners"),
+    "stop.steps": ("total_timesteps", "n_timesteps", "total_frames"),
+    "network.hidden": ("net_arch", "fcnet_hiddens"),
+    "algorithm.learning_rate": ("lr",),
+    "algorithm.epochs": ("n_epochs", "num_epochs", "update_epochs"),
+    "algorithm.entropy_weight": ("ent_coef", "entropy_coeff"),
+    "algorithm.value_weight": ("vf_coef", "vf_loss_coeff"),
+    "algorithm.updates_per_step": ("gradient_steps",),
+    "algorithm.target_every": ("target_update_interval",),
+}
+"""What other libraries call a setting."""
 
 
 def validated(data: dict[str, Any], layers: Sequence[Document]) -> Config:
@@ -31,7 +46,7 @@ def validated(data: dict[str, Any], layers: Sequence[Document]) -> Config:
     for error in errors:  # a misspelt key comes first, as it often causes the other errors
         if error["type"] == "unknown_key":
             keys = (*error["loc"], error["ctx"]["key"])
-            hint = _elsewhere(keys[-1], data) or error["ctx"]["hint"]
+            hint = _elsewhere(keys[-1], data) or _translated(keys[-1], error["ctx"]["hint"])
             raise placed_error(layers, keys, f"unknown key {_dotted(keys)}; {hint}")
     raise placed_error(layers, errors[0]["loc"], _explain(errors[0]))
 
@@ -54,6 +69,8 @@ def _explain(error: Any) -> str:
         return f"{dotted} is missing"
     if kind == "value_error":
         return f"{dotted}: {context['error']}"
+    if kind.startswith("int_") and isinstance(value, float) and 2**63 <= abs(value) < math.inf:
+        return f"{dotted} is {value:g}, and the limit is {2**63 - 1:,}"
     wanted = _PLAIN_WORDS.get(kind) or error["msg"].removeprefix("Input should be ").split(",")[0]
     return f"{dotted} should be {wanted}, not {value!r}"
 
@@ -70,3 +87,9 @@ def _elsewhere(key: Any, data: dict[str, Any]) -> str | None:
     homes = [f"{name}.{key}" for name, kind in sections.items() if key in getattr(kind, "model_fields", ())]
     homes += [key] if key in sections else []
     return f"did you mean {' or '.join(homes)}?" if homes else None
+
+
+def _translated(key: Any, hint: str) -> str:
+    """`hint` has the nearest name in the key's own section. An off-policy algorithm's `n_steps` is its `n_step`."""
+    ours = next((name for name, others in _OTHER_NAMES.items() if key in others), None)
+    return hint if ours is None or hint == "did you mean n_step?" else f"did you mean {ours}?"

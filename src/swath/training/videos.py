@@ -1,4 +1,4 @@
-"""Filming a run's greedy episodes."""
+"""Filming a run's episodes."""
 
 import os
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from swath.errors import InputError, whole_number
 from swath.files.videos import VideoFile
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.worker import Worker
-from swath.training.evaluation import Evaluation, evaluation_factory, play_greedily
-from swath.training.saved_runs import SavedRun
+from swath.training.evaluation import Evaluation, evaluation_factory, judging
+from swath.training.saved_runs import SavedRun, changed
 
 DEFAULT_RATE = 30
 _UNWRITTEN = ("Env.render", "AECEnv.render", "ParallelEnv.render")
@@ -28,6 +28,7 @@ def record_video(
     episodes: int = 1,
     *,
     seed: int | None = None,
+    sampled: bool = False,
     **parts: Any,
 ) -> Evaluation:
     """Film a run's saved policy at the env's own frame rate. The path's suffix is `.gif` or `.mp4`.
@@ -35,13 +36,14 @@ def record_video(
     Returns the episodes that were filmed. `parts` stand in for those that live only in Python, as in `evaluate`.
     """
     episodes, video = whole_number(episodes, "episodes", 1), VideoFile(path)
-    saved = SavedRun.open(run, **parts)
+    saved = SavedRun.open(run, **parts).on_separate_envs()
     factory = evaluation_factory(saved.config, 1, seed)
     kwargs = {key: value for key, value in factory.env.kwargs.items() if key != "render_mode"}
-    recipe = replace(factory.env, kwargs=kwargs, vector=not factory.env.has_single_env).rendering()
+    recipe = replace(factory.env, kwargs=kwargs).rendering()
     with video.writing(_frame_rate(recipe)) as write:
-        factory = replace(factory, env=recipe, hooks=[_Camera(write)])
-        return play_greedily(saved.policies, saved.config, factory, episodes, EnvUpdate(lessons=saved.lessons))
+        factory = replace(factory, env=recipe, hooks=[*factory.hooks, _Camera(write)])
+        with judging(saved.policies, changed(saved.config, "sampling", backend="local"), factory, sampled) as play:
+            return replace(play(episodes, EnvUpdate(lessons=saved.lessons)), env_steps=saved.steps)
 
 
 def _frame_rate(recipe: EnvRecipe) -> float:

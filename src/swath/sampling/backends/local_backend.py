@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Collection
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from swath.envs import global_generators
 from swath.sampling.worker import Worker
 
 
@@ -14,10 +16,13 @@ class Backend:
     def __init__(self, timeout: float) -> None:
         self.workers: dict[int, Worker] = {}
         self._calls: dict[int, tuple[str, tuple[Any, ...]] | None] = {}
+        self._generators: dict[int, global_generators.Separate] = {}
         self._blas = ThreadpoolController().select(user_api="blas").lib_controllers
 
     def start(self, index: int, factory: Any, policies: Any, generation: int) -> None:
-        self.workers[index] = factory(index, policies.get(), generation)
+        self._generators[index], self._is_stock = global_generators.Separate(), factory.is_stock
+        with self._generators[index].in_use():
+            self.workers[index] = factory(index, policies.get(), generation)
         self._calls[index] = None
 
     def send(self, index: int, method: str, *arguments: Any) -> None:
@@ -35,7 +40,8 @@ class Backend:
         for library, _ in threads:
             library.set_num_threads(1)
         try:
-            return index, getattr(self.workers[index], call[0])(*call[1])
+            with self._generators[index].in_use(only_numpy=self._is_stock and call[0] == "fulfil"):
+                return index, getattr(self.workers[index], call[0])(*call[1])
         finally:
             for library, count in threads:
                 library.set_num_threads(count)
@@ -44,8 +50,9 @@ class Backend:
         self.workers.pop(index).close()
 
     def close(self) -> None:
-        for index in list(self.workers):
-            self.stop(index)
+        with ExitStack() as closing:
+            for index in self.workers:
+                closing.callback(self.stop, index)
 
 
 class _Copy:

@@ -4,7 +4,10 @@ import math
 from statistics import fmean
 from typing import Any
 
-from swath.policies.saving import POLICY_FILE, save_policies
+from swath.errors import InputError
+from swath.files.states import require_savable, save_state
+from swath.policies.saving import POLICY_FILE
+from swath.training.hooks.best_policy import SaveBestPolicy, is_judged_by_evaluation
 from swath.training.hooks.periods import Every
 from swath.training.roles import RECENT_EPISODES
 from swath.training.run import Run
@@ -17,38 +20,45 @@ class SaveCheckpoints:
     The first episodes to end are the shortest, so a mean of few stands only until the next.
     """
 
-    def __init__(self) -> None:
+    concludes_run = True
+
+    def __init__(self, best_policy: SaveBestPolicy) -> None:
+        self._best_policy = best_policy
         self._best: tuple[float, int, Any] | None = None
+        self._steps = math.inf
+        """Of the last save. Nothing is saved of a run that could not start."""
 
     def on_run_start(self, run: Run) -> None:
-        self._every, self._seconds, self._steps = (
-            Every(run.config.checkpoint.every, run.env_steps),
-            run.seconds,
-            run.env_steps,
-        )
+        self._every, self._seconds = Every(run.config.checkpoint.every, run.env_steps), run.seconds
         self._evaluated: tuple[float, int] | None = None
-        self._save_policies(run)  # a kill may have come between the checkpoint and the policy file
+        if not run.iterations:
+            require_savable(run.get_state(with_workers=False))
+        save_state(run.folder / POLICY_FILE, run.describe_policies())  # a kill may have come before it was written
+        self._steps = run.env_steps
 
     def on_evaluation(self, run: Run, evaluation: Any) -> None:
         self._evaluated = evaluation.return_mean, run.env_steps
 
     def after_update(self, run: Run) -> None:
         config, score, stands = run.config, None, True
-        overdue = run.seconds - self._seconds >= (config.checkpoint.every_seconds or float("inf"))
-        due = self._every.due(run.env_steps) or overdue or run.stop_reason is not None
-        if config.evaluation.every and config.evaluation.episodes:
+        if run.failed and self._steps == run.env_steps:
+            return
+        if run.iterations == 1:  # which fills in what was empty at the start
+            require_savable({name: role.get_state() for name, role in run.roles.items()})
+        overdue = run.seconds - self._seconds >= (config.checkpoint.every_seconds or math.inf)
+        due = self._every.due(run.env_steps) or overdue or run.stop_reason is not None or run.failed
+        if is_judged_by_evaluation(run):
             score = self._evaluated[0] if self._evaluated and self._evaluated[1] == run.env_steps else None
         elif due and config.dataset is None and (returns := run.lesson_returns):
             score, stands = fmean(returns), len(returns) >= RECENT_EPISODES
         if score is not None and (self._best is None or self._best[2] != run.lessons or score > self._best[0]):
             self._best, due = (score if stands else -math.inf, run.env_steps, run.lessons), True
-            self._save_policies(run, f"best_{POLICY_FILE}")
         if due:
-            self._save(run)
+            self.save(run)
 
     def on_run_end(self, run: Run) -> None:
-        if not run.mid_update and run.env_steps > self._steps:
-            self._save(run, with_workers=False)
+        if not run.is_torn and run.env_steps > self._steps:
+            self.save(run, with_workers=False)
 
     def get_state(self) -> Any:
         return self._best
@@ -56,13 +66,16 @@ class SaveCheckpoints:
     def set_state(self, state: Any) -> None:
         self._best = state
 
-    def _save(self, run: Run, with_workers: bool = True) -> None:
+    def save(self, run: Run, with_workers: bool = True) -> None:
         best = None if self._best is None else self._best[1]
-        run.files.save_checkpoint(run.env_steps, run.get_state(with_workers), run.config.checkpoint.keep, best)
-        self._save_policies(run)
+        try:
+            self._best_policy.write(run)
+            run.files.save_checkpoint(run.env_steps, run.get_state(with_workers), run.config.checkpoint.keep, best)
+        except InputError:  # a trainer's state has come to hold what no file can, but its policy need not be lost
+            save_state(run.folder / POLICY_FILE, run.describe_policies())
+            raise
+        except KeyboardInterrupt:
+            self._steps = run.env_steps  # whoever will not wait for this save wants no other
+            raise
+        save_state(run.folder / POLICY_FILE, run.describe_policies())
         self._seconds, self._steps = run.seconds, run.env_steps
-
-    @staticmethod
-    def _save_policies(run: Run, name: str = POLICY_FILE) -> None:
-        policies = {key: role.trainer.policy for key, role in run.roles.items()}
-        save_policies(policies, run.folder / name, run.lessons, run.env_steps)

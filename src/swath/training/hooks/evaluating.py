@@ -1,26 +1,75 @@
 """The hook that evaluates the policy during and after training."""
 
-from swath.training.evaluation import evaluate_policies
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from statistics import fmean, pvariance
+
+from swath.errors import SwathError
+from swath.sampling.updates import EnvUpdate
+from swath.training.evaluation import Evaluation, evaluation_factory, judging
 from swath.training.hooks.periods import Every
 from swath.training.run import INTERRUPTED, Run
+from swath.training.saved_runs import with_room_for
 
 
 class Evaluate:
-    """It uses envs and random streams of its own, so it leaves training as it would have been."""
+    """It uses envs and random streams of its own, so it leaves training as it would have been.
+
+    `save` takes a checkpoint, since the last evaluation may hang or be killed.
+    """
+
+    concludes_run = True
+
+    def __init__(self, save: Callable[[Run], None]) -> None:
+        self._save = save
 
     def on_run_start(self, run: Run) -> None:
         self._every = Every(run.config.evaluation.every, run.env_steps)
 
     def after_update(self, run: Run) -> None:
-        if self._every.due(run.env_steps) or run.stop_reason not in (None, INTERRUPTED):
-            self._evaluate(run)
+        is_last = run.stop_reason not in (None, INTERRUPTED)
+        if not (self._every.due(run.env_steps) or is_last) or run.failed:
+            return
+        if is_last:
+            self._save(run)
+        evaluation = replace(self._play(run, is_last), env_steps=run.env_steps)
+        if is_last and _falls_short(evaluation, run):
+            sampled = self._play(run, is_last, sampled=True).return_mean
+            evaluation = replace(evaluation, details={**evaluation.details, "sampled_return_mean": sampled})
+        run.evaluation = evaluation
+        run.log(evaluation_return_mean=evaluation.return_mean, evaluation_length_mean=evaluation.length_mean)
+        run.log(
+            {f"evaluation_{key}": value for key, value in {**evaluation.infos.metrics, **evaluation.details}.items()}
+        )
+        run.call("on_evaluation", evaluation)
 
-    def _evaluate(self, run: Run) -> None:
+    @staticmethod
+    def _play(run: Run, is_last: bool, sampled: bool = False) -> Evaluation:
+        """A simulator may allow only as many open copies as training has. Then those make way."""
+        config = with_room_for(run.config, max(role.longest for role in run.roles.values()))
         policies = {name: role.trainer.policy for name, role in run.roles.items()}
-        run.mid_update = False  # an env that fails here must not cost the training
-        run.evaluation = evaluate_policies(policies, run.config, lessons=run.lessons)
-        run.mid_update = True
-        run.log(evaluation_return_mean=run.evaluation.return_mean, evaluation_length_mean=run.evaluation.length_mean)
-        run.log({f"evaluation_info/{key}": value for key, value in run.evaluation.info_means.items()})
-        run.log({f"evaluation_{key}": value for key, value in run.evaluation.details.items()})
-        run.call("on_evaluation", run.evaluation)
+        factory, has_envs = evaluation_factory(config, config.evaluation.episodes), config.dataset is None
+        if is_last and has_envs and config.sampling.envs_per_worker == 1 and not factory.is_stock:
+            run.sampler.call("suspend")
+        with ExitStack() as stack:
+            try:
+                play = stack.enter_context(judging(policies, config, factory, sampled))
+            except SwathError:
+                if not has_envs:
+                    raise
+                run.sampler.call("suspend")
+                play = stack.enter_context(judging(policies, config, factory, sampled))
+            stack.callback(setattr, run, "wait", None)
+            run.wait = 0.0
+            return play(config.evaluation.episodes, EnvUpdate(lessons=run.lessons))
+
+
+def _falls_short(greedy: Evaluation, run: Run) -> bool:
+    """Whether policies that could sample play over three standard errors worse than they did in training."""
+    samples = any(not getattr(role.trainer.policy, "is_greedy", True) for role in run.roles.values())
+    if not samples or run.config.dataset is not None or run.config.self_play or len(run.lesson_returns) < 2:
+        return False
+    error = math.sqrt(sum(pvariance(each) / len(each) for each in (run.lesson_returns, greedy.returns)))
+    return fmean(run.lesson_returns) - greedy.return_mean > 3 * error + 1e-6 * abs(greedy.return_mean)

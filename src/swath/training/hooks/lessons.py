@@ -8,9 +8,9 @@ from typing import Any
 from swath.envs.parameters.curriculum import Curriculum
 from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
-from swath.episodes.infos import info_number
 from swath.files import atomic
 from swath.sampling.updates import EnvUpdate
+from swath.training.infos import InfoMeans
 from swath.training.run import Run
 
 log = logging.getLogger("swath")
@@ -21,14 +21,14 @@ class FollowCurriculum:
 
     def __init__(self, plan: Plan) -> None:
         self.curriculum = Curriculum(plan)
-        self._info_keys = plan.info_keys
+        self._infos = InfoMeans(list(plan.info_keys))
         self._advances: list[dict[str, Any]] = []
 
     def on_run_start(self, run: Run) -> None:
         self._announce(run, reset=False)
 
     def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
-        measures = {key: info_number(episode.info, key) for key in self._info_keys if key in episode.info}
+        measures = self._infos.numbers(episode.info)
         lessons = episode.lessons or (-1,) * len(self.curriculum.lessons)  # a worker with another env has none
         policy = episode.policy if len(run.roles) > 1 else None
         self.curriculum.record(episode.return_, lessons, measures, policy, run.roles)
@@ -45,11 +45,12 @@ class FollowCurriculum:
 
     def get_state(self) -> dict[str, Any]:
         follows_plan = self.curriculum.ml_agents_rules == self.curriculum.plan.ml_agents_rules
-        return {"curriculum": self.curriculum.get_state(), "advances": self._advances, "follows_plan": follows_plan}
+        rules = {"follows_plan": follows_plan, "flags": self._infos.flags}
+        return {"curriculum": self.curriculum.get_state(), "advances": self._advances, **rules}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.curriculum.set_state(state["curriculum"])
-        self._advances = state["advances"]
+        self._advances, self._infos.flags = state["advances"], state.get("flags", self._infos.flags)
         self.curriculum.ml_agents_rules &= state.get("follows_plan", False)
 
     def _announce(self, run: Run, reset: bool) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from swath.episodes.batch import EpisodeSummary
-from swath.episodes.infos import info_number
 from swath.errors import suggest
 from swath.files.events import EventFile
 from swath.training.hooks.periods import Every
+from swath.training.infos import InfoMeans
 from swath.training.run import Run
 
 log = logging.getLogger("swath")
@@ -19,8 +19,10 @@ log = logging.getLogger("swath")
 class WriteMetrics:
     """On resuming, lines later than the checkpoint are cut off, so that none repeats."""
 
-    def __init__(self) -> None:
-        self._size = 0
+    concludes_run = True
+
+    def __init__(self, infos: "LogInfos | None") -> None:
+        self._infos, self._size = infos, 0
         self._events: EventFile | None = None
 
     def on_run_start(self, run: Run) -> None:
@@ -37,6 +39,8 @@ class WriteMetrics:
                 run.metrics = json.loads(lines[-1])
 
     def after_update(self, run: Run) -> None:
+        if run.failed and run.stop_reason and run.config.evaluation.episodes:
+            return  # the missing line tells a resumed run that its last evaluation is still to come
         if self._every.due(run.env_steps) or run.stop_reason or "evaluation_return_mean" in run.logged:
             try:
                 self._write(run)
@@ -60,6 +64,7 @@ class WriteMetrics:
             "episode_length_mean": sum(lengths) / len(lengths) if lengths else None,
             **{f"{name}/episode_return_mean": role.mean() for name, role in run.roles.items() if len(run.roles) > 1},
             **{name: total / count for name, (total, count) in run.logged.items()},
+            **(self._infos.take() if self._infos else {}),
             "steps_per_second": steps / seconds,
             **{f"{name}_seconds": spent for name, spent in run.time_spent.items()},
             "other_seconds": seconds - sum(run.time_spent.values()),
@@ -81,14 +86,26 @@ class LogInfos:
     """Logs values of each episode's last info as `info/KEY`."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        self._keys, self._unseen = keys, set(keys)
+        self._unseen = set(keys)
+        self._means = InfoMeans(keys)
         self._known: set[Any] = set()
 
     def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
         if self._unseen:
             self._known.update(episode.info)
             self._unseen -= self._known
-        run.log({f"info/{key}": info_number(episode.info, key) for key in self._keys if key in episode.info})
+        self._means.add(episode.info)
+
+    def take(self) -> dict[str, float]:
+        """The metrics of the episodes since the last call."""
+        metrics, self._means.episodes, self._means.totals = self._means.metrics, 0, {}
+        return metrics
+
+    def get_state(self) -> tuple[Any, ...]:
+        return self._means.flags, self._means.episodes, self._means.totals
+
+    def set_state(self, state: tuple[Any, ...]) -> None:
+        self._means.flags, self._means.episodes, self._means.totals = state
 
     def on_run_end(self, run: Run) -> None:
         for key in sorted(self._unseen) if run.episodes else ():

@@ -17,7 +17,13 @@ class Stop(ABC):
     def reason(self, run: Run) -> str | None:
         """Why the run should stop now, or None. It is asked once after each update."""
 
+    def _certain_at(self) -> list[tuple[str, float]]:
+        """Totals of steps or seconds at which it is met, whatever else happens."""
+        return []
+
     def on_run_start(self, run: Run) -> None:
+        for name, total in self._certain_at():
+            run.stops_at[name] = min(run.stops_at[name], total)
         if run.iterations:  # a resumed run may be finished already
             self.after_update(run)
 
@@ -44,6 +50,9 @@ class Combined(Stop):
         reasons = [part.reason(run) for part in self.parts]  # all of them, since some keep count
         return None if self.needs_all and None in reasons else " and ".join(filter(None, reasons)) or None
 
+    def _certain_at(self) -> list[tuple[str, float]]:
+        return [] if self.needs_all else [each for part in self.parts for each in part._certain_at()]
+
     def get_state(self) -> list[Any]:
         return [part.get_state() if hasattr(part, "get_state") else None for part in self.parts]
 
@@ -61,6 +70,9 @@ class StopAfterSteps(Stop):
 
     def reason(self, run: Run) -> str | None:
         return f"reached {self.steps:,.0f} steps" if run.env_steps >= self.steps else None
+
+    def _certain_at(self) -> list[tuple[str, float]]:
+        return [("steps", self.steps)]
 
 
 @dataclass
@@ -81,6 +93,9 @@ class StopAfterSeconds(Stop):
 
     def reason(self, run: Run) -> str | None:
         return f"reached {self.seconds:g} seconds" if run.seconds >= self.seconds else None
+
+    def _certain_at(self) -> list[tuple[str, float]]:
+        return [("seconds", self.seconds)]
 
 
 @dataclass

@@ -1,0 +1,70 @@
+"""`init_from`: a new run starts with the same function as the policy that it names, and with its critics."""
+
+from pathlib import Path
+from typing import Any
+
+from swath.connectors.protocol import place_of
+from swath.connectors.registry import describe_connector, is_built_in, make_connector
+from swath.errors import InputError
+from swath.files import references
+from swath.files.documents import read_document
+from swath.files.states import load_state
+from swath.learning.warm_starts import trained_weights
+from swath.nested import Weights
+from swath.policies.saving import describe_policy, pick, read_saved, recipe_of
+from swath.training.folder import RunFolder
+
+
+def settings_of(path: str, name: str | None, algorithm: Any, connectors: list[Any]) -> dict[str, Any]:
+    """What the config takes from the source, in place of defaults such as `connectors`. Nothing is imported."""
+    policies = read_saved(path)["policies"]
+    source = policies.get(name) or next(iter(policies.values()))
+    if source["kind"] == "table":
+        return {"algorithm": {key: x for key, x in source["tiling"].items() if key in algorithm.model_fields}}
+    if source["kind"] != "network":
+        return {}
+    recipe, files = recipe_of(source), RunFolder(path)
+    if files.config.is_file():  # the critics' values are in units of the rewards that its learner saw
+        config = read_document(files.config).data
+        connectors = (config.get("policies", {}).get(name) or config).get("connectors", connectors)
+    for_learner = [each for each in connectors if is_built_in(each) and place_of(make_connector(each)) == "learner"]
+    network = {key: value for key, value in recipe["network"].items() if key not in ("module", "log_std")}
+    return {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
+
+
+def source_of(path: str, name: str) -> tuple[dict[str, Any], Weights]:
+    """The described policy, and its weights beside all others that were trained with them."""
+    saved = read_saved(path)
+    name = name if len(saved["policies"]) > 1 else next(iter(saved["policies"]))
+    source = pick(saved["policies"], name, path)
+    if Path(path).expanduser().is_dir() and (checkpoint := RunFolder(path).checkpoints().get(saved["steps"])):
+        saved = load_state(checkpoint)
+    return source, trained_weights(saved.get("roles", {}).get(name, {}).get("trainer")) | source.get("weights", {})
+
+
+def require_same_function(source: dict[str, Any], policy: Any, path: str) -> None:
+    """Weights of the right shapes may yet be another function."""
+    theirs, ours = _function(source), _function(describe_policy(policy))
+    for key in theirs.keys() & ours.keys():
+        if theirs[key] != ours[key]:
+            raise InputError(
+                f"init_from does not fit: {path} has {key} {theirs[key]}, and this run has {ours[key]}; "
+                "leave the setting out to inherit it, or give the same"
+            )
+
+
+def _function(policy: dict[str, Any]) -> dict[str, Any]:
+    if policy["kind"] != "network":
+        return {f"algorithm.{key}": references.describe(x) for key, x in policy.get("tiling", {}).items()}
+    recipe = recipe_of(policy)
+    connectors = [each for each in map(_comparable, recipe["connectors"]) if each != "clip_actions"]
+    return {"network.activation": recipe["network"]["activation"], "connectors": connectors, "the head": policy["head"]}
+
+
+def _comparable(connector: Any) -> Any:
+    """A built-in one with all its arguments. A user's by its bare name, since it may have moved to another module."""
+    name, arguments = references.split(connector)
+    if is_built_in(connector):
+        arguments = references.split(describe_connector(make_connector(connector)))[1]
+    name = name.removeprefix(references.PYTHON_ONLY).rpartition(":")[2].rpartition(".")[2]
+    return {name: references.describe(arguments)} if arguments else name

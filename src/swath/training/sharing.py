@@ -1,0 +1,43 @@
+"""One object that is both a hook and another part of a run, such as a multiplier that a hook steers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from swath.connectors.protocol import name_of, place_of
+from swath.errors import InputError
+from swath.files import references
+from swath.sampling.stages import WORKER_STAGES, stages_of
+from swath.training import casts
+from swath.training.config import Config
+from swath.training.roles import Role
+
+
+def require_no_copies(config: Config, roles: Mapping[str, Role], hooks: Sequence[Any]) -> None:
+    """Only a learner connector, or a loss that runs eagerly, is used as the very object that was given."""
+    in_workers = [hook for hook in hooks if stages_of(hook).keys() & WORKER_STAGES]
+    for name, own in casts.trained(config).items():
+        losses = [getattr(each, "loss", each) for each in getattr(own.algorithm, "extra_losses", ())]
+        copied = [getattr(own.algorithm, "explorer", None), own.network and own.network.module]
+        copied += losses if config.framework == "jax" or config.learners > 1 else []
+        for part in own.connectors:
+            is_remote = config.sampling.backend != "local" and _is_among(part, in_workers)
+            copied += [part] if place_of(part) != "learner" or hasattr(roles[name].trainer, "sink") or is_remote else []
+        for part in copied:
+            if _is_among(part, hooks):
+                raise InputError(
+                    f"{name_of(getattr(part, '__self__', part))} is both a hook and a part that is copied or compiled, "
+                    "so what the hook changes would have no effect; steer a learner connector, or use run.set"
+                )
+
+
+def mark_shared(plain: dict[str, Any], config: Config, hooks: Sequence[Any]) -> None:
+    """From a file, such an object would come back as two."""
+    policies = ((plain["policies"][name], own.connectors) for name, own in config.policies.items())
+    for data, connectors in ((plain, config.connectors), *policies):
+        for index, part in enumerate(connectors):
+            if _is_among(part, hooks):
+                data["connectors"][index] = references.PYTHON_ONLY + name_of(part)
+
+
+def _is_among(part: Any, hooks: Sequence[Any]) -> bool:
+    return any(getattr(part, "__self__", part) is getattr(hook, "__self__", hook) for hook in hooks)

@@ -1,0 +1,75 @@
+"""A warm start plays the function that it names."""
+
+import numpy as np
+import pytest
+from training.awkward_envs import Thermostat
+from training.small_runs import small, small_ppo
+
+import swath
+
+ENV = {"id": Thermostat, "kwargs": {"low": 0, "high": 600}}
+STOP = [swath.hook("on_run_start")(lambda run: run.stop())]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    connectors = ["rescale_actions", {"history": {"observations": 2, "actions": 1}}, {"scale_rewards": {"factor": 2}}]
+    config = small(ENV, connectors=connectors, network={"hidden": [5], "activation": "relu"})
+    return swath.train(config, tmp_path_factory.mktemp("source")).folder
+
+
+def actions(path):
+    player = swath.load_policy(path).player()
+    return [player.act([x]).tolist() for x in (0.5, -1, 1)]
+
+
+@pytest.mark.parametrize("file", ["", "policy.safetensors"])
+def test_the_network_and_the_connectors_are_inherited(source, tmp_path, file):
+    run = swath.train({"env": ENV, "framework": "torch", "init_from": source / file}, tmp_path, hooks=STOP)
+    assert actions(run) == actions(source)
+    assert ({"scale_rewards": {"factor": 2}} in run.config.connectors) == (not file)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"network": {"activation": "tanh"}}, "network.activation relu, and this run has tanh"),
+        ({"connectors": [{"history": {"observations": 2, "actions": 1}}]}, "connectors .*rescale_actions"),
+    ],
+)
+def test_a_conflict_is_refused(source, tmp_path, change, message):
+    with pytest.raises(swath.InputError, match=message):
+        swath.train({"env": ENV, "framework": "torch", "init_from": source} | change, tmp_path)
+
+
+def test_a_connector_of_ones_own_must_be_given_again(tmp_path):
+    def doubled(observations):
+        return 2 * observations
+
+    swath.train(small(ENV, connectors=[doubled]), tmp_path / "a")
+    with pytest.raises(swath.InputError, match="doubled"):
+        swath.train(small(ENV, init_from=tmp_path / "a"), tmp_path / "b")
+    run = swath.train(small_ppo(ENV, init_from=tmp_path / "a", connectors=[doubled]), tmp_path / "b", hooks=STOP)
+    np.testing.assert_equal(run.policy.get_weights(), swath.load_policy(tmp_path / "a", connectors=[doubled]).weights)
+
+
+def test_critics_and_the_entropy_weight_come_from_a_run_folder(tmp_path):
+    sac = small_ppo(ENV) | {"algorithm": {"name": "sac", "learning_starts": 16, "batch_size": 8}}
+    first = swath.train(sac, tmp_path / "a").trainer.learner.get_weights()
+    second = swath.train(sac | {"init_from": tmp_path / "a", "seed": 1}, tmp_path / "b", hooks=STOP)
+    assert {"q1/0/weight", "log_entropy_weight"} <= first.keys()
+    np.testing.assert_equal(second.trainer.learner.get_weights(), first)
+
+
+def test_a_tiling_is_inherited(tmp_path):
+    config = {"env": "MountainCar-v0", "preset": "none", "stop": {"steps": 64}, "evaluation": {"episodes": 0}}
+    swath.train(config | {"algorithm": {"name": "sarsa", "bounds": [[-2, 2], [-1, 1]]}}, tmp_path / "a")
+    run = swath.train(config | {"algorithm": "sarsa", "init_from": tmp_path / "a"}, tmp_path / "b")
+    assert run.config.algorithm.bounds == ((-2, 2), (-1, 1))
+
+
+def test_a_run_goes_on_when_its_source_has_gone(tmp_path):
+    swath.train(small(), tmp_path / "a")
+    swath.train(small(init_from=tmp_path / "a"), tmp_path / "b")
+    (tmp_path / "a").rename(tmp_path / "gone")
+    assert swath.resume(tmp_path / "b", 80).inexact_resume is None
