@@ -29,7 +29,7 @@ An `Array` is NumPy's, or inside a loss the framework's. `Nested` is an array, o
 
 TOPICS = {
     "Training": ["training.starting", "training.config", "training.run", "envs.recipes"],
-    "Evaluation": ["training.evaluation", "training.grids", "reports.heat_maps", "envs"],
+    "Evaluation": ["training.evaluation", "training.grids", "reports.heat_maps", "parameters"],
     "Deploying": [
         "policies.saving",
         "policies.network_policy",

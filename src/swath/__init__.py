@@ -25,7 +25,7 @@ _EXPORTS = {
     "connectors.protocol": ["connector"],
     "datasets.dataset": ["Dataset"],
     "datasets.writing": ["write_dataset"],
-    "envs.parameters.distributions": ["register_distribution"],
+    "parameters.distributions": ["register_distribution"],
     "envs.recipes": ["make_env"],
     "episodes.batch": ["EpisodeBatch", "EpisodeSummary"],
     "episodes.episode": ["Episode"],

@@ -24,7 +24,6 @@ from swath.algorithms.td import Sarsa as Sarsa
 from swath.connectors.protocol import connector as connector
 from swath.datasets.dataset import Dataset as Dataset
 from swath.datasets.writing import write_dataset as write_dataset
-from swath.envs.parameters.distributions import register_distribution as register_distribution
 from swath.envs.recipes import make_env as make_env
 from swath.episodes.batch import EpisodeBatch as EpisodeBatch
 from swath.episodes.batch import EpisodeSummary as EpisodeSummary
@@ -52,6 +51,7 @@ from swath.learning.models import Model as Model
 from swath.learning.tabular_model import TabularModel as TabularModel
 from swath.nested import batch as batch
 from swath.nested import unbatch as unbatch
+from swath.parameters.distributions import register_distribution as register_distribution
 from swath.policies.explorers import Choice as Choice
 from swath.policies.export import export_onnx as export_onnx
 from swath.policies.layers import MLP as MLP

@@ -6,7 +6,7 @@ from games.plays import game
 from training.small_runs import metrics, small
 
 import swath
-from swath.envs.casting import AgainstThePast
+from swath.envs.multi_agent.mapping import AgainstThePast
 from swath.training.hooks.self_play import outcome
 
 

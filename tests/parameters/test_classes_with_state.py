@@ -9,7 +9,7 @@ from parameters.dials import Dial, config, lessons
 from parameters.test_in_training import Episodes, train
 
 import swath
-from swath.envs.parameters.draws import Draws, lesson_draws
+from swath.parameters.draws import Draws, lesson_draws
 from swath.sampling.updates import as_plan
 
 

@@ -3,11 +3,11 @@ import math
 
 import pytest
 
-from swath.envs.parameters.curriculum import Curriculum
-from swath.envs.parameters.draws import Draws
-from swath.envs.parameters.reading import parse_plan
 from swath.errors import InputError
 from swath.files.documents import Document
+from swath.parameters.draws import Draws
+from swath.parameters.reading import parse_plan
+from swath.parameters.teacher import LessonTeacher
 
 
 def lessons(count=5, **criteria):
@@ -17,7 +17,7 @@ def lessons(count=5, **criteria):
 
 
 def curriculum_of(**parameters):
-    return Curriculum(parse_plan(Document(parameters)))
+    return LessonTeacher(parse_plan(Document(parameters)))
 
 
 def play(curriculum, returns, progress=0.0, began=None, measures=None):
@@ -48,7 +48,7 @@ def test_a_measure_equal_to_the_threshold_does_not_advance():
     assert not play(curriculum_of(a=lessons(threshold=1)), [1] * 10)
 
 
-def test_episodes_begun_in_an_old_lesson_count_only_for_tracks_that_stayed():
+def test_episodes_begun_in_an_old_lesson_count_only_for_curricula_that_stayed():
     curriculum = curriculum_of(a=lessons(), fixed=1, b=lessons(min_lesson_length=20))
     play(curriculum, [1] * 10)
     assert curriculum.lessons == (1, 0, 0)

@@ -3,12 +3,12 @@ import math
 import numpy as np
 import pytest
 
-from swath.envs.parameters import distributions
-from swath.envs.parameters.distributions import register_distribution
-from swath.envs.parameters.draws import Draws, lesson_draws
-from swath.envs.parameters.reading import parse_plan
 from swath.errors import InputError
 from swath.files.documents import Document
+from swath.parameters import distributions
+from swath.parameters.distributions import register_distribution
+from swath.parameters.draws import Draws, lesson_draws
+from swath.parameters.reading import parse_plan
 
 
 def plan_of(value):
@@ -106,7 +106,7 @@ def test_a_registered_distribution_gets_its_arguments_by_name():
 
 
 def test_a_distribution_can_be_named_by_module_and_class():
-    name = "swath.envs.parameters.distributions:Uniform"
+    name = "swath.parameters.distributions:UniformParameter"
     assert plan_of({"sampler_type": name, "min_value": 1, "max_value": 2}) == plan_of({name: [1, 2]})
 
 

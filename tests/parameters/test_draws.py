@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from swath.envs.parameters.draws import Draws, lesson_draws
-from swath.envs.parameters.reading import parse_plan
 from swath.errors import InputError
 from swath.files.documents import Document
+from swath.parameters.draws import Draws, lesson_draws
+from swath.parameters.reading import parse_plan
 
 UNIT = {"uniform": [0, 1]}
 LESSONS = {"curriculum": [{"value": UNIT, "completion_criteria": {}}, {"value": {"uniform": [5, 6]}}]}
@@ -91,7 +91,7 @@ def test_an_empty_plan_draws_nothing():
 def test_a_fresh_worker_draws_the_same_and_imports_no_heavy_library():
     script = """
 import pickle, sys
-from swath.envs.parameters import draws, simulators
+from swath.parameters import draws
 print(draws.lesson_draws(pickle.load(sys.stdin.buffer), 2, 0))
 assert not {"pydantic", "ruamel.yaml", "mujoco"} & set(sys.modules)
 """

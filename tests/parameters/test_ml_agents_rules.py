@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
-from swath.envs.parameters.curriculum import Curriculum
-from swath.envs.parameters.draws import lesson_draws
-from swath.envs.parameters.reading import read_plan
 from swath.files.documents import write_document
+from swath.parameters.draws import lesson_draws
+from swath.parameters.reading import read_plan
+from swath.parameters.teacher import LessonTeacher
 from swath.sampling.updates import as_plan
 from swath.training.hooks.lessons import FollowCurriculum
 
@@ -48,17 +48,17 @@ def trainer_file(tmp_path):
 
 
 def test_the_mean_spans_the_largest_length_of_the_same_behavior(trainer_file):
-    curriculum = Curriculum(read_plan(trainer_file({"a": short_then_long()})))
+    curriculum = LessonTeacher(read_plan(trainer_file({"a": short_then_long()})))
     assert not play(curriculum, [0] * 99 + [1])
     assert not play(curriculum, [1] * 79)
     assert play(curriculum, [1])[0].value == 0.81
 
     parameters = {"a": short_then_long("Other"), "b": lessons(1, 2, behavior="Dial", threshold=0.8)}
-    assert [each.track for each in play(Curriculum(read_plan(trainer_file(parameters))), [0] * 99 + [1])] == ["b"]
+    assert [each.track for each in play(LessonTeacher(read_plan(trainer_file(parameters))), [0] * 99 + [1])] == ["b"]
 
 
 def test_an_advance_clears_all_evidence_and_episodes_under_way_do_not_count(trainer_file):
-    curriculum = Curriculum(read_plan(trainer_file(two_curricula())))
+    curriculum = LessonTeacher(read_plan(trainer_file(two_curricula())))
     assert [each.track for each in play(curriculum, [1] * 7)] == ["size"]
     assert not play(curriculum, [1] * 8, began=(0, 0))
     assert not play(curriculum, [1] * 7)
@@ -84,7 +84,7 @@ def test_a_state_of_the_first_format_keeps_the_rules_that_it_had(trainer_file):
 def test_an_older_curriculum_counts_the_policy_that_its_file_is_named_after(tmp_path):
     table = {"measure": "reward", "thresholds": [0.5], "parameters": {"gap": [1, 2]}}
     (tmp_path / "chaser.json").write_text(json.dumps(table))
-    curriculum = Curriculum(read_plan(tmp_path))
+    curriculum = LessonTeacher(read_plan(tmp_path))
     for policy, advances in (("runner", 0), ("chaser", 1)):
         curriculum.record(1, (0,), None, policy, ["runner", "chaser"])
         assert len(curriculum.advance(0)) == advances

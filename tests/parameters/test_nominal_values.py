@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from parameters.test_simulators import trajectory
 
-from swath.envs.parameters.simulators import bind, default_of, parameter_names
+from swath.envs.setters.binding import bind, default_of, parameter_names
 
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 BOX2D = ["LunarLander-v3", "BipedalWalker-v3"]

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from swath.envs.parameters.draws import Draws
-from swath.envs.parameters.plan import Criteria, merge_plans
-from swath.envs.parameters.reading import parse_plan, read_plan
 from swath.errors import InputError
 from swath.files.documents import Document, parse_value, write_document
+from swath.parameters.draws import Draws
+from swath.parameters.plan import Criteria, merge_plans
+from swath.parameters.reading import parse_plan, read_plan
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -80,9 +80,9 @@ def test_ml_agents_defaults_apply_with_a_warning(read):
 
 def test_a_legacy_curriculum_moves_its_parameters_together(read):
     plan = read(TABLE, "Rover.v2.json")
-    (track,) = plan.tracks
-    assert track.name == "Rover"
-    assert track.lessons[1].criteria == Criteria("reward", 20, 5, signal_smoothing=True, require_reset=True)
+    (curriculum,) = plan.curricula
+    assert curriculum.name == "Rover"
+    assert curriculum.lessons[1].criteria == Criteria("reward", 20, 5, signal_smoothing=True, require_reset=True)
     assert values_in(plan, 2) == {"gap": 3, "wind": 0.5}
 
 
@@ -93,7 +93,7 @@ def test_later_layouts_of_a_legacy_curriculum_mean_the_same(read):
         assert read({"behaviors": {"Rover": {"trainer": "ppo", "curriculum": TABLE}}}) == expected
 
 
-def test_a_folder_gives_a_track_for_each_file(read):
+def test_a_folder_gives_a_curriculum_for_each_file(read):
     Path("lessons").mkdir()
     with pytest.raises(InputError, match=r"no \.json"):
         read_plan("lessons")
@@ -216,4 +216,4 @@ def test_bad_input_is_refused_with_its_line(read, text, line, message):
 def test_criteria_on_the_last_lesson_get_a_warning(read):
     with pytest.warns(UserWarning, match="p.yaml:6: .*never ends"):
         plan = read(two_lessons("{}") + "\n   completion_criteria: {}")
-    assert plan.tracks[0].lessons[-1].criteria is None
+    assert plan.curricula[0].lessons[-1].criteria is None

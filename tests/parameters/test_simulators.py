@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from swath.envs.parameters.simulators import bind, parameter_names
+from swath.envs.setters.binding import bind, parameter_names
 from swath.errors import InputError
 
 

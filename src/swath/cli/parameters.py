@@ -19,15 +19,15 @@ def params(
     json: Annotated[bool, Option("--json", help="Print the first lessons' draws as one JSON value.")] = False,
 ) -> None:
     """Show what a file of environment parameters means: its lessons, and histograms of its draws."""
-    from swath.envs.parameters.draws import lesson_draws
-    from swath.envs.parameters.reading import read_plan
+    from swath.parameters.draws import lesson_draws
+    from swath.parameters.reading import read_plan
     from swath.reports.plans import describe_plan
 
     encoding = sys.stdout.encoding or "utf-8"
     block = "█" if encoding.lower().startswith("utf") else "#"
     with quiet_stdout():  # a user's distribution may print
         plan = read_plan(file)
-        if (total := draw * len(list(plan.variations()))) > MAX_DRAWS:
+        if (total := draw * len(list(plan.specs()))) > MAX_DRAWS:
             raise InputError(f"this would draw {total:,} values, and the limit is {MAX_DRAWS:,}; lower --draw")
         result = lesson_draws(plan, draw, seed) if json else describe_plan(plan, draw, seed, block)
     if json:

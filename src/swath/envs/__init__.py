@@ -1,1 +1,1 @@
-"""Making and stepping envs, and varying their parameters."""
+"""Making and stepping envs: separate ones here, and the other kinds in packages of their own."""

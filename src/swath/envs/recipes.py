@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import AtariPreprocessing
 
-from swath.envs import atari
+from swath.envs.batched import atari
 from swath.envs.calls import own_copy
 from swath.envs.checks import FROM_OLD_GYM
 from swath.envs.closing import close_envs

@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from swath import nested
+from swath.envs.action_log import MAX_STEPS, ActionLog
 from swath.envs.calls import frame_of, mask_method, own_copy
 from swath.envs.checks import FROM_OLD_GYM, BadValueError, Checker, as_info, as_rewards, store
 from swath.envs.closing import close_envs
 from swath.envs.group import DEFAULT, EnvGroup, Event
-from swath.envs.journal import MAX_STEPS, Journal
 from swath.episodes.infos import copy_info
 from swath.episodes.spaces import MASK_KEY, outline
 from swath.errors import InputError
@@ -43,7 +43,7 @@ class SeparateEnvs(EnvGroup):
         self._has_masks: bool | None = None
         methods = list(map(mask_method, envs))
         self._mask_methods = methods if action_masks and all(methods) and not self._checker.holds_masks else []
-        self._journal = Journal(envs)
+        self._log = ActionLog(envs)
         floats = getattr(self._checker.fields, "dtype", np.dtype(int)).kind == "f"
         self._shape = self._checker.fields.shape if floats else None
         self._scalar = int if isinstance(self._checker.fields, Discrete) and self._checker.fields.dtype == int else None
@@ -57,7 +57,7 @@ class SeparateEnvs(EnvGroup):
                 self.calling = index
                 seed, self.seeds[index] = self.seeds[index], None
                 options = self.before_reset(index)
-                self._journal.resetting(index, seed, options)
+                self._log.resetting(index, seed, options)
                 given = {} if options is None else {"options": own_copy(options)}
                 result = self.envs[index].reset(seed=seed, **given)
                 if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
@@ -105,9 +105,9 @@ class SeparateEnvs(EnvGroup):
             self._completed(event)
         except (Exception, SystemExit) as error:
             raise self._failure(error, playing)  # noqa: B904
-        self._journal.stepped(playing, actions[DEFAULT], event.rewards, observations)
+        self._log.stepped(playing, actions[DEFAULT], event.rewards, observations)
         if self.ticks % 256 == 0:
-            self._journal.forget_all_but(int(self.t[playing].max()))
+            self._log.forget_all_but(int(self.t[playing].max()))
         if event.ended is not None:
             self._set_playing(playing[event.ended], False)
         return [event]
@@ -117,7 +117,7 @@ class SeparateEnvs(EnvGroup):
 
     def get_state(self) -> dict[str, Any] | str:
         times = [t if playing else None for t, playing in zip(self.t.tolist(), self._is_playing, strict=True)]
-        if (envs := self._journal.get_state(times)) is None:
+        if (envs := self._log.get_state(times)) is None:
             return f"an episode of {self.name} had run for over {MAX_STEPS:,} steps"
         return {"envs": envs, "seeds": self.seeds, "has_masks": self._has_masks}
 
@@ -129,11 +129,11 @@ class SeparateEnvs(EnvGroup):
         try:
             for index, each in enumerate(state["envs"]):
                 prepare(index)
-                if not self._journal.restore(index, each, read):
+                if not self._log.restore(index, each, read):
                     return f"repeating the actions of a running episode led {self.name} somewhere else"
         except Exception as error:
             return f"restoring {self.name} raised {type(error).__name__}: {error}"
-        self._journal.continue_from(state["envs"])
+        self._log.continue_from(state["envs"])
         self.seeds, self._has_masks = list(state["seeds"]), state["has_masks"]
         playing = [index for index, each in enumerate(state["envs"]) if each["t"] is not None]
         self._set_playing(playing, True)

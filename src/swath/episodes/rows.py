@@ -78,7 +78,7 @@ class Chunks:
     parameters: dict[str, Array] = field(default_factory=dict)
     """The environment parameters of each chunk's episode, by name."""
     lessons: Array | None = None
-    """`(chunks, tracks)`: the lessons in force when each episode began."""
+    """`(chunks, curricula)`: the lessons in force when each episode began."""
 
     def __len__(self) -> int:
         return len(self.length)
@@ -99,10 +99,10 @@ class Chunks:
             return Chunks(**nested.concatenate(tables))
         if len({tuple((name, column.dtype) for name, column in each.items()) for each in parameters}) > 1:
             parameters = [nested.map_leaves(lambda column: column.astype(object), each) for each in parameters]
-        if tracks := max(np.shape(table.get("lessons", [[]]))[1] for table in tables):
+        if curricula := max(np.shape(table.get("lessons", [[]]))[1] for table in tables):
             for table, size in zip(tables, sizes, strict=True):  # an episode outside the curriculum is in no lesson
-                if np.shape(table.get("lessons", ())) != (size, tracks):
-                    table["lessons"] = np.full((size, tracks), -1)
+                if np.shape(table.get("lessons", ())) != (size, curricula):
+                    table["lessons"] = np.full((size, curricula), -1)
         return Chunks(**join_tables(tables, sizes), parameters=join_tables(parameters, sizes))
 
     def table(self) -> dict[str, Nested]:

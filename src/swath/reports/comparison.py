@@ -156,7 +156,7 @@ def _group(
     runs: Sequence[Record], siblings: Sequence[Record], name: str, task: str, differing: Sequence[str], metric: str
 ) -> Group:
     scores = [float((run.series(EVALUATION) if metric == EVALUATION else run.returns())[1, -1]) for run in runs]
-    tracks = dict.fromkeys(track for run in siblings for track in run.last_lessons)
+    curricula = dict.fromkeys(curriculum for run in siblings for curriculum in run.last_lessons)
     return Group(
         name,
         task,
@@ -167,7 +167,7 @@ def _group(
         ],
         estimate_iqm([scores]),
         {axis: _curve([run.returns(axis) for run in runs]) for axis in AXES},
-        {track: _lessons([run.series(f"lesson/{track}") for run in siblings]) for track in tracks},
+        {curriculum: _lessons([run.series(f"lesson/{curriculum}") for run in siblings]) for curriculum in curricula},
     )
 
 
@@ -199,7 +199,9 @@ def _cautions(name: str, runs: Sequence[Record], metric: str) -> Iterator[str]:
     for run in runs:
         if run.unfinished:
             yield f"{run.folder} has only {run.steps:,} of its {run.settings['stop.steps']:,.0f} steps"
-        if metric == TRAINING and any(np.ptp(run.series(f"lesson/{track}")[1, -2:]) for track in run.last_lessons):
+        if metric == TRAINING and any(
+            np.ptp(run.series(f"lesson/{curriculum}")[1, -2:]) for curriculum in run.last_lessons
+        ):
             yield f"{run.folder} has only just begun a lesson, so its score holds returns of the one before"
     if not all(run.has_training_returns for run in runs):
         yield f"{name} ended no episode of its own in training, so its evaluations stand in for training returns"

@@ -50,9 +50,11 @@ def _charts(comparison: Comparison, groups: Sequence[Group]) -> Iterator[str]:
     for axis in AXES:
         curves = [(index, group.name, group.curves[axis]) for index, group in numbered]
         yield line_chart(curves, sections.AXIS_NAMES[axis], "training return")
-    for track in dict.fromkeys(track for group in groups for track in group.lessons):
-        curves = [(i, group.name, group.lessons[track].curve) for i, group in numbered if track in group.lessons]
-        yield line_chart(curves, "steps", f"lesson of {printable(track)}", stepped=True)
+    for curriculum in dict.fromkeys(curriculum for group in groups for curriculum in group.lessons):
+        curves = [
+            (i, group.name, group.lessons[curriculum].curve) for i, group in numbered if curriculum in group.lessons
+        ]
+        yield line_chart(curves, "steps", f"lesson of {printable(curriculum)}", stepped=True)
     legend = "".join(f"<li>{_badge(index)} {escape(group.name)}</li>" for index, group in numbered)
     yield f'</div><ul class="legend">{legend}</ul>'
     yield _table(sections.lessons(comparison, groups))
@@ -69,17 +71,17 @@ def _verdicts(ranking: Ranking) -> dict[tuple[int, int], str]:
     }
 
 
-def _runs(comparison: Comparison) -> sections.Table:
+def _runs(comparison: Comparison) -> sections.ReportTable:
     rows: sections.Rows = [["", "env", "seed", "steps", "score", "folder"]]
     for group in comparison.groups:
         for run in group.runs:
             cells = group.env, run["seed"], f"{run['env_steps']:,}", return_text(run["score"]), run["folder"]
             rows.append([comparison.names.index(group.name), *map(printable, cells)])
-    return sections.Table("Every run", rows)
+    return sections.ReportTable("Every run", rows)
 
 
 def _table(
-    table: sections.Table | None,
+    table: sections.ReportTable | None,
     kind: str = "",
     pictures: Sequence[str] = (),
     marks: dict[tuple[int, int], str] | None = None,

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from swath.envs.parameters.distributions import Value, is_number
-from swath.envs.parameters.draws import lesson_draws
-from swath.envs.parameters.plan import Criteria, Plan, Track
+from swath.envs.setters.routes import Value
+from swath.parameters.distributions import is_number
+from swath.parameters.draws import lesson_draws
+from swath.parameters.plan import Criteria, Curriculum, Plan
 from swath.reports.words import counted, digits_for, printable, range_text, value_text
 
 BINS, MAX_BARS, WIDTH = 10, 20, 40
@@ -18,7 +19,7 @@ def describe_plan(plan: Plan, count: int, seed: int, block: str = "█") -> str:
     """Each lesson of each parameter, with a histogram of `count` draws wherever it varies."""
     if not plan:
         return "No environment parameters."
-    sections = ("\n".join(_track(track, plan.interval, count, seed, block)) for track in plan.tracks)
+    sections = ("\n".join(_curriculum(curriculum, plan.interval, count, seed, block)) for curriculum in plan.curricula)
     return "\n\n".join([_timing(plan), *sections])
 
 
@@ -48,17 +49,17 @@ def _timing(plan: Plan) -> str:
     return f"One draw serves all envs for {plan.interval:,} steps. A new one applies {when}."
 
 
-def _track(track: Track, interval: int | None, count: int, seed: int, block: str) -> Iterator[str]:
-    indent = "    " * track.is_curriculum
-    if track.is_curriculum:
-        yield f"{printable(track.name)}: a curriculum of {counted(len(track.lessons), 'lesson')}"
-    for index, lesson in enumerate(track.lessons):
-        if track.is_curriculum:
+def _curriculum(curriculum: Curriculum, interval: int | None, count: int, seed: int, block: str) -> Iterator[str]:
+    indent = "    " * curriculum.has_lessons
+    if curriculum.has_lessons:
+        yield f"{printable(curriculum.name)}: a curriculum of {counted(len(curriculum.lessons), 'lesson')}"
+    for index, lesson in enumerate(curriculum.lessons):
+        if curriculum.has_lessons:
             yield printable(f"  {index}. {lesson.name}: {_ending(lesson.criteria)}")
-        draws = lesson_draws(Plan((track,), interval), count, seed, (index,))
-        for name, variation in zip(track.names, lesson.variations, strict=True):
-            yield printable(f"{indent}{name}: {variation}")
-            if variation.kind != "constant":
+        draws = lesson_draws(Plan((curriculum,), interval), count, seed, (index,))
+        for name, spec in zip(curriculum.names, lesson.specs, strict=True):
+            yield printable(f"{indent}{name}: {spec}")
+            if spec.kind != "constant":
                 yield from (f"{indent}  {line}" for line in histogram(draws[name], block))
 
 

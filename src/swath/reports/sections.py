@@ -19,7 +19,7 @@ _BLOCKS, _SPARK_WIDTH = "▁▂▃▄▅▆▇█", 16
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """The first row is the header. A cell is text, or a group as its index in `Comparison.names`."""
 
     title: str
@@ -32,7 +32,7 @@ class Table:
 
 def terminal_text(comparison: Comparison, blocks: bool = True) -> str:
     """`blocks` says whether the terminal can draw the characters of a sparkline."""
-    parts: list[Table | str | None] = []
+    parts: list[ReportTable | str | None] = []
     for ranking in rankings(comparison):
         groups = groups_of(comparison, ranking)
         parts += [f"== {heading(ranking)} ==", scores(comparison, ranking), improvement(comparison, ranking)]
@@ -53,40 +53,42 @@ def heading(ranking: Ranking) -> str:
     return "All envs" if ranking.env is None else printable(ranking.env)
 
 
-def scores(comparison: Comparison, ranking: Ranking) -> Table:
+def scores(comparison: Comparison, ranking: Ranking) -> ReportTable:
     rows: Rows = [["", "group", "runs", "IQM [95% interval]"]]
     for name, iqm in ranking.iqm.items():
         count = sum(len(group.runs) for group in groups_of(comparison, ranking) if group.name == name)
         rows.append([comparison.names.index(name), name, str(count), _interval(iqm, return_text)])
-    return Table(f"Score: {SCORES.get(ranking.metric, SCALED)}", rows)
+    return ReportTable(f"Score: {SCORES.get(ranking.metric, SCALED)}", rows)
 
 
-def improvement(comparison: Comparison, ranking: Ranking) -> Table | None:
+def improvement(comparison: Comparison, ranking: Ranking) -> ReportTable | None:
     rows: Rows = [["", *(comparison.names.index(name) for name in ranking.iqm)]]
     for name, against in ranking.improvement.items():
         cells = (_interval(against[other], "{:.2f}".format) if other in against else "" for other in ranking.iqm)
         rows.append([comparison.names.index(name), *cells])
-    return Table("Probability that a run of the row beats a run of the column", rows) if len(rows) > 2 else None
+    return ReportTable("Probability that a run of the row beats a run of the column", rows) if len(rows) > 2 else None
 
 
-def lessons(comparison: Comparison, groups: Sequence[Group]) -> Table | None:
-    tracks = [(group, track, own) for group in groups for track, own in group.lessons.items()]
-    count = max([1, *(len(own.reached) for *_, own in tracks)])
+def lessons(comparison: Comparison, groups: Sequence[Group]) -> ReportTable | None:
+    curricula = [(group, curriculum, own) for group in groups for curriculum, own in group.lessons.items()]
+    count = max([1, *(len(own.reached) for *_, own in curricula)])
     rows: Rows = [["", "curriculum", *(f"lesson {n + 1}" for n in range(count))]]
-    for group, track, own in tracks:
+    for group, curriculum, own in curricula:
         cells = [f"{each['env_steps']:,.0f} ({each['runs']} of {own.runs})" for each in own.reached]
-        rows.append([comparison.names.index(group.name), printable(track), *cells, *"-" * (count - len(cells))])
-    return Table("Median step at which each lesson began, and how many runs got there", rows) if tracks else None
+        rows.append([comparison.names.index(group.name), printable(curriculum), *cells, *"-" * (count - len(cells))])
+    return (
+        ReportTable("Median step at which each lesson began, and how many runs got there", rows) if curricula else None
+    )
 
 
-def settings(comparison: Comparison) -> Table | None:
+def settings(comparison: Comparison) -> ReportTable | None:
     groups = comparison.groups
     rows: Rows = [["", *(comparison.names.index(group.name) for group in groups)]]
     if len(comparison.envs) > 1:
         rows.append(["env", *(printable(group.env) for group in groups)])
     for key in comparison.differing_settings:
         rows.append([printable(key), *(setting_text(group.settings.get(key, "-")) for group in groups)])
-    return Table("Settings that differ", rows) if comparison.differing_settings else None
+    return ReportTable("Settings that differ", rows) if comparison.differing_settings else None
 
 
 def _interval(estimate: Estimate, text: Callable[[float], str]) -> str:
@@ -94,7 +96,7 @@ def _interval(estimate: Estimate, text: Callable[[float], str]) -> str:
     return text(estimate.value) + (f" [{bounds}]" if bounds else "")
 
 
-def _curves(comparison: Comparison, groups: Sequence[Group], axis: str, blocks: bool) -> Table:
+def _curves(comparison: Comparison, groups: Sequence[Group], axis: str, blocks: bool) -> ReportTable:
     """Sparklines on one scale, and the band at a few points."""
     curves = {group.name: group.curves[axis] for group in groups}
     end, heights = max(each.x[-1] for each in curves.values()), np.concatenate([each.y for each in curves.values()])
@@ -104,7 +106,7 @@ def _curves(comparison: Comparison, groups: Sequence[Group], axis: str, blocks: 
         levels = (_at(curve, columns, curve.y) - heights.min()) / (np.ptp(heights) or 1)
         spark = "".join(" " if np.isnan(x) else (_BLOCKS if blocks else "_.-~=+*#")[round(7 * x)] for x in levels)
         rows.append([comparison.names.index(name), spark, *_bands(curve, marks)])
-    return Table(f"Training return against {AXIS_NAMES[axis]}", rows)
+    return ReportTable(f"Training return against {AXIS_NAMES[axis]}", rows)
 
 
 def _at(curve: Curve, points: Array, values: Sequence[float]) -> Array:

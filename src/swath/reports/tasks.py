@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from swath.envs.parameters.plan import FLAGS
+from swath.parameters.plan import FLAGS
 from swath.reports.grouping import canonical
 from swath.reports.records import Record
 from swath.reports.words import assignment
@@ -40,7 +40,7 @@ def _task(run: Record) -> dict[str, Any]:
         task["wrappers"] = wrappers
     if any(key.startswith("self_play.") for key in run.settings):  # its evaluation is against random play
         task["self_play"] = True
-    return task | {name: _variation(value) for name, value in _parameters(run)}
+    return task | {name: _spec(value) for name, value in _parameters(run)}
 
 
 def _parameters(run: Record) -> Iterator[tuple[str, Any]]:
@@ -55,7 +55,7 @@ def _parameters(run: Record) -> Iterator[tuple[str, Any]]:
     yield from ((f"lesson/{name}", lesson) for name, lesson in lessons.items())
 
 
-def _variation(value: Any) -> Any:
+def _spec(value: Any) -> Any:
     """A distribution without its seed, which picks other draws of the same task."""
     if not isinstance(value, dict) or "sampler_type" not in value:
         return value

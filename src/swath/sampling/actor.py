@@ -11,7 +11,7 @@ from swath.envs.checks import Checker
 from swath.envs.group import Event
 from swath.episodes import spaces
 from swath.episodes.batch import RESERVED, EpisodeBatch, require_free_names
-from swath.episodes.tape import Records, Tape
+from swath.episodes.fragments import FragmentBuffer, Records
 from swath.errors import InputError
 from swath.nested import Array, Nested
 from swath.policies.noise import Noise
@@ -31,7 +31,7 @@ class Actor:
         self.count, self.noise = count, noise
         self.use(policy)
         self.trail = Trail(policy, *self._spaces, count)
-        self.tape = Tape(lookback + getattr(policy, "row_lookback", getattr(policy, "lookback", 0)))
+        self.buffer = FragmentBuffer(lookback + getattr(policy, "row_lookback", getattr(policy, "lookback", 0)))
 
     def use(self, policy: Any) -> None:
         if hasattr(policy, "check_spaces"):
@@ -43,7 +43,7 @@ class Actor:
 
         def needs(each: Any) -> tuple[Any, ...]:
             kept = [getattr(each, name, 0) for name in ("lookback", "row_lookback", "state_size")]
-            return (*kept, *((type(each), getattr(each, "is_greedy", None)) if self.tape.lookback else ()))
+            return (*kept, *((type(each), getattr(each, "is_greedy", None)) if self.buffer.lookback else ()))
 
         return needs(policy) == needs(self.policy)
 
@@ -69,23 +69,23 @@ class Actor:
             fits = type(extra) is np.ndarray and extra.ndim and len(extra) == len(slots) and name not in RESERVED
             columns[name] = extra.copy() if fits else _own_extra(name, extra, len(slots))
         self.trail.act(index, actions, extras)
-        self.tape.act(slots, columns)
+        self.buffer.act(slots, columns)
         return actions if self._to_env is None else self._to_env(actions)
 
     def begin(self, event: Event, records: Records, **whose: Array) -> None:
         self.trail.begin(event.slots, event.columns["observations"], event.action_masks)
-        self.tape.begin(event.slots, event.columns, event.infos, records, **whose)
+        self.buffer.begin(event.slots, event.columns, event.infos, records, **whose)
 
     def advance(self, event: Event) -> None:
         index = _ALL if len(event.slots) == self.count else event.slots
         self.trail.advance(index, event.columns["observations"], event.action_masks, event.rewards)
-        self.tape.see(event.slots, event.columns, event.rewards, event.infos)
+        self.buffer.see(event.slots, event.columns, event.rewards, event.infos)
         if event.ended is not None:
-            self.tape.end(event.ended, event.terminated, event.truncated)
+            self.buffer.end(event.ended, event.terminated, event.truncated)
 
     def pack(self, version: int) -> EpisodeBatch | None:
         """The steps completed since the last call. New actions are labelled with `version`."""
-        if (packed := self.tape.pack(partial(self._finish, version))) is None:
+        if (packed := self.buffer.pack(partial(self._finish, version))) is None:
             return None
         columns, chunks, infos = packed
         if "actions" not in columns:  # agents have arrived, and none has acted yet
@@ -97,11 +97,15 @@ class Actor:
         self.trail.grow(count)
 
     def get_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name).get_state() for name in ("noise", "trail", "tape")}
+        return {key: part.get_state() for key, part in self._saved_parts().items()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for name in ("noise", "trail", "tape"):
-            getattr(self, name).set_state(state[name])
+        for key, part in self._saved_parts().items():
+            part.set_state(state[key])
+
+    def _saved_parts(self) -> dict[str, Any]:
+        """By their keys in a checkpoint."""
+        return {"noise": self.noise, "trail": self.trail, "tape": self.buffer}
 
     def _finish(self, version: int, columns: dict[str, Nested]) -> dict[str, Nested]:
         if hasattr(self.policy, "finish"):

@@ -11,17 +11,17 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
 from swath.envs import global_generators, streams
+from swath.envs.batched.vector import VectorEnvs
 from swath.envs.calibration import Calibration
-from swath.envs.casting import casting_of
 from swath.envs.closing import close_envs, closing_env
-from swath.envs.games import GameEnvs
 from swath.envs.group import DEFAULT, EnvGroup, Spaces
-from swath.envs.parameters.plan import Plan
+from swath.envs.multi_agent.games import GameEnvs
+from swath.envs.multi_agent.mapping import policy_mapping
+from swath.envs.multi_agent.turns import turns_of
 from swath.envs.recipes import EnvRecipe
 from swath.envs.separate import SeparateEnvs
-from swath.envs.turns import turns_of
-from swath.envs.vector import VectorEnvs
 from swath.errors import EnvError, InputError, whole_number
+from swath.parameters.plan import Plan
 from swath.sampling.updates import as_plan
 from swath.sampling.variation import Variation
 from swath.sampling.worker import Worker
@@ -152,7 +152,7 @@ class WorkerFactory:
         if isinstance(first, Env):
             return SeparateEnvs(envs, seeds, keep_frames=self.keep_frames, **options)
         options |= {"keep_frames": self.keep_frames, "with_state": self.with_state}
-        return GameEnvs(envs, seeds, casting_of(self.policy_for, policies), policies, **options)
+        return GameEnvs(envs, seeds, policy_mapping(self.policy_for, policies), policies, **options)
 
     def spaces(self, policies: Sequence[str] = (DEFAULT,)) -> dict[str, Spaces]:
         """What each policy must know of the env, found by making one and resetting it."""

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swath.envs.parameters.plan import Plan, merge_plans
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError
+from swath.parameters.plan import Plan, merge_plans
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class EnvUpdate:
     reset: bool = True
     """Start new episodes at once, leaving the running ones cut. Otherwise wait for each env's next reset."""
     lessons: tuple[int, ...] | None = field(default=None, kw_only=True)
-    """The lesson of each track of the factory's curriculum."""
+    """The lesson of each of the factory's curricula."""
 
     @staticmethod
     def of(update: Any) -> "EnvUpdate":
@@ -62,7 +62,7 @@ def as_plan(parameters: Any) -> Plan:
     if isinstance(parameters, Plan):
         return parameters
     # Workers only ever get plans, and need not load the readers.
-    from swath.envs.parameters.reading import parse_plan, read_plan
     from swath.files.documents import Document
+    from swath.parameters.reading import parse_plan, read_plan
 
     return read_plan(parameters) if isinstance(parameters, str | os.PathLike) else parse_plan(Document(parameters))

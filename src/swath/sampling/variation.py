@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from swath.envs.group import EnvGroup
-from swath.envs.parameters.draws import Draws
-from swath.envs.parameters.plan import Plan, merge_plans
-from swath.envs.parameters.simulators import bind, check, require_kept, task_setter
+from swath.envs.setters.binding import bind, require_kept, task_setter
 from swath.errors import InputError
 from swath.nested import Array
+from swath.parameters.draws import Draws
+from swath.parameters.plan import Plan, merge_plans
 from swath.sampling.updates import EnvUpdate
 
 
@@ -103,7 +103,7 @@ class Variation:
         names = list(dict.fromkeys((*self._draws.plan.names, *overrides.names)))
         if names:
             simulators = self._simulators("environment parameters")
-            check(simulators[0], overrides or self._draws.plan)
+            (overrides or self._draws.plan).check_values(simulators[0])
             self._setters = [bind(env, names) for env in simulators]
             self._envs.before_reset = self._before_reset
         self._names, self._unchecked = names, bool(names)
@@ -120,4 +120,4 @@ class Variation:
             self._task_setters.pop(env)(self._task)
         self._began_in[env] = self.period
         values = self._draws.for_period(self.period) if self.interval else self._draws.for_env(env)
-        return self.apply(env, values | self._overrides.for_env(env) if self._overrides.plan.tracks else values)
+        return self.apply(env, values | self._overrides.for_env(env) if self._overrides.plan.curricula else values)

@@ -12,12 +12,12 @@ import numpy as np
 
 from swath.envs import global_generators, streams
 from swath.envs.group import DEFAULT, Event
-from swath.envs.parameters.plan import Plan
 from swath.envs.recipes import EnvRecipe
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError
 from swath.files.states import can_save
 from swath.nested import Array
+from swath.parameters.plan import Plan
 from swath.policies.noise import Noise
 from swath.sampling.actor import Actor
 from swath.sampling.stages import by_stage
@@ -181,7 +181,7 @@ class Worker:
         """Give up the running episodes. Their last chunks stay cut, and bootstrap like any other cut."""
         self.envs.abandon()
         for actor in self.actors.values():
-            actor.tape.clear()
+            actor.buffer.clear()
 
     def close(self) -> None:
         if hasattr(self, "envs") and self._suspended is None:

@@ -10,8 +10,8 @@ from swath.datasets.dataset import Dataset
 from swath.datasets.passes import DatasetSampler
 from swath.envs import streams
 from swath.envs.calibration import Calibration
-from swath.envs.casting import PAST
 from swath.envs.group import DEFAULT, Spaces
+from swath.envs.multi_agent.mapping import PAST
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.files import references

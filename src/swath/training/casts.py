@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from swath.envs.casting import PAST, AgainstThePast, casting_of, matches
 from swath.envs.group import DEFAULT
-from swath.envs.roster import STATE_KEY, kind_of
+from swath.envs.multi_agent.assignment import STATE_KEY, kind_of
+from swath.envs.multi_agent.mapping import PAST, AgainstThePast, matches, policy_mapping
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.policies.protocol import RandomPolicy, ScriptedPolicy
@@ -95,11 +95,11 @@ def networks_of(policies: Mapping[str, Any]) -> dict[str, Any]:
 def require_behaviors(config: Config) -> None:
     """With several policies, a lesson's `behavior` says whose episodes count."""
     names = list(trained(config))
-    for track in config.environment_parameters.tracks if len(names) > 1 else ():
-        for lesson in track.lessons:
+    for curriculum in config.environment_parameters.curricula if len(names) > 1 else ():
+        for lesson in curriculum.lessons:
             if (behavior := lesson.criteria and lesson.criteria.behavior) and behavior not in names:
                 raise InputError(
-                    f"the curriculum {track.name} names the behavior {behavior}; {suggest(behavior, names)}"
+                    f"the curriculum {curriculum.name} names the behavior {behavior}; {suggest(behavior, names)}"
                 )
 
 
@@ -118,7 +118,7 @@ def _with_teams(self_play: SelfPlayConfig, groups: list[list[Any]]) -> SelfPlayC
 
 def _warn_of_idle(config: Config, agents: list[Any]) -> None:
     """Of untrained policies without an agent. It is no error, since theirs may be unknown until they join."""
-    casting = casting_of({name: each.agents for name, each in config.policies.items()}, ())
+    casting = policy_mapping({name: each.agents for name, each in config.policies.items()}, ())
     playing = {casting(agent, 0) for agent in agents}
     for name, each in config.policies.items():
         if config.policy_for is None and not each.learns and name not in playing:

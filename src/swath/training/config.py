@@ -13,9 +13,9 @@ from swath.algorithms.registry import find_algorithm, name_of
 from swath.algorithms.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
 from swath.connectors.protocol import is_own
 from swath.connectors.registry import describe_connector
-from swath.envs.parameters.plan import Plan
 from swath.files.documents import is_writable
 from swath.files.references import describe, describe_arguments, describe_part
+from swath.parameters.plan import Plan
 
 
 class EnvConfig(Settings):

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from swath.envs import streams
-from swath.envs.casting import PAST
+from swath.envs.multi_agent.mapping import PAST
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import whole_number
 from swath.policies.protocol import RandomPolicy

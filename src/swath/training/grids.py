@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from swath.envs.closing import closing_env
-from swath.envs.parameters.distributions import Range, Value, check_value, is_number
-from swath.envs.parameters.plan import Plan, Track, Variation, merge_plans
-from swath.envs.parameters.simulators import check, default_of
+from swath.envs.setters.binding import default_of
+from swath.envs.setters.routes import Value
 from swath.errors import InputError
+from swath.parameters.distributions import Range, check_value, is_number
+from swath.parameters.plan import Curriculum, DistributionSpec, Plan, merge_plans
 from swath.sampling.updates import EnvUpdate
 from swath.training.evaluation import Evaluation, episode_count, evaluation_factory, judging
 from swath.training.saved_runs import SavedRun
@@ -100,22 +101,24 @@ def evaluate_grid(
     `parameters` (values, distributions or a file) replace those of the same name in training, and the grid
     wins over both. Without a grid, `episodes` are played in all, and sorted into ranges of what they drew.
     """
-    columns = {name: _variations(name, values) for name, values in (grid or {}).items()}
+    columns = {name: _specs(name, values) for name, values in (grid or {}).items()}
     if (size := math.prod(map(len, columns.values()))) > MAX_CELLS:
         raise InputError(f"this grid has {size:,} cells, and the limit is {MAX_CELLS:,}; draw values from a sampler")
     drawn: Plan = EnvUpdate.of(EnvUpdate(parameters)).parameters or Plan()
     if not columns and not drawn:
         raise InputError("there is nothing to vary; give a grid, or distributions of parameters")
     saved = SavedRun.open(run, **parts).on_separate_envs()
-    every = Plan((*drawn.tracks, *(Track.single(name, each) for name in columns for each in columns[name])))
+    every = Plan((*drawn.curricula, *(Curriculum.fixed(name, each) for name in columns for each in columns[name])))
     trained = _trained_ranges(saved, every)
     episodes = episode_count(DRAWN_EPISODES if episodes is None and not columns else episodes, saved.config)
     axes = [Axis(name, [(each.arguments["value"],) * 2 for each in columns[name]], trained[name]) for name in columns]
     results = {}
     with judging(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
         for ticks in itertools.product(*(range(len(axis.ticks)) for axis in axes)):
-            tracks = (Track.single(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
-            results[ticks] = play(episodes, EnvUpdate(merge_plans(drawn, Plan(tuple(tracks))), lessons=saved.lessons))
+            curricula = (Curriculum.fixed(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
+            results[ticks] = play(
+                episodes, EnvUpdate(merge_plans(drawn, Plan(tuple(curricula))), lessons=saved.lessons)
+            )
     if not columns:
         return _binned(replace(results[()], env_steps=saved.steps), drawn, trained)
     played = [episode for each in results.values() for episode in each.episodes]
@@ -126,7 +129,7 @@ def evaluate_grid(
     return GridEvaluation(axes, cells, overall, others_trained=inside)
 
 
-def _variations(name: str, given: Iterable[Value]) -> list[Variation]:
+def _specs(name: str, given: Iterable[Value]) -> list[DistributionSpec]:
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else []
     values = [each.item() if isinstance(each, np.generic) else each for each in listed]
     if not values:
@@ -135,7 +138,7 @@ def _variations(name: str, given: Iterable[Value]) -> list[Variation]:
         check_value(f"a value of {name}", value)
         if value in values[:index]:
             raise InputError(f"the grid has {name}={value} twice")
-    return [Variation.constant(value) for value in values]
+    return [DistributionSpec.constant(value) for value in values]
 
 
 def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:
@@ -147,7 +150,7 @@ def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:
     if factory.vector:
         raise InputError(f"{factory.env.name} resets its envs by itself, so it cannot take environment parameters")
     with closing_env(factory.env.make(), factory.env.name) as env:
-        check(env, plan)
+        plan.check_values(env)
         defaults = {name: default_of(env, name) for name in plan.names}
     fixed = {name: [] if value is None else [(value, value)] for name, value in defaults.items()}
     ranges = {name: factory.parameters.support(name, saved.lessons) or fixed[name] for name in plan.names}

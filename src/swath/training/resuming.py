@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from swath.envs.atari import is_atari
+from swath.envs.batched.atari import is_atari
 from swath.envs.names import find_env
 from swath.errors import InputError
 from swath.files import references

@@ -53,7 +53,7 @@ class Run:
         self.notes: dict[str, Any] = {"published": {}}
         """Saved with the policies: the `config` as text, the `given_hooks` by name, and what was `published`."""
         self.lessons: tuple[int, ...] | None = None
-        """With a curriculum: the present lesson of each track."""
+        """The present lesson of each curriculum, if there are any."""
         self.batches: dict[str, EpisodeBatch] = {}
         """The latest experience of every policy, trained or not."""
         self.other_updates: dict[str, Any] = {}

@@ -5,10 +5,10 @@ import logging
 from dataclasses import asdict
 from typing import Any
 
-from swath.envs.parameters.curriculum import Curriculum
-from swath.envs.parameters.plan import Plan
 from swath.episodes.batch import EpisodeSummary
 from swath.files import atomic
+from swath.parameters.plan import Plan
+from swath.parameters.teacher import LessonTeacher
 from swath.sampling.updates import EnvUpdate
 from swath.training.infos import InfoMeans
 from swath.training.run import Run
@@ -17,10 +17,10 @@ log = logging.getLogger("swath")
 
 
 class FollowCurriculum:
-    """Logs each track's lesson as `lesson/NAME`, and each advance with its evidence in `lessons.jsonl`."""
+    """Logs each curriculum's lesson as `lesson/NAME`, and each advance with its evidence in `lessons.jsonl`."""
 
     def __init__(self, plan: Plan) -> None:
-        self.curriculum = Curriculum(plan)
+        self.curriculum = LessonTeacher(plan)
         self._infos = InfoMeans(list(plan.info_keys))
         self._advances: list[dict[str, Any]] = []
 
@@ -39,9 +39,9 @@ class FollowCurriculum:
                 log.info("step %s: %s", f"{run.env_steps:,}", advance)
                 self._advances.append({"env_steps": run.env_steps, **asdict(advance)})
             self._announce(run, reset=any(advance.require_reset for advance in advances))
-        for track, lesson in zip(self.curriculum.plan.tracks, self.curriculum.lessons, strict=True):
-            if track.is_curriculum:
-                run.logged[f"lesson/{track.name}"] = [lesson, 1]  # the present lesson, not a mean
+        for curriculum, lesson in zip(self.curriculum.plan.curricula, self.curriculum.lessons, strict=True):
+            if curriculum.has_lessons:
+                run.logged[f"lesson/{curriculum.name}"] = [lesson, 1]  # the present lesson, not a mean
 
     def get_state(self) -> dict[str, Any]:
         follows_plan = self.curriculum.ml_agents_rules == self.curriculum.plan.ml_agents_rules

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from swath.envs import streams
-from swath.envs.casting import PAST
+from swath.envs.multi_agent.mapping import PAST
 from swath.episodes.batch import EpisodeSummary
 from swath.training.config import SelfPlayConfig
 from swath.training.hooks.periods import Every

@@ -109,8 +109,8 @@ class StopAtReturn(Stop):
     episodes: int = RECENT_EPISODES
 
     def reason(self, run: Run) -> str | None:
-        tracks, returns = run.config.environment_parameters.tracks, _enough_returns(run, self.episodes)
-        if run.lessons not in (None, tuple(len(track.lessons) - 1 for track in tracks)):
+        curricula, returns = run.config.environment_parameters.curricula, _enough_returns(run, self.episodes)
+        if run.lessons not in (None, tuple(len(curriculum.lessons) - 1 for curriculum in curricula)):
             return None
         return f"reached a mean return of {fmean(returns):.4g}" if returns and fmean(returns) >= self.value else None
 

@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from swath.envs.parameters.distributions import (
+from swath.errors import InputError, suggest
+from swath.files.imports import import_object
+from swath.parameters.distributions import (
     BUILT_IN,
     DISTRIBUTIONS,
     build_distribution,
     check_distribution,
     spelling,
 )
-from swath.envs.parameters.entries import Entry
-from swath.envs.parameters.plan import Variation
-from swath.errors import InputError, suggest
-from swath.files.imports import import_object
+from swath.parameters.entries import Entry
+from swath.parameters.plan import DistributionSpec
 
 # ML-Agents fills these in under `sampler_parameters`, so its files may leave them out.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -36,17 +36,17 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 _TAKES_A_LIST = ("choice", "multirange_uniform")
 
 
-def parse_variation(entry: Entry) -> Variation:
+def parse_spec(entry: Entry) -> DistributionSpec:
     """The distribution that an entry describes."""
     return replace(_parse(entry), origin=str(entry.error("")))
 
 
-def _parse(entry: Entry) -> Variation:
+def _parse(entry: Entry) -> DistributionSpec:
     if not isinstance(entry.data, Mapping):
         value = entry.plain()
         if not isinstance(value, int | float | str) or value == "":
             raise entry.wrong("a value, or a distribution such as {uniform: [1, 2]} or {choice: [1, 2]}")
-        return Variation.constant(value)
+        return DistributionSpec.constant(value)
     given = entry.fields(["sampler_type", "sampler_parameters"], others=True)
     if "sampler_type" not in given:
         return _short_form(entry, given)
@@ -57,7 +57,7 @@ def _parse(entry: Entry) -> Variation:
     return _build(nested, kind, cls, {} if nested.data is None else nested.mapping(), _DEFAULTS.get(kind, {}))
 
 
-def _short_form(entry: Entry, given: dict[str, Entry]) -> Variation:
+def _short_form(entry: Entry, given: dict[str, Entry]) -> DistributionSpec:
     """The distribution's name is a key. It holds the arguments, and more may stand beside it."""
     known = set(map(spelling, DISTRIBUTIONS))
     keys = [key for key in given if spelling(key) in known or ":" in key]
@@ -108,7 +108,7 @@ def _signature(cls: type) -> tuple[dict[str, bool], bool]:
     return required, any(each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def _build(entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults: dict[str, Any]) -> Variation:
+def _build(entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults: dict[str, Any]) -> DistributionSpec:
     names, takes_others = _signature(cls)
     required = [name for name in names if names[name] and name not in defaults]
     fields = entry.match(given, [*names, "seed"], required, others=takes_others)
@@ -125,7 +125,7 @@ def _build(entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults
         entry.warn(f"{kind} gives other values from the same seed, so the run can neither repeat nor resume exactly")
     for name in sorted(defaults.keys() - fields.keys()):
         entry.warn(f"{name} is missing; using ML-Agents' default, {defaults[name]}")
-    return Variation(kind, arguments, distribution, None if seed == -1 else seed)
+    return DistributionSpec(kind, arguments, distribution, None if seed == -1 else seed)
 
 
 def _blame(message: str, fields: dict[str, Entry], whole: Entry) -> Entry:

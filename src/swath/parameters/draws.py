@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.random import SeedSequence
 
-from swath.envs.parameters.distributions import Distribution, Stateful, Value, draw_values
-from swath.envs.parameters.plan import Plan, Variation
+from swath.envs.setters.routes import Value
 from swath.errors import InputError
+from swath.parameters.distributions import ParameterDistribution, StatefulParameter, draw_values
+from swath.parameters.plan import DistributionSpec, Plan
 
 BLOCK = 128  # values drawn at once: starting a generator costs as much as hundreds of draws
 
@@ -38,19 +39,19 @@ class Draws:
     def __init__(self, plan: Plan, seed: int, env_indices: Iterable[int], generation: int = 0) -> None:
         self.plan, self.seed, self.generation = plan, seed, generation
         self.env_indices = [int(index) for index in env_indices]
-        self.lessons = (0,) * len(plan.tracks)
+        self.lessons = (0,) * len(plan.curricula)
         self._names = plan.names
         self._counts = [0] * len(self.env_indices)
-        self._instances: dict[tuple[Any, ...], tuple[Stateful, int, list[Value]]] = {}
+        self._instances: dict[tuple[Any, ...], tuple[StatefulParameter, int, list[Value]]] = {}
         """By parameter, lesson and stream: an instance that keeps state, and its latest block's number and values."""
         self._keeps_instances = True
         self._start_streams()
 
     def set_lessons(self, lessons: Sequence[int]) -> None:
-        """Draw from these lessons from now on: one index for each track."""
-        sizes = [len(track.lessons) for track in self.plan.tracks]
+        """Draw from these lessons from now on: one index for each curriculum."""
+        sizes = [len(curriculum.lessons) for curriculum in self.plan.curricula]
         if len(lessons) != len(sizes) or not all(0 <= i < n for i, n in zip(lessons, sizes, strict=True)):
-            raise InputError(f"lessons {list(lessons)} do not fit tracks with {sizes} lessons")
+            raise InputError(f"lessons {list(lessons)} do not fit curricula with {sizes} lessons")
         if tuple(lessons) != self.lessons:
             self.lessons = tuple(map(int, lessons))
             self._start_streams()
@@ -95,18 +96,18 @@ class Draws:
 
     def _rows(self, stream: tuple[int, ...], block: int) -> list[tuple[Value, ...]]:
         columns = [
-            self._column(variation, (_stable_hash(name), lesson, *stream), block)
-            for track, lesson in zip(self.plan.tracks, self.lessons, strict=True)
-            for name, variation in zip(track.names, track.lessons[lesson].variations, strict=True)
+            self._column(spec, (_stable_hash(name), lesson, *stream), block)
+            for curriculum, lesson in zip(self.plan.curricula, self.lessons, strict=True)
+            for name, spec in zip(curriculum.names, curriculum.lessons[lesson].specs, strict=True)
         ]
         return list(zip(*columns, strict=True)) or [()] * BLOCK
 
-    def _column(self, variation: Variation, key: tuple[int, ...], block: int) -> list[Value]:
-        def values_of(source: Distribution, number: int) -> list[Value]:
-            seed = self.seed if variation.seed is None else variation.seed
+    def _column(self, spec: DistributionSpec, key: tuple[int, ...], block: int) -> list[Value]:
+        def values_of(source: ParameterDistribution, number: int) -> list[Value]:
+            seed = self.seed if spec.seed is None else spec.seed
             return draw_values(source, np.random.default_rng(SeedSequence(seed, spawn_key=(*key, number))), BLOCK)
 
-        if not isinstance(recipe := variation.distribution, Stateful):
+        if not isinstance(recipe := spec.distribution, StatefulParameter):
             return values_of(recipe, block)
         if not self._keeps_instances:
             return values_of(replace(recipe), block)

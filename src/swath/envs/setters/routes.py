@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from swath.envs.parameters.distributions import Value
 from swath.errors import InputError
 
+Value = bool | int | float | str
 Values = Mapping[str, Value]
 
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from sampling.probes import contents, sampler_of, vector_of
 
 from swath import nested
-from swath.episodes.tape import Tape
+from swath.episodes.fragments import FragmentBuffer
 
 
 class Chatty(gymnasium.Env):
@@ -40,11 +40,11 @@ def test_unbroken_fragments_are_packed_as_any_other(mode, envs, length, monkeypa
         with sampler_of(vector_of(Chatty, mode), envs_per_worker=envs, fragment_length=length) as sampler:
             return [contents(sampler.sample()) for _ in range(40)]
 
-    calls, pack = [], Tape._pack_unbroken
-    monkeypatch.setattr(Tape, "_pack_unbroken", lambda *arguments: calls.append(1) or pack(*arguments))
+    calls, pack = [], FragmentBuffer._pack_unbroken
+    monkeypatch.setattr(FragmentBuffer, "_pack_unbroken", lambda *arguments: calls.append(1) or pack(*arguments))
     quick = batches()
     assert 10 < len(calls) < 40
-    monkeypatch.setattr(Tape, "_is_unbroken", lambda self: False)
+    monkeypatch.setattr(FragmentBuffer, "_is_unbroken", lambda self: False)
     np.testing.assert_equal(quick, batches())
 
 

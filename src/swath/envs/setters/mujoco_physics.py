@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from swath.envs.parameters.routes import NOT_NEGATIVE, NUMBER, POSITIVE, Route, Rule, Values
+from swath.envs.setters.routes import NOT_NEGATIVE, NUMBER, POSITIVE, Route, Rule, Values
 
 # The arrays that hold each quantity. An older MuJoCo lacks some of them.
 _QUANTITIES = {

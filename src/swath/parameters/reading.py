@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from swath.envs.parameters.distributions import spelling
-from swath.envs.parameters.entries import Entry
-from swath.envs.parameters.lessons import is_table, parse_lessons, parse_table, require_few_values
-from swath.envs.parameters.plan import FLAGS, Plan, Track, merge_plans
-from swath.envs.parameters.variations import parse_variation
 from swath.errors import InputError
 from swath.files.documents import Document, read_document
+from swath.parameters.distributions import spelling
+from swath.parameters.entries import Entry
+from swath.parameters.lessons import is_table, parse_lessons, parse_table, require_few_values
+from swath.parameters.plan import FLAGS, Curriculum, Plan, merge_plans
+from swath.parameters.specs import parse_spec
 
 MAX_PARAMETERS = 5000  # each env holds a block of draws for each
 _INTERVALS = ("resampling_interval", "resampling_duration", "episode_length")
@@ -114,7 +114,7 @@ def _joined(entry: Entry, plans: list[Plan]) -> Plan:
     plan = merge_plans(*plans)
     if len(plan.names) > MAX_PARAMETERS:
         raise entry.error(f"there are {len(plan.names):,} environment parameters, and the limit is {MAX_PARAMETERS:,}")
-    require_few_values(entry, sum(len(track.names) * len(track.lessons) for track in plan.tracks))
+    require_few_values(entry, sum(len(curriculum.names) * len(curriculum.lessons) for curriculum in plan.curricula))
     return plan
 
 
@@ -133,7 +133,7 @@ def _parameter(name: str, entry: Entry) -> Plan:
     _refuse_near_miss(name, entry, (*_INTERVALS[:2], *FLAGS, "environment_parameters"))
     if entry.has("curriculum"):
         return Plan((parse_lessons(name, entry.fields(["curriculum"])["curriculum"]),))
-    return _table(name, entry) if is_table(entry) else Plan((Track.single(name, parse_variation(entry)),))
+    return _table(name, entry) if is_table(entry) else Plan((Curriculum.fixed(name, parse_spec(entry)),))
 
 
 def _refuse_near_miss(key: str, entry: Entry, settings: tuple[str, ...]) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from swath.envs.parameters.distributions import is_number, spelling
 from swath.errors import InputError, suggest
 from swath.files.documents import Document, parse_value
 from swath.files.parsing import Keys
+from swath.parameters.distributions import is_number, spelling
 
 _FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 

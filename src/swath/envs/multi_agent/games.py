@@ -12,14 +12,14 @@ import numpy as np
 
 from swath import nested
 from swath.envs import streams
+from swath.envs.action_log import MAX_STEPS
 from swath.envs.calls import frame_of, own_copy
-from swath.envs.casting import Casting
 from swath.envs.checks import BadValueError, as_rewards, store
 from swath.envs.closing import close_envs
 from swath.envs.group import EnvGroup, Event
-from swath.envs.journal import MAX_STEPS
-from swath.envs.roster import STATE_KEY, Roster, beside_state
-from swath.envs.turns import Sighting, turns_of
+from swath.envs.multi_agent.assignment import STATE_KEY, PolicyAssignment, beside_state
+from swath.envs.multi_agent.mapping import PolicyMapping
+from swath.envs.multi_agent.turns import AgentStep, turns_of
 from swath.episodes.infos import copy_info
 from swath.episodes.spaces import MASK_KEY, zeros
 from swath.errors import EnvOutputError
@@ -49,7 +49,7 @@ class GameEnvs(EnvGroup):
         self,
         envs: Sequence[Any],
         seeds: Sequence[int],
-        casting: Casting,
+        mapping: PolicyMapping,
         policies: Collection[str],
         *,
         name: str,
@@ -62,12 +62,12 @@ class GameEnvs(EnvGroup):
     ) -> None:
         super().__init__(name, indices, max_episode_length)
         self.envs, self._seeds = envs, list(seeds)
-        self._tables: list[Any] = [turns_of(env) for env in envs]
-        self._roster = Roster(envs[0], casting, policies, with_state)
-        self.checkers = self._roster.checkers
+        self._contracts: list[Any] = [turns_of(env) for env in envs]
+        self._assignment = PolicyAssignment(envs[0], mapping, policies, with_state)
+        self.checkers = self._assignment.checkers
         self._reads_masks, self._keep_infos, self._keep_frames = action_masks, keep_infos, keep_frames
         self._games = [Game() for _ in envs]
-        self._latest: list[list[Sighting]] = [[] for _ in envs]
+        self._latest: list[list[AgentStep]] = [[] for _ in envs]
         self._states: list[Nested] = [None] * len(envs)
         self._has_masks: dict[str, bool] = {}
         """By policy: whether its infos have masks. Its first observations decide."""
@@ -78,7 +78,7 @@ class GameEnvs(EnvGroup):
             for index in envs.tolist():
                 self.calling = index
                 self._games[index] = Game(self._games[index].number + 1)
-                self._latest[index] = self._deal(index, self.before_reset(index))
+                self._latest[index] = self._reset(index, self.before_reset(index))
                 if all(each.is_done for each in self._latest[index]):
                     raise BadValueError("no agent is there to act")
             self._set_playing(envs, True)
@@ -113,7 +113,7 @@ class GameEnvs(EnvGroup):
         checker, env, episode = self.checkers[policy], self.envs[0], int(self.episode_ids[0])
         infos = getattr(env, "infos", {}) if self._reads_masks else {}
         masked = (agent for agent in env.agents if MASK_KEY in (infos.get(agent) or ()))
-        in_infos = any(self._roster.policy_of(agent, env, episode) == policy for agent in masked)
+        in_infos = any(self._assignment.policy_of(agent, env, episode) == policy for agent in masked)
         in_observations = isinstance(checker.fields, dict) and MASK_KEY in checker.fields
         return bool(checker.mask_sizes) and (in_observations or in_infos)
 
@@ -125,18 +125,18 @@ class GameEnvs(EnvGroup):
             return f"an episode of {self.name} had run for over {MAX_STEPS:,} steps"
         games = [vars(game) | {"actions": _packed(game.actions)} for game in self._games]
         marks = [_mark(self._latest[index]) if playing else None for index, playing in enumerate(self._is_playing)]
-        policies = self.slots, self._has_masks, self._roster.get_state()
+        policies = self.slots, self._has_masks, self._assignment.get_state()
         return {"games": games, "marks": marks, "seeds": self._seeds, "policies": policies}
 
     def set_state(self, state: dict[str, Any], prepare: Callable[[int], Any]) -> str | None:
         self._games = [Game(**game | {"actions": _unpacked(game["actions"])}) for game in state["games"]]
         self._seeds = state["seeds"]
-        self.slots, self._has_masks, roster = state["policies"]
+        self.slots, self._has_masks, assignment = state["policies"]
         playing = [index for index, mark in enumerate(state["marks"]) if mark is not None]
         try:
-            self._roster.set_state(roster)
+            self._assignment.set_state(assignment)
             for index in playing:
-                self._latest[index] = self._deal(index, prepare(index))
+                self._latest[index] = self._reset(index, prepare(index))
                 for actions in self._games[index].actions:
                     self._latest[index] = self._play(index, actions)
                 self._read_state(index)
@@ -151,26 +151,24 @@ class GameEnvs(EnvGroup):
 
     # Playing
 
-    def _deal(self, index: int, options: Any) -> list[Sighting]:
+    def _reset(self, index: int, options: Any) -> list[AgentStep]:
         seed = streams.integer(self._seeds[index], "episode", self._games[index].number)
-        return self._tables[index].reset(seed, own_copy(options))  # type: ignore[no-any-return]
+        return self._contracts[index].reset(seed, own_copy(options))  # type: ignore[no-any-return]
 
-    def _play(self, index: int, actions: dict[Any, Nested]) -> list[Sighting]:
+    def _play(self, index: int, actions: dict[Any, Nested]) -> list[AgentStep]:
         # An env may change the action that it is given, which must not change the stored one.
         copies = {agent: x if np.isscalar(x) else nested.map_leaves(copy.copy, x) for agent, x in actions.items()}
-        return self._tables[index].step(copies)  # type: ignore[no-any-return]
+        return self._contracts[index].step(copies)  # type: ignore[no-any-return]
 
-    def _cut_short(self, index: int) -> list[Sighting]:
-        sighted = {each.agent: each.copy() for each in self._latest[index]}
-        waiting = [self._tables[index].look(agent) for agent in self._games[index].seats if agent not in sighted]
-        return [
-            each._replace(truncated=each.truncated or not each.terminated) for each in (*sighted.values(), *waiting)
-        ]
+    def _cut_short(self, index: int) -> list[AgentStep]:
+        latest = {each.agent: each.copy() for each in self._latest[index]}
+        waiting = [self._contracts[index].look(agent) for agent in self._games[index].seats if agent not in latest]
+        return [each._replace(truncated=each.truncated or not each.terminated) for each in (*latest.values(), *waiting)]
 
     def _seat(self, game: Game, agent: Any, index: int) -> None:
         if agent in game.gone:
             raise BadValueError(f"agent {agent} has come back after it was done")
-        name = self._roster.policy_of(agent, self.envs[index], int(self.episode_ids[index]))
+        name = self._assignment.policy_of(agent, self.envs[index], int(self.episode_ids[index]))
         taken = set(game.seats.values())
         slot = next(slot for slot in count(index, self.count) if (name, slot) not in taken)
         game.seats[agent] = name, slot
@@ -183,10 +181,10 @@ class GameEnvs(EnvGroup):
                 turns.setdefault(name, []).append(slot)
         self.turns = {name: np.array(sorted(slots)) for name, slots in turns.items()}
 
-    # From sightings to events
+    # From agents' steps to events
 
     def _events(self, envs: Array) -> list[Event]:
-        groups: dict[tuple[bool, str], list[tuple[int, Sighting]]] = {}
+        groups: dict[tuple[bool, str], list[tuple[int, AgentStep]]] = {}
         over = []
         for index in envs.tolist():
             self.calling, game = index, self._games[index]
@@ -226,38 +224,38 @@ class GameEnvs(EnvGroup):
         self._list_turns()
         return events
 
-    def _event(self, name: str, entries: list[tuple[int, Sighting]], begins: bool) -> Event:
-        slots, sightings = np.array([slot for slot, _ in entries]), [each for _, each in entries]
+    def _event(self, name: str, entries: list[tuple[int, AgentStep]], begins: bool) -> Event:
+        slots, steps = np.array([slot for slot, _ in entries]), [each for _, each in entries]
         envs = slots % self.count
-        infos = [copy_info(each.info) for each in sightings] if self._keep_infos else []
+        infos = [copy_info(each.info) for each in steps] if self._keep_infos else []
         event = Event(name, slots, {}, infos if any(infos) else [])
-        if ended := [i for i, each in enumerate(sightings) if each.is_done]:
+        if ended := [i for i, each in enumerate(steps) if each.is_done]:
             event.ended = np.array(ended)
-            event.terminated = np.array([sightings[i].terminated for i in ended])
-            event.truncated = np.array([sightings[i].truncated for i in ended])
+            event.terminated = np.array([steps[i].terminated for i in ended])
+            event.truncated = np.array([steps[i].truncated for i in ended])
         try:
-            event.columns = self._columns(name, envs, sightings)
+            event.columns = self._columns(name, envs, steps)
             if begins:
-                event.agents = np.fromiter((each.agent for each in sightings), object)
+                event.agents = np.fromiter((each.agent for each in steps), object)
             else:
-                event.rewards = as_rewards([each.reward for each in sightings], len(slots))
+                event.rewards = as_rewards([each.reward for each in steps], len(slots))
             return self._checked(event)
         except BadValueError as error:
             at = error.position or 0
-            raise EnvOutputError(f"{self.where(envs[at])}: for agent {sightings[at].agent}, {error}") from None
+            raise EnvOutputError(f"{self.where(envs[at])}: for agent {steps[at].agent}, {error}") from None
 
-    def _columns(self, name: str, envs: Array, sightings: list[Sighting]) -> dict[str, Nested]:
+    def _columns(self, name: str, envs: Array, steps: list[AgentStep]) -> dict[str, Nested]:
         checker = self.checkers[name]
         columns = {"observations": checker.empty(len(envs)), "env_t": self.t[envs].astype(np.int32)}
         reads_masks = self._reads_masks and bool(checker.mask_sizes)
         if name not in self._has_masks:
-            self._has_masks[name] = reads_masks and any(MASK_KEY in each.info for each in sightings)
+            self._has_masks[name] = reads_masks and any(MASK_KEY in each.info for each in steps)
         if has_masks := self._has_masks[name]:
             columns["action_masks"] = np.ones((len(envs), sum(checker.mask_sizes)), bool)
         if self._keep_frames:
             columns["frames"] = self._stacked_frames(self._frames(envs))
-        states = [self._states[index] for index in envs.tolist()] if name in self._roster.with_state else None
-        for position, each in enumerate(sightings):
+        states = [self._states[index] for index in envs.tolist()] if name in self._assignment.with_state else None
+        for position, each in enumerate(steps):
             try:
                 seen = each.observation if states is None else beside_state(each.observation, states[position])
                 store(columns["observations"], position, seen)
@@ -281,7 +279,7 @@ class GameEnvs(EnvGroup):
 
     def _read_state(self, index: int) -> None:
         """Some games have no `state()` once their agents are gone. The one before then stands in for it."""
-        for name in self._roster.with_state & self.checkers.keys():
+        for name in self._assignment.with_state & self.checkers.keys():
             state = zeros(self.checkers[name].fields[STATE_KEY])
             try:
                 store(state, ..., self.envs[index].state(), "state()")
@@ -320,6 +318,6 @@ def _unpacked(packed: Any) -> list[dict[Any, Nested]]:
     return [{agent: next(stacks[layout]) for agent, layout in islice(movers, n)} for n in packed["counts"].tolist()]
 
 
-def _mark(sightings: list[Sighting]) -> int:
-    leaves = (leaf for each in sightings for leaf in nested.leaves((each.observation, each.reward)))
+def _mark(steps: list[AgentStep]) -> int:
+    leaves = (leaf for each in steps for leaf in nested.leaves((each.observation, each.reward)))
     return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in leaves)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from swath.envs.parameters.entries import Entry
-from swath.envs.parameters.plan import INFO, Criteria, Lesson, Track, Variation
-from swath.envs.parameters.variations import parse_variation
 from swath.errors import InputError, suggest
 from swath.files.imports import import_object
+from swath.parameters.entries import Entry
+from swath.parameters.plan import INFO, Criteria, Curriculum, DistributionSpec, Lesson
+from swath.parameters.specs import parse_spec
 
 MAX_LESSON_LENGTH = 1_000_000  # that many outcomes are kept, and go into every checkpoint
 MAX_VALUES = 100_000
@@ -22,7 +22,7 @@ _READERS: dict[str, Any] = {
 }
 
 
-def parse_lessons(name: str, entry: Entry) -> Track:
+def parse_lessons(name: str, entry: Entry) -> Curriculum:
     """A list of lessons. Each has a `value` for the parameter `name`, or `values` for several parameters.
 
     The first lesson names every parameter. One that a later lesson leaves out stays as it was.
@@ -30,18 +30,18 @@ def parse_lessons(name: str, entry: Entry) -> Track:
     if not (items := entry.items()):
         raise entry.error("a curriculum needs at least one lesson")
     lessons: list[Lesson] = []
-    current: dict[str, Variation] = {}
+    current: dict[str, DistributionSpec] = {}
     for index, item in enumerate(items):
         fields = item.fields(["name", "value", "values", "completion_criteria"])
         for parameter, value in _values(name, item, fields).items():
             if lessons and parameter not in current:
                 raise value.error(f"the first lesson does not set {parameter}; {suggest(parameter, current)}")
-            current[parameter] = parse_variation(value)
+            current[parameter] = parse_spec(value)
         require_few_values(entry, len(items) * len(current))
         title = fields["name"].text() if "name" in fields else f"Lesson{index}"
         criteria = _completion(item, fields.get("completion_criteria"), is_last=index == len(items) - 1)
         lessons.append(Lesson(title, tuple(current.values()), criteria))
-    return Track(name, tuple(current), tuple(lessons), is_curriculum=True)
+    return Curriculum(name, tuple(current), tuple(lessons), has_lessons=True)
 
 
 def is_table(entry: Entry) -> bool:
@@ -49,7 +49,7 @@ def is_table(entry: Entry) -> bool:
     return entry.has(*_TABLE_KEYS) >= 2 and not entry.has("sampler_type")
 
 
-def parse_table(name: str, entry: Entry) -> Track:
+def parse_table(name: str, entry: Entry) -> Curriculum:
     """The older layout: N thresholds, and N + 1 values for each parameter. Every advance resets the envs."""
     fields = entry.fields(_TABLE_KEYS, required=_TABLE_KEYS[:3])
     thresholds, parameters = fields.pop("thresholds").items(), fields.pop("parameters")
@@ -63,10 +63,10 @@ def parse_table(name: str, entry: Entry) -> Track:
     defaults = Criteria(min_lesson_length=1, signal_smoothing=False, require_reset=True)
     criteria = [_criteria(fields | {"threshold": threshold}, defaults) for threshold in thresholds]
     lessons = (
-        Lesson(f"Lesson{index}", tuple(parse_variation(column[index]) for column in columns.values()), each)
+        Lesson(f"Lesson{index}", tuple(parse_spec(column[index]) for column in columns.values()), each)
         for index, each in enumerate([*criteria, None])
     )
-    return Track(name, tuple(columns), tuple(lessons), is_curriculum=True)
+    return Curriculum(name, tuple(columns), tuple(lessons), has_lessons=True)
 
 
 def require_few_values(entry: Entry, count: int) -> None:

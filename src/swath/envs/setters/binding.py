@@ -16,10 +16,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from swath.envs.parameters.distributions import Gaussian, Value, extremes_of
-from swath.envs.parameters.physics import physics_of
-from swath.envs.parameters.plan import Plan
-from swath.envs.parameters.routes import NUMBER, Route
+from swath.envs.setters.classic import physics_of
+from swath.envs.setters.routes import NUMBER, Route, Rule, Value
 from swath.errors import InputError, suggest
 
 Setter = Callable[[Mapping[str, Value]], dict[str, Value] | None]
@@ -57,22 +55,10 @@ def bind(env: Any, names: Iterable[str]) -> Setter:
     return set_values
 
 
-def check(env: Any, plan: Plan) -> None:
-    """Refuse a name that the env lacks, and values that make no sense in it, in whichever lesson they lie."""
+def rule_finder(env: Any) -> Callable[[str], Rule | None]:
+    """A function that gives what a parameter's values must be, if that is known. It refuses a name that `env` lacks."""
     routes = list(_routes(env))
-    for name, variation in plan.variations():
-        try:
-            route = _route_for(name, routes, env)
-        except InputError as error:
-            raise InputError(f"{variation.origin}{error}") from None
-        if (rule := route.rules.get(name)) is None:
-            continue
-        for value in extremes_of(variation.distribution):
-            if not rule.holds(value):
-                shown = f"{value:.6g}" if isinstance(value, float) else repr(value)
-                fault = f"is {shown}" if variation.kind == "constant" else f"{variation} can draw {shown}"
-                cure = "; bound it with min_value or max_value" * isinstance(variation.distribution, Gaussian)
-                raise InputError(f"{variation.origin}{name} must be {rule.words}, but {fault}{cure}")
+    return lambda name: _route_for(name, routes, env).rules.get(name)
 
 
 def default_of(env: Any, name: str) -> Value | None:

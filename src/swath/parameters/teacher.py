@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
-from swath.envs.parameters.plan import INFO, Criteria, Plan, Track
 from swath.errors import InputError
+from swath.parameters.plan import INFO, Criteria, Curriculum, Plan
 
 SMOOTHING = 0.25  # the share of the previous value, as in ML-Agents
 
@@ -24,9 +24,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Advance:
-    """A track's step from lesson `old` to lesson `new`, and the evidence for it."""
+    """A curriculum's step from lesson `old` to lesson `new`, and the evidence for it."""
 
     track: str
+    """The curriculum's name, under the key that `lessons.jsonl` and checkpoints have for it."""
     old: int
     new: int
     lesson_name: str
@@ -45,7 +46,7 @@ class Advance:
 
 @dataclass
 class _Standing:
-    """Where one track is, and what it has seen there. `checked` is the count at the last measurement."""
+    """Where one curriculum is, and what it has seen there. `checked` is the count at the last measurement."""
 
     lesson: int = 0
     episodes: int = 0
@@ -54,19 +55,19 @@ class _Standing:
     recent: deque[Outcome] = field(default_factory=deque)
 
 
-class Curriculum:
-    """The lesson that each of a plan's tracks is in. It lives in the driver; workers are told `lessons`."""
+class LessonTeacher:
+    """The lesson that each of a plan's curricula is in. It lives in the driver; workers are told `lessons`."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._standings = [_Standing() for _ in plan.tracks]
+        self._standings = [_Standing() for _ in plan.curricula]
         self.ml_agents_rules = plan.ml_agents_rules
         by_length = sorted(plan.criteria, key=lambda each: each.min_lesson_length)
         self._longest = {each.behavior: each.min_lesson_length for each in by_length if each.behavior}
 
     @property
     def lessons(self) -> tuple[int, ...]:
-        """The index of the current lesson, for each track."""
+        """The index of the current lesson, for each curriculum."""
         return tuple(standing.lesson for standing in self._standings)
 
     def record(
@@ -77,24 +78,24 @@ class Curriculum:
         policy: str | None = None,
         policies: Collection[str] = (),
     ) -> None:
-        """Count a finished episode for each track that is still in the lesson where the episode began.
+        """Count a finished episode for each curriculum that is still in the lesson where the episode began.
 
         With several `policies`, give the one that played it.
         """
         if self.ml_agents_rules and tuple(lessons) != self.lessons:
             return
         finite = {key: float(value) for key, value in (measures or {}).items() if math.isfinite(value)}
-        for track, standing, began_in in zip(self.plan.tracks, self._standings, lessons, strict=True):
-            criteria = track.lessons[standing.lesson].criteria
+        for curriculum, standing, began_in in zip(self.plan.curricula, self._standings, lessons, strict=True):
+            criteria = curriculum.lessons[standing.lesson].criteria
             if criteria is None or began_in != standing.lesson or not math.isfinite(episode_return):
                 continue
             # ML-Agents' older curricula have no `behavior`, and are named after theirs.
-            namesake = track.name if self.ml_agents_rules and track.name in policies else None
+            namesake = curriculum.name if self.ml_agents_rules and curriculum.name in policies else None
             if policy is not None and (criteria.behavior or namesake) not in (None, policy):
                 continue
             if missing := [key for key in criteria.needed_keys if key not in finite]:
                 message = f"an episode's last info has no number {missing[0]!r}; such episodes do not count"
-                warnings.warn(f"curriculum {track.name}: {message}", stacklevel=1)
+                warnings.warn(f"curriculum {curriculum.name}: {message}", stacklevel=1)
                 continue
             standing.episodes += 1
             standing.recent.append(Outcome(float(episode_return), finite))
@@ -103,15 +104,15 @@ class Curriculum:
                 standing.recent.popleft()
 
     def advance(self, progress: float) -> list[Advance]:
-        """Move each track whose criteria are met on by one lesson. `progress` runs from 0 to 1."""
+        """Move each curriculum whose criteria are met on by one lesson. `progress` runs from 0 to 1."""
         advances = []
-        for index, (track, standing) in enumerate(zip(self.plan.tracks, self._standings, strict=True)):
-            criteria = track.lessons[standing.lesson].criteria
+        for index, (curriculum, standing) in enumerate(zip(self.plan.curricula, self._standings, strict=True)):
+            criteria = curriculum.lessons[standing.lesson].criteria
             if criteria is None or standing.episodes < criteria.min_lesson_length:
                 continue
             value = progress if criteria.measure == "progress" else _measure(criteria, standing)
             if value is not None and value > criteria.threshold:
-                advances.append(_advance(track, standing, criteria, float(value)))
+                advances.append(_advance(curriculum, standing, criteria, float(value)))
                 self._standings[index] = _Standing(standing.lesson + 1)
         if advances and self.ml_agents_rules:
             self._standings = [_Standing(lesson) for lesson in self.lessons]
@@ -120,18 +121,19 @@ class Curriculum:
     def get_state(self) -> dict[str, Any]:
         """Each curriculum's lesson and evidence, by name, as JSON data."""
         return {
-            track.name: vars(standing) | {"recent": [asdict(outcome) for outcome in standing.recent]}
-            for track, standing in zip(self.plan.tracks, self._standings, strict=True)
-            if track.is_curriculum
+            curriculum.name: vars(standing) | {"recent": [asdict(outcome) for outcome in standing.recent]}
+            for curriculum, standing in zip(self.plan.curricula, self._standings, strict=True)
+            if curriculum.has_lessons
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         """Continue from `get_state`. The state must come from curricula of the same names."""
-        names = sorted(track.name for track in self.plan.tracks if track.is_curriculum)
+        names = sorted(curriculum.name for curriculum in self.plan.curricula if curriculum.has_lessons)
         if sorted(state) != names:
             raise InputError(f"the saved curricula are {sorted(state)}, but the config has {names}")
         self._standings = [
-            _restore(track, state[track.name]) if track.is_curriculum else _Standing() for track in self.plan.tracks
+            _restore(curriculum, state[curriculum.name]) if curriculum.has_lessons else _Standing()
+            for curriculum in self.plan.curricula
         ]
 
 
@@ -154,12 +156,12 @@ def _measure(criteria: Criteria, standing: _Standing) -> float | None:
     return standing.value
 
 
-def _advance(track: Track, standing: _Standing, criteria: Criteria, value: float) -> Advance:
+def _advance(curriculum: Curriculum, standing: _Standing, criteria: Criteria, value: float) -> Advance:
     return Advance(
-        track=track.name,
+        track=curriculum.name,
         old=standing.lesson,
         new=standing.lesson + 1,
-        lesson_name=track.lessons[standing.lesson + 1].name,
+        lesson_name=curriculum.lessons[standing.lesson + 1].name,
         measure=criteria.measure,
         value=value,
         threshold=criteria.threshold,
@@ -168,12 +170,12 @@ def _advance(track: Track, standing: _Standing, criteria: Criteria, value: float
     )
 
 
-def _restore(track: Track, saved: Mapping[str, Any]) -> _Standing:
+def _restore(curriculum: Curriculum, saved: Mapping[str, Any]) -> _Standing:
     try:
         standing = _Standing(**{**saved, "recent": deque(Outcome(**each) for each in saved["recent"])})
     except (KeyError, TypeError) as error:
-        raise InputError(f"the saved state of curriculum {track.name} is damaged: {error}") from None
-    if standing.lesson not in range(len(track.lessons)):
-        last = len(track.lessons) - 1
-        raise InputError(f"curriculum {track.name} was saved in lesson {standing.lesson}, but ends at {last}")
+        raise InputError(f"the saved state of curriculum {curriculum.name} is damaged: {error}") from None
+    if standing.lesson not in range(len(curriculum.lessons)):
+        last = len(curriculum.lessons) - 1
+        raise InputError(f"curriculum {curriculum.name} was saved in lesson {standing.lesson}, but ends at {last}")
     return standing

@@ -1,4 +1,4 @@
-"""`Journal`: enough about running episodes to bring fresh envs to the same point, with no env pickled."""
+"""`ActionLog`: enough about running episodes to bring fresh envs to the same point, with no env pickled."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("PCG64", "PCG64DX
 _STATELESS = (gymnasium.wrappers.TimeLimit, gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker)
 
 
-class Journal:
+class ActionLog:
     """An env's own `get_state` and `set_state` are used if it has them. Otherwise its episode is repeated from
     the generator's state before the reset, which cannot restore what an env keeps from earlier episodes.
     """

@@ -1,12 +1,12 @@
-"""`Roster`: the policy of each agent in a game, and the spaces of each policy."""
+"""`PolicyAssignment`: the policy of each agent in a game, and the spaces of each policy."""
 
 from collections.abc import Collection
 from typing import Any
 
 from gymnasium.spaces import Dict, Space
 
-from swath.envs.casting import Casting
 from swath.envs.checks import Checker
+from swath.envs.multi_agent.mapping import PolicyMapping
 from swath.episodes import spaces
 from swath.errors import InputError, SwathError, suggest
 from swath.nested import Nested
@@ -16,17 +16,19 @@ STATE_KEY = "state"
 _TRIAL_EPISODES = 64
 
 
-class Roster:
+class PolicyAssignment:
     """A policy takes the spaces of its first agent. `with_state` names those that are to see `env.state()`."""
 
-    def __init__(self, env: Any, casting: Casting, policies: Collection[str], with_state: Collection[str]) -> None:
+    def __init__(
+        self, env: Any, mapping: PolicyMapping, policies: Collection[str], with_state: Collection[str]
+    ) -> None:
         self.checkers: dict[str, Checker] = {}
         self.with_state = set(with_state)
-        self._casting, self._policies = casting, policies
+        self._mapping, self._policies = mapping, policies
         self._state_space = getattr(env, "state_space", None) if with_state else None
         self._first: dict[str, tuple[Any, Space[Any], Space[Any]]] = {}
         """For each policy: its first agent, and that agent's observation and action space."""
-        for episode in range(_TRIAL_EPISODES):  # a casting may keep a policy out of some episodes
+        for episode in range(_TRIAL_EPISODES):  # a mapping may keep a policy out of some episodes
             for agent in getattr(env, "possible_agents", ()):
                 self.policy_of(agent, env, episode)
             if len(self.checkers) == len(policies):
@@ -34,7 +36,7 @@ class Roster:
 
     def policy_of(self, agent: Any, env: Any, episode: int) -> str:
         try:
-            name = self._casting(agent, episode)
+            name = self._mapping(agent, episode)
         except Exception as error:
             raise InputError(f"for agent {agent}, policy_for raised {type(error).__name__}: {error}") from error
         if name is None:

@@ -12,14 +12,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from swath.envs.setters.routes import Value
 from swath.errors import InputError
 
-Value = bool | int | float | str
 Range = tuple[Any, Any]
 """Low and high. A single value, of any type, is both."""
 
 
-class Distribution(Protocol):
+class ParameterDistribution(Protocol):
     """A source of values. It may also have `support`, the (low, high) ranges that its values lie in."""
 
     def draw(self, rng: np.random.Generator, count: int) -> Any:
@@ -27,7 +27,7 @@ class Distribution(Protocol):
 
 
 @dataclass(frozen=True)
-class Constant:
+class ConstantParameter:
     """Always the same number, boolean or text."""
 
     value: Value
@@ -44,7 +44,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Uniform:
+class UniformParameter:
     """Even between two bounds."""
 
     min_value: float
@@ -64,7 +64,7 @@ class Uniform:
 
 
 @dataclass(frozen=True)
-class LogUniform(Uniform):
+class LogUniformParameter(UniformParameter):
     """Even in the logarithm: each factor of ten between the bounds is equally likely."""
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ class LogUniform(Uniform):
 
 
 @dataclass(frozen=True)
-class Gaussian:
+class GaussianParameter:
     """A normal distribution. Bounds cut its tails off; no value is moved onto a bound."""
 
     mean: float
@@ -125,7 +125,7 @@ class Gaussian:
 
 
 @dataclass(frozen=True)
-class MultirangeUniform:
+class MultirangeUniformParameter:
     """Even over several [low, high] intervals: each is picked in proportion to its width, if any has one."""
 
     intervals: Sequence[Sequence[float]]
@@ -156,7 +156,7 @@ class MultirangeUniform:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChoiceParameter:
     """One of some numbers, booleans or texts, with even odds or in proportion to `weights`."""
 
     values: Sequence[Value]
@@ -186,7 +186,7 @@ class Choice:
 
 
 @dataclass
-class Stateful:
+class StatefulParameter:
     """A user's class whose values may depend on earlier ones, as with ML-Agents' `sample_parameter()`.
 
     It is built at the first draw. It may use a generator of its own, seeded by its `seed` argument, or a global one.
@@ -218,12 +218,12 @@ class Stateful:
 
 
 BUILT_IN: Mapping[str, type] = {
-    "constant": Constant,
-    "uniform": Uniform,
-    "gaussian": Gaussian,
-    "multirange_uniform": MultirangeUniform,
-    "log_uniform": LogUniform,
-    "choice": Choice,
+    "constant": ConstantParameter,
+    "uniform": UniformParameter,
+    "gaussian": GaussianParameter,
+    "multirange_uniform": MultirangeUniformParameter,
+    "log_uniform": LogUniformParameter,
+    "choice": ChoiceParameter,
 }
 DISTRIBUTIONS = dict(BUILT_IN)
 
@@ -244,18 +244,18 @@ def check_distribution(cls: Any) -> None:
         raise InputError(f"{cls!r} is not a distribution: expected a class with a method draw(rng, count)")
 
 
-def build_distribution(cls: type, arguments: Mapping[str, Any]) -> Distribution:
+def build_distribution(cls: type, arguments: Mapping[str, Any]) -> ParameterDistribution:
     """An instance that all envs can share or, if drawing changes it, the recipe for one of each env's own."""
     support = None
     if hasattr(cls, "draw"):
-        shared: Distribution = _instance(cls, arguments)
+        shared: ParameterDistribution = _instance(cls, arguments)
         if cls in BUILT_IN.values():
             return shared
         before, support = repr(getattr(shared, "__dict__", None)), getattr(shared, "support", None)
         _first_values(shared, 2)
         if _repeats(shared) and before == repr(getattr(shared, "__dict__", None)):
             return shared
-    return Stateful(cls, arguments, support, _repeats(Stateful(cls, arguments)))
+    return StatefulParameter(cls, arguments, support, _repeats(StatefulParameter(cls, arguments)))
 
 
 def _instance(cls: type, arguments: Mapping[str, Any]) -> Any:
@@ -263,22 +263,22 @@ def _instance(cls: type, arguments: Mapping[str, Any]) -> Any:
     return cls(**{name: copy.deepcopy(x) if isinstance(x, list | dict) else x for name, x in arguments.items()})
 
 
-def _repeats(distribution: Distribution) -> bool:
+def _repeats(distribution: ParameterDistribution) -> bool:
     return _first_values(distribution, 127) == _first_values(distribution, 127)  # a prime, so that cycles show
 
 
-def _first_values(distribution: Distribution, count: int) -> list[Value]:
-    unused = replace(distribution) if isinstance(distribution, Stateful) else distribution
+def _first_values(distribution: ParameterDistribution, count: int) -> list[Value]:
+    unused = replace(distribution) if isinstance(distribution, StatefulParameter) else distribution
     return draw_values(unused, np.random.default_rng(0), count)
 
 
-def draw_values(distribution: Distribution, rng: np.random.Generator, count: int) -> list[Value]:
+def draw_values(distribution: ParameterDistribution, rng: np.random.Generator, count: int) -> list[Value]:
     """Draw `count` plain Python values. Those of a user's distribution are checked."""
     drawn = distribution.draw(rng, count)
     values = drawn.tolist() if isinstance(drawn, np.ndarray) else drawn
     if type(distribution) in BUILT_IN.values():
         return list(values)
-    cls = distribution.cls if isinstance(distribution, Stateful) else type(distribution)
+    cls = distribution.cls if isinstance(distribution, StatefulParameter) else type(distribution)
     name = f"{cls.__name__}.{'draw' if hasattr(cls, 'draw') else 'sample_parameter'}"
     if not isinstance(values, list | tuple) or len(values) != count:
         raise InputError(f"{name} must return a list or an array of `count` values, here {count}")
@@ -288,7 +288,7 @@ def draw_values(distribution: Distribution, rng: np.random.Generator, count: int
     return values
 
 
-def ranges_of(distribution: Distribution) -> list[Range]:
+def ranges_of(distribution: ParameterDistribution) -> list[Range]:
     """The ranges of its values. Without a `support`, draws tell."""
     if support := getattr(distribution, "support", None):
         return [(low, high) for low, high in support]
@@ -298,9 +298,9 @@ def ranges_of(distribution: Distribution) -> list[Range]:
     return [(min(values), max(values))]
 
 
-def extremes_of(distribution: Distribution) -> list[Value]:
+def extremes_of(distribution: ParameterDistribution) -> list[Value]:
     """The farthest values that a long run may meet. A range's own ends are as good as never drawn."""
-    ranges = distribution.within(6) if isinstance(distribution, Gaussian) else ranges_of(distribution)
+    ranges = distribution.within(6) if isinstance(distribution, GaussianParameter) else ranges_of(distribution)
     extremes: list[Value] = []
     for low, high in ranges:
         extremes += [low] if low == high else [math.nextafter(low, high), math.nextafter(high, low)]

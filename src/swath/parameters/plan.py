@@ -7,8 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swath.envs.parameters.distributions import Constant, Distribution, Range, Value, ranges_of, spelling
+from swath.envs.setters.binding import rule_finder
+from swath.envs.setters.routes import Rule, Value
 from swath.errors import InputError
+from swath.parameters.distributions import (
+    ConstantParameter,
+    ParameterDistribution,
+    Range,
+    extremes_of,
+    ranges_of,
+    spelling,
+)
 
 INFO = "info:"
 FEW_DRAWS = 5
@@ -16,24 +25,32 @@ FLAGS = ("wait_for_reset", "sum_over_envs", "ml_agents_rules")
 
 
 @dataclass(frozen=True)
-class Variation:
+class DistributionSpec:
     """A distribution as a file gave it. A `seed` replaces the run's seed for this parameter."""
 
     kind: str
     arguments: Mapping[str, Any] = field(hash=False)
-    distribution: Distribution = field(compare=False, repr=False)
+    distribution: ParameterDistribution = field(compare=False, repr=False)
     seed: int | None = None
     origin: str = field(default="", compare=False, repr=False)
     """How a message about it begins: the file, the line and the keys."""
 
     @staticmethod
-    def constant(value: Value) -> "Variation":
-        return Variation("constant", {"value": value}, Constant(value))
+    def constant(value: Value) -> "DistributionSpec":
+        return DistributionSpec("constant", {"value": value}, ConstantParameter(value))
 
     def __str__(self) -> str:
         if self.kind == "constant":
             return str(self.arguments["value"])
         return f"{self.kind}({', '.join(f'{name}={value}' for name, value in self.arguments.items())})"
+
+    def check(self, name: str, rule: Rule) -> None:
+        for value in extremes_of(self.distribution):
+            if not rule.holds(value):
+                shown = f"{value:.6g}" if isinstance(value, float) else repr(value)
+                fault = f"is {shown}" if self.kind == "constant" else f"{self} can draw {shown}"
+                cure = "; bound it with min_value or max_value" * (self.kind == "gaussian")
+                raise InputError(f"{name} must be {rule.words}, but {fault}{cure}")
 
     def to_config(self) -> Any:
         if self.kind == "constant" and self.seed is None:
@@ -72,48 +89,48 @@ class Criteria:
 
 @dataclass(frozen=True)
 class Lesson:
-    """One variation for each of its track's `names`. The last lesson has no criteria."""
+    """One spec for each of its curriculum's `names`. The last lesson has no criteria."""
 
     name: str
-    variations: tuple[Variation, ...]
+    specs: tuple[DistributionSpec, ...]
     criteria: Criteria | None = None
 
 
 @dataclass(frozen=True)
-class Track:
-    """Parameters that move through lessons together. Without a curriculum it is one, with one lesson."""
+class Curriculum:
+    """Parameters that move through lessons together. One that has no lessons is held as a single endless one."""
 
     name: str
     names: tuple[str, ...]
     lessons: tuple[Lesson, ...]
-    is_curriculum: bool = False
+    has_lessons: bool = False
 
     @staticmethod
-    def single(name: str, variation: Variation) -> "Track":
-        """A parameter without a curriculum."""
-        return Track(name, (name,), (Lesson("", (variation,)),))
+    def fixed(name: str, spec: DistributionSpec) -> "Curriculum":
+        """A parameter without lessons."""
+        return Curriculum(name, (name,), (Lesson("", (spec,)),))
 
     @property
     def is_group(self) -> bool:
         """Whether `name` is a label of its own, and not the name of the only parameter."""
         return self.names != (self.name,)
 
-    def only(self, names: set[str]) -> "Track":
+    def only(self, names: set[str]) -> "Curriculum":
         """The same lessons for some of the parameters."""
         kept = [index for index, name in enumerate(self.names) if name in names]
-        lessons = (replace(each, variations=tuple(each.variations[i] for i in kept)) for each in self.lessons)
+        lessons = (replace(each, specs=tuple(each.specs[i] for i in kept)) for each in self.lessons)
         return replace(self, names=tuple(self.names[i] for i in kept), lessons=tuple(lessons))
 
     def to_config(self) -> Any:
-        if self.is_curriculum:
+        if self.has_lessons:
             return {"curriculum": [self._lesson_config(lesson) for lesson in self.lessons]}
-        config = self.lessons[0].variations[0].to_config()
+        config = self.lessons[0].specs[0].to_config()
         # With a bare number, this name would be read as the resampling interval.
         ambiguous = spelling(self.name) == "episodelength" and not isinstance(config, dict)
         return {"constant": config} if ambiguous else config
 
     def _lesson_config(self, lesson: Lesson) -> dict[str, Any]:
-        values = {name: each.to_config() for name, each in zip(self.names, lesson.variations, strict=True)}
+        values = {name: each.to_config() for name, each in zip(self.names, lesson.specs, strict=True)}
         config = {"name": lesson.name, **({"values": values} if self.is_group else {"value": values[self.name]})}
         return config | ({"completion_criteria": lesson.criteria.to_config()} if lesson.criteria else {})
 
@@ -126,7 +143,7 @@ class Plan:
     steps of each; it cuts running episodes short, unless `wait_for_reset` is set.
     """
 
-    tracks: tuple[Track, ...] = ()
+    curricula: tuple[Curriculum, ...] = ()
     interval: int | None = None
     wait_for_reset: bool = False
     sum_over_envs: bool = False
@@ -135,43 +152,56 @@ class Plan:
     """Whether a mean spans its behavior's largest `min_lesson_length`, and any advance clears all evidence."""
 
     def __bool__(self) -> bool:
-        return bool(self.tracks)
+        return bool(self.curricula)
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(name for track in self.tracks for name in track.names)
+        return tuple(name for curriculum in self.curricula for name in curriculum.names)
 
     @property
     def has_curriculum(self) -> bool:
-        return any(track.is_curriculum for track in self.tracks)
+        return any(curriculum.has_lessons for curriculum in self.curricula)
 
     @property
     def criteria(self) -> list[Criteria]:
-        return [lesson.criteria for track in self.tracks for lesson in track.lessons if lesson.criteria]
+        return [lesson.criteria for curriculum in self.curricula for lesson in curriculum.lessons if lesson.criteria]
 
     @property
     def info_keys(self) -> tuple[str, ...]:
         """The keys of an episode's last info that some lesson's measure reads."""
         return tuple(dict.fromkeys(key for each in self.criteria for key in each.needed_keys))
 
-    def variations(self, reached: tuple[int, ...] | None = None) -> Iterator[tuple[str, Variation]]:
-        """Each parameter's name and variation in every lesson, or up to the one that each track has `reached`."""
-        for index, track in enumerate(self.tracks):
-            for lesson in track.lessons[: reached[index] + 1 if reached else None]:
-                yield from zip(track.names, lesson.variations, strict=True)
+    def specs(self, reached: tuple[int, ...] | None = None) -> Iterator[tuple[str, DistributionSpec]]:
+        """Each parameter's name and spec in every lesson, or up to the one that each curriculum has `reached`."""
+        for index, curriculum in enumerate(self.curricula):
+            for lesson in curriculum.lessons[: reached[index] + 1 if reached else None]:
+                yield from zip(curriculum.names, lesson.specs, strict=True)
 
     def support(self, name: str, reached: tuple[int, ...] | None = None) -> list[Range]:
         """The (low, high) ranges that a parameter takes in those lessons; none if the plan lacks it."""
-        own = (variation.distribution for each, variation in self.variations(reached) if each == name)
+        own = (spec.distribution for each, spec in self.specs(reached) if each == name)
         ranges = {each for distribution in own for each in ranges_of(distribution)}
         return sorted(ranges, key=lambda each: (isinstance(each[0], str), each))
 
+    def check_values(self, env: Any) -> None:
+        """Refuse a name that the env lacks, and values that make no sense in it, in whichever lesson they lie."""
+        rule_of = rule_finder(env)
+        for name, spec in self.specs():
+            try:
+                if rule := rule_of(name):
+                    spec.check(name, rule)
+            except InputError as error:
+                raise InputError(f"{spec.origin}{error}") from None
+
     def check_timing(self, horizon: int | None, envs: int, time_limit: int | None) -> None:
         """Refuse lessons that a run could never leave, and warn of an interval that is too short or too long."""
-        for track in self.tracks:
-            if not horizon and any(each.criteria and each.criteria.measure == "progress" for each in track.lessons):
+        for curriculum in self.curricula:
+            if not horizon and any(
+                each.criteria and each.criteria.measure == "progress" for each in curriculum.lessons
+            ):
                 raise InputError(
-                    f"curriculum {track.name} measures progress, but the run has no length; set stop.steps or horizon"
+                    f"curriculum {curriculum.name} measures progress, but the run has no length; "
+                    "set stop.steps or horizon"
                 )
         if not self.interval:
             return
@@ -188,7 +218,7 @@ class Plan:
         """Plain data that `parse_plan` reads as an equal plan."""
         settings = {"resampling_interval": self.interval} | {name: getattr(self, name) for name in FLAGS}
         config = {key: value for key, value in settings.items() if value}
-        return config | {track.name: track.to_config() for track in self.tracks}
+        return config | {curriculum.name: curriculum.to_config() for curriculum in self.curricula}
 
 
 def merge_plans(*plans: Plan) -> Plan:
@@ -196,33 +226,35 @@ def merge_plans(*plans: Plan) -> Plan:
 
     The result has each of the `FLAGS` that any plan has.
     """
-    tracks = [track for plan in plans for track in plan.tracks]
+    curricula = [curriculum for plan in plans for curriculum in plan.curricula]
     owners: dict[str, int] = {}
-    for index, track in enumerate(tracks):
-        for name in track.names:
-            if name not in owners or _overrides(track, tracks[owners[name]], name):
+    for index, curriculum in enumerate(curricula):
+        for name in curriculum.names:
+            if name not in owners or _overrides(curriculum, curricula[owners[name]], name):
                 owners[name] = index
-    shares = (track.only({n for n in track.names if owners[n] == i}) for i, track in enumerate(tracks))
-    kept = [track for track in shares if track.names]
+    shares = (
+        curriculum.only({n for n in curriculum.names if owners[n] == i}) for i, curriculum in enumerate(curricula)
+    )
+    kept = [curriculum for curriculum in shares if curriculum.names]
     interval = next((plan.interval for plan in reversed(plans) if plan.interval), None)
     flags = {name: any(getattr(plan, name) for plan in plans) for name in FLAGS}
     return Plan(tuple(_named_apart(kept)), interval, **flags)
 
 
-def _overrides(later: Track, earlier: Track, name: str) -> bool:
-    if earlier.is_curriculum != later.is_curriculum:
+def _overrides(later: Curriculum, earlier: Curriculum, name: str) -> bool:
+    if earlier.has_lessons != later.has_lessons:
         warnings.warn(f"{name} has both a curriculum and a sampler; the curriculum wins", stacklevel=3)
-    elif later.is_curriculum:
+    elif later.has_lessons:
         warnings.warn(f"{name} is in two curricula; the later one, {later.name}, wins", stacklevel=3)
-    return later.is_curriculum or not earlier.is_curriculum
+    return later.has_lessons or not earlier.has_lessons
 
 
-def _named_apart(tracks: list[Track]) -> Iterator[Track]:
-    """Configs and checkpoints know a track by its name, so a group yields a name that is taken."""
-    taken = {track.name for track in tracks if not track.is_group}
-    for track in tracks:
-        name = track.name
-        while track.is_group and name in taken:
+def _named_apart(curricula: list[Curriculum]) -> Iterator[Curriculum]:
+    """Configs and checkpoints know a curriculum by its name, so a group yields a name that is taken."""
+    taken = {curriculum.name for curriculum in curricula if not curriculum.is_group}
+    for curriculum in curricula:
+        name = curriculum.name
+        while curriculum.is_group and name in taken:
             name += "_group"
         taken.add(name)
-        yield replace(track, name=name)
+        yield replace(curriculum, name=name)

@@ -1,4 +1,4 @@
-"""`Tape`: what happens in many episodes at once, logged by time and packed by episode."""
+"""`FragmentBuffer`: what happens in many episodes at once, logged by time and packed by episode."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +18,7 @@ Records = list[tuple[dict[str, Any], tuple[int, ...]]]
 """The environment parameters and lessons of each episode; empty if there are none."""
 
 
-class Tape:
+class FragmentBuffer:
     """Two logs, of what slots saw and of what they did. A slot plays one episode after another.
 
     Recording only appends, so its cost does not depend on how many slots there are. `pack` sorts both logs

@@ -10,13 +10,13 @@ from typing import Any
 from swath.envs.group import DEFAULT
 from swath.errors import InputError
 
-Casting = Callable[[Any, int], str | None]
+PolicyMapping = Callable[[Any, int], str | None]
 """From an agent and the id of its episode to a policy's name."""
 PAST = "past"
 """The policy that plays earlier versions in self-play."""
 
 
-def casting_of(given: Any, names: Sequence[str]) -> Casting:
+def policy_mapping(given: Any, names: Sequence[str]) -> PolicyMapping:
     """From `{policy: patterns}`, or a function of an agent and perhaps its episode's id.
 
     The first policy that matches an agent plays it. One without patterns plays the agents that it is named

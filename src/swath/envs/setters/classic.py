@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from swath.envs.parameters.mujoco_physics import mujoco_route
-from swath.envs.parameters.routes import NEGATIVE, NOT_NEGATIVE, NUMBER, POSITIVE, Route, Rule, Values, one_of
+from swath.envs.setters.mujoco_physics import mujoco_route
+from swath.envs.setters.routes import NEGATIVE, NOT_NEGATIVE, NUMBER, POSITIVE, Route, Rule, Values, one_of
 
 
 @dataclass(frozen=True)

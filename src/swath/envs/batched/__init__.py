@@ -1,0 +1,1 @@
+"""Simulators that step many envs in one call."""

@@ -1,0 +1,1 @@
+"""PettingZoo envs, and which policy plays which of their agents."""

@@ -1,0 +1,1 @@
+"""How the values of environment parameters reach a simulator."""
