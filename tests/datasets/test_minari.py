@@ -256,3 +256,12 @@ def test_a_relative_root_is_fixed_before_the_episodes_are_played(tmp_path, monke
     opened = [swath.Dataset("space/count-v0"), swath.Dataset("kept/space/count-v0")]
     monkeypatch.chdir(tmp_path / "elsewhere")
     assert [len(list(each)) for each in opened] == [2, 2]
+
+
+def test_a_batch_or_a_slice_in_the_wrong_place_gets_the_cure():
+    with swath.Sampler(swath.WorkerFactory("CartPole-v1"), swath.RandomPolicy()) as sampler:
+        batch = sampler.sample(episodes=2)
+    with pytest.raises(swath.InputError, match=r"such as batch.episodes\(\), not one EpisodeBatch"):
+        swath.write_dataset("whole-v0", batch)
+    with pytest.raises(swath.InputError, match="takes one episode's number"):
+        swath.write_dataset("whole-v0", batch.episodes())[:1]

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections import defaultdict, namedtuple
+from collections import Counter, defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,6 +12,7 @@ import pytest
 from games.plays import Duel
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from parameters.dials import Tagged
 from sampling.probes import sample, sampler_of
 from toy_envs import CountingEnv
 from training.small_runs import small
@@ -145,3 +146,54 @@ def test_an_env_is_closed_if_its_wrapper_cannot_be_made():
     with pytest.raises(InputError, match="cannot make"):
         swath.make_env({"id": env, "wrappers": ["TimeLimit"]})
     assert len(closed) == 1
+
+
+def test_each_env_has_its_own_counter():
+    stock = Counter(apples=2)
+    env = swath.make_env({"id": lambda tag: Tagged(tag=tag), "kwargs": {"tag": stock}})
+    env.tag["apples"] -= 1
+    assert (stock, env.tag) == (Counter(apples=2), Counter(apples=1))
+
+
+def test_statistics_are_found_in_an_env_that_another_holds_under_any_name():
+    class Holder(CountingEnv):
+        def __init__(self):
+            super().__init__([4])
+            self._simulator = wrappers.NormalizeObservation(gymnasium.make("CartPole-v1"))
+            self._simulator.unwrapped.owner = self
+
+    with pytest.raises(InputError, match="use the connector normalize"):
+        swath.train(small(env=Holder))
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"id": "FrozenLake-v1", "kwargs": {"is_slippery": "no"}}, "is_slippery is the text 'no'.*write false"),
+        ({"id": Tagged, "kwargs": {"tag": "None"}}, "tag is the text 'None'.*write null"),
+        ({"id": "CartPole-v1", "wrappers": [{"TimeAwareObservation": {"normalize_time": "Off"}}]}, "write false"),
+    ],
+)
+def test_text_that_is_meant_as_false_or_none_is_refused_for_a_new_run(env, message):
+    with pytest.raises(InputError, match=message):
+        swath.train(small(env=env))
+    with pytest.warns(UserWarning, match=message):
+        swath.make_env(env)
+
+
+@pytest.mark.filterwarnings("error")
+def test_such_text_is_passed_on_where_no_boolean_is_expected():
+    assert swath.make_env({"id": Tagged, "kwargs": {"tag": "off"}, "wrappers": None}).tag == "off"
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"id": "CartPole-v1", "wrappers": "FlattenObservation"}, "env.wrappers is a list"),
+        ({"id": "CartPole-v1", "kwargs": [1]}, "env.kwargs is a mapping"),
+        (gymnasium.Env, "Env has no observation_space"),
+    ],
+)
+def test_a_malformed_env_is_refused_with_the_cure(env, message):
+    with pytest.raises(InputError, match=message):
+        swath.WorkerFactory(env).spaces()

@@ -144,3 +144,12 @@ def test_ml_agents_sampler_classes_repeat_and_differ_between_envs(cls):
     plan = plan_of({"sampler-type": "old", "top": 3})
     first, again = Draws(plan, 0, [0, 1]), Draws(plan, 0, [0, 1])
     assert first.for_env(0) == again.for_env(0) != first.for_env(1)
+
+
+def test_a_support_is_a_list_or_an_array_of_pairs():
+    def plan(support):
+        return plan_of({"sampler_type": type("Bounded", (Dice,), {"support": support}), "sides": 6})
+
+    assert plan(np.array([[1, 6]])).support("x") == [(1, 6)]
+    with pytest.raises(InputError, match=r"support is a list such as \[\(0, 1\)\], not \(1, 6\)"):
+        plan((1, 6)).support("x")

@@ -1,7 +1,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from parameters.dials import Dial, lessons, wrapped
+from parameters.dials import Dial, Tagged, lessons, wrapped
 from toy_envs import CountingEnv
 
 import swath
@@ -172,3 +172,9 @@ def test_cart_poles_mass_changes_its_motion_through_the_sampler():
 def test_an_update_that_cannot_be_applied_is_refused(env, update, message):
     with sampler_of(env=env) as sampler, pytest.raises(swath.InputError, match=message):
         sampler.sample(env_update=update)
+
+
+@pytest.mark.parametrize(("default", "text"), [(False, "no"), (np.True_, "Off"), (np.float32(1), "1/2")])
+def test_text_is_refused_for_an_attribute_that_would_misread_it(default, text):
+    with pytest.raises(swath.InputError, match=f"tag must be .*, but is '{text}'"):
+        swath.WorkerFactory(lambda: Tagged(tag=default), parameters={"tag": text}).spaces()

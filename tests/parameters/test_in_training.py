@@ -193,3 +193,8 @@ def test_an_interval_that_lets_no_episode_run_its_course_is_warned_of(tmp_path, 
 def test_an_interval_that_leaves_a_run_few_draws_is_warned_of(tmp_path):
     with pytest.warns(UserWarning, match="leaves this run only 2 of the parameters' draws"):
         train(config({"size": 1, "resampling-interval": 12}, 8, envs=4, horizon=96), tmp_path)
+
+
+def test_a_measure_that_returns_no_number_is_named():
+    with pytest.raises(swath.InputError, match=r"the measure .*lambda.* must return one number, not None"):
+        swath.train(config({"size": lessons(1, 2, measure=lambda episodes: None)}, steps=8))

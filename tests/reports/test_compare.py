@@ -296,3 +296,8 @@ def test_names_that_users_typed_stay_text_and_the_page_needs_nothing_else(write,
     assert not {"script", "img", "link"} & set(page.tags)
     assert not {"src", "href"} & page.attributes
     assert page.tags.count("polyline") == 2 * 3 + 2
+
+
+def test_a_list_of_folders_gets_the_cure(tmp_path):
+    with pytest.raises(swath.InputError, match=r"write compare\(\*folders\)"):
+        swath.compare([tmp_path])

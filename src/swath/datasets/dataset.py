@@ -1,11 +1,10 @@
 """`Dataset`: a local Minari dataset, read as episodes."""
 
-import operator
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 import gymnasium
 import numpy as np
@@ -76,7 +75,9 @@ class Dataset:
 
     def read(self, index: int, masks: bool = True) -> Episode:
         """Its last step says how an episode ended. One that was left unfinished counts as truncated."""
-        index = range(len(self))[operator.index(index)]
+        if not isinstance(index, SupportsIndex):
+            raise InputError(f"a dataset takes one episode's number, not {index!r}; loop over it for several")
+        index = range(len(self))[index]
         with self._reading(f"episode {index} of {len(self)}"):
             (data,) = self._storage.get_episodes([index])
             steps = len(rewards := np.asarray(data["rewards"], np.float64))

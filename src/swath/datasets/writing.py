@@ -3,7 +3,7 @@
 import itertools
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from swath import nested
 from swath.datasets.dataset import Dataset, datasets_folder, take_steps
 from swath.episodes import spaces
+from swath.episodes.batch import EpisodeBatch
 from swath.episodes.episode import Episode
 from swath.errors import InputError, require
 
@@ -40,6 +41,8 @@ def write_dataset(
     An unfinished episode is marked truncated. Of the infos, what is kept is the action mask, and numbers that
     come with every observation of an episode. `metadata` is Minari's, such as `description`.
     """
+    if isinstance(episodes, Episode | EpisodeBatch | Mapping) or not isinstance(episodes, Iterable):
+        raise InputError(f"episodes is a list such as batch.episodes(), not one {type(episodes).__name__}")
     return write_in(datasets_folder(), dataset_id, episodes, {"env_spec": env_spec, **metadata})
 
 

@@ -1,7 +1,7 @@
 """What passes between Swath and an env beside its resets and steps: arguments, masks and frames."""
 
 import copy
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ def own_copy(data: T) -> T:
         if id(value := todo.pop()) in seen:
             continue
         seen.add(id(value))
-        if (kind := type(value)) in (dict, OrderedDict, defaultdict):
+        if (kind := type(value)) in (dict, Counter, OrderedDict, defaultdict):
             todo += [*value, *value.values(), getattr(value, "default_factory", None)]
         elif kind in (list, tuple, set, deque, bytearray) or (isinstance(value, tuple) and hasattr(kind, "_fields")):
             todo += value

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +17,7 @@ from swath.envs.checks import FROM_OLD_GYM
 from swath.envs.closing import close_envs
 from swath.envs.names import find_env, find_wrapper
 from swath.envs.registries import Registries, adopt_missing
+from swath.envs.setters.routes import FLAG
 from swath.envs.statistics import moving_statistics
 from swath.errors import EnvError, InputError, SwathError, suggest
 from swath.files import references
@@ -44,8 +45,8 @@ class EnvRecipe:
     vector: bool = False
     action_masks: bool = True
     """Whether an `action_mask` in the info, or else the env's `action_masks()`, restricts the actions."""
-    warns_of_statistics: bool = True
-    """Or else refuses them."""
+    strict: bool = False
+    """Whether running statistics and misread arguments are refused, or only warned of."""
     registries: Registries = field(default_factory=Registries, compare=False, repr=False)
     """For a source that makes its env by id."""
 
@@ -62,8 +63,11 @@ class EnvRecipe:
         if options.get("vector") and isinstance(source, EnvSpec) and source.vector_entry_point is None:
             raise InputError(f"{source.id} has no vector implementation of its own; leave out vector: true")
         references.refuse_python_only(options.get("kwargs"), "env's argument")
-        wrappers = [find_wrapper(each, bool(options.get("vector"))) for each in options.pop("wrappers", ())]
-        return EnvRecipe(source, wrappers=wrappers, **options)
+        kwargs, listed = options.pop("kwargs", None) or {}, options.pop("wrappers", None) or ()
+        if not isinstance(kwargs, Mapping) or isinstance(listed, str | Mapping) or callable(listed):
+            raise InputError("env.kwargs is a mapping of names to values, and env.wrappers is a list")
+        wrappers = [find_wrapper(each, bool(options.get("vector"))) for each in listed]
+        return EnvRecipe(source, kwargs, wrappers, **options)
 
     @property
     def name(self) -> str:
@@ -86,8 +90,8 @@ class EnvRecipe:
         return not self.vector or (isinstance(self.source, EnvSpec) and same)
 
     def for_new_run(self) -> "EnvRecipe":
-        """One that refuses an env with running statistics. A run that was begun with them can only be warned."""
-        return replace(self, warns_of_statistics=False)
+        """One that is `strict`. A run that was begun with such a fault can only be warned."""
+        return replace(self, strict=True)
 
     def rendering(self) -> "EnvRecipe":
         """The recipe of envs whose `render` gives a frame, unless it sets another mode."""
@@ -137,10 +141,12 @@ class EnvRecipe:
         try:
             if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
                 raise InputError(f"{self.name} is written for the old gym; {FROM_OLD_GYM}")
+            maker = type(env.unwrapped) if isinstance(source, EnvSpec) else source
             for wrapper, arguments in wrappers:
                 env = wrapper(env, **arguments)
-            if not bare and (problem := moving_statistics(env)):
-                if not self.warns_of_statistics:
+            problems = () if bare else (moving_statistics(env), *_misread([(maker, kwargs), *wrappers]))
+            for problem in filter(None, problems):
+                if self.strict:
                     raise InputError(f"cannot train on {self.name}: {problem}")
                 warnings.warn(problem, stacklevel=1)
         except BaseException:
@@ -156,3 +162,15 @@ class EnvRecipe:
         parameters = inspect.signature(self.source).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         return {key: value for key, value in offered.items() if takes_any or key in parameters}
+
+
+def _misread(calls: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]]) -> Iterator[str]:
+    """Arguments that are text, where the default shows that a boolean or None is meant."""
+    for function, arguments in calls:
+        for name, value in arguments.items():
+            if isinstance(value, str) and (value == "None" or not FLAG.holds(value)):
+                with suppress(KeyError, ValueError):  # there is no default to judge by
+                    default = inspect.signature(function).parameters[name].default
+                    if default is None if value == "None" else isinstance(default, bool):
+                        cure = "null" if default is None else "false"
+                        yield f"the argument {name} is the text {value!r}, which counts as true; write {cure}"

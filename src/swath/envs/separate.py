@@ -33,6 +33,8 @@ class SeparateEnvs(EnvGroup):
     ) -> None:
         super().__init__(name, indices, max_episode_length)
         self.envs = envs
+        if missing := [each for each in ("observation_space", "action_space") if not hasattr(envs[0], each)]:
+            raise InputError(f"{name} has no {missing[0]}; set it in __init__")
         self.seeds: list[int | None] = list(seeds)
         """The seed of each env's next reset: only its first has one."""
         self._checker = self.checkers[DEFAULT] = Checker(envs[0].observation_space, envs[0].action_space)

@@ -290,8 +290,12 @@ def draw_values(distribution: ParameterDistribution, rng: np.random.Generator, c
 
 def ranges_of(distribution: ParameterDistribution) -> list[Range]:
     """The ranges of its values. Without a `support`, draws tell."""
-    if support := getattr(distribution, "support", None):
-        return [(low, high) for low, high in support]
+    support = getattr(distribution, "support", None)
+    if support := support.tolist() if isinstance(support, np.ndarray) else support:
+        try:
+            return [(low, high) for low, high in support]
+        except (TypeError, ValueError):
+            raise InputError(f"a distribution's support is a list such as [(0, 1)], not {support!r}") from None
     values = list(dict.fromkeys(_first_values(distribution, 1000)))
     if len(values) <= 20 or not all(map(is_number, values)):
         return [(value, value) for value in values]

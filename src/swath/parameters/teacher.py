@@ -143,7 +143,11 @@ def _measure(criteria: Criteria, standing: _Standing) -> float | None:
         return standing.value
     standing.checked = standing.episodes
     if criteria.function:
-        value = float(criteria.function(list(standing.recent)))
+        result: Any = criteria.function(list(standing.recent))
+        try:
+            value = float(result)
+        except (TypeError, ValueError):
+            raise InputError(f"the measure {criteria.measure} must return one number, not {result!r}") from None
     elif criteria.measure == "reward":
         value = fmean(each.episode_return for each in standing.recent)
     else:

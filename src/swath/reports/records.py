@@ -64,8 +64,10 @@ class Record:
 def read_records(folders: Sequence[str | os.PathLike[str]], warnings: list[str]) -> list[Record]:
     """The runs in or under these folders, each once."""
     found: dict[Path, RunFolder] = {}
-    for folder in (Path(each).expanduser() for each in folders):
-        if not folder.is_dir():
+    for given in folders:
+        if not isinstance(given, str | os.PathLike):
+            raise InputError(f"expected a folder, not a {type(given).__name__}; for a list, write compare(*folders)")
+        if not (folder := Path(given).expanduser()).is_dir():
             raise InputError(f"{folder} is not a folder")
         if not (runs := list(_runs_under(folder, warnings))):
             raise InputError(f"there is no run in or under {folder}: a run has config.yaml and metrics.jsonl")

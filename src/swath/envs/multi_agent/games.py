@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -192,7 +193,10 @@ class GameEnvs(EnvGroup):
             for each in self._latest[index]:
                 agent, done, begins = each.agent, each.is_done, each.agent not in game.seats
                 if begins and done:
-                    continue  # it never acted, so it has no steps
+                    if each.reward:
+                        cause = "it then has no episode, so its mean return leaves that reward out"
+                        warnings.warn(f"agent {agent} can be paid and done before it has acted; {cause}", stacklevel=1)
+                    continue
                 if begins:
                     self._seat(game, agent, index)
                     if not math.isfinite(each.reward):

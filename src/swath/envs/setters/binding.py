@@ -17,7 +17,7 @@ import gymnasium
 import numpy as np
 
 from swath.envs.setters.classic import physics_of
-from swath.envs.setters.routes import NUMBER, Route, Rule, Value
+from swath.envs.setters.routes import FLAG, NUMBER, Route, Rule, Value
 from swath.errors import InputError, suggest
 
 Setter = Callable[[Mapping[str, Value]], dict[str, Value] | None]
@@ -153,7 +153,7 @@ def _declared(layer: Any, attribute: str) -> tuple[str, ...] | None:
 
 
 def _attributes(layer: Any) -> Route:
-    names, unset = [], []
+    names, unset, rules = [], [], {}
     for name in dir(layer):
         if name.startswith("_") or name in _BOOKKEEPING:
             continue
@@ -164,7 +164,8 @@ def _attributes(layer: Any) -> Route:
             names.append(name)
         elif held is None:
             unset.append(name)
-    rules = {name: NUMBER for name in names if isinstance(inspect.getattr_static(layer, name, None), float)}
+        if isinstance(held, float | np.floating | bool | np.bool_):
+            rules[name] = NUMBER if isinstance(held, float | np.floating) else FLAG
     return Route(tuple(names), partial(_set_attributes, layer), unlisted=tuple(unset), rules=rules, holder=layer)
 
 

@@ -26,6 +26,8 @@ class Rule:
 NUMBER = Rule("a number", lambda value: not isinstance(value, str) and math.isfinite(value))
 POSITIVE = Rule("above 0", lambda value: not isinstance(value, str) and 0 < value < math.inf)
 NEGATIVE = Rule("below 0", lambda value: NUMBER.holds(value) and value < 0)
+FLAG = Rule("true or false", lambda value: not (isinstance(value, str) and value.lower() in ("no", "off", "false")))
+"""These words are text in YAML 1.2, and Python takes any text for true."""
 NOT_NEGATIVE = Rule("0 or more", lambda value: NUMBER.holds(value) and value >= 0)
 
 
