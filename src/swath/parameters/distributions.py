@@ -1,4 +1,4 @@
-"""The distributions that environment parameters are drawn from."""
+"""The distributions that environment parameters are drawn from. `specs` checks the type of each argument."""
 
 import copy
 import inspect
@@ -32,9 +32,6 @@ class ConstantParameter:
 
     value: Value
 
-    def __post_init__(self) -> None:
-        check_value("value", self.value)
-
     @property
     def support(self) -> list[Range]:
         return [(self.value, self.value)]
@@ -51,9 +48,8 @@ class UniformParameter:
     max_value: float
 
     def __post_init__(self) -> None:
-        _check_numbers(min_value=self.min_value, max_value=self.max_value)
         _check_order(self.min_value, self.max_value)
-        _check_numbers(width=self.max_value - self.min_value)
+        _check_width(self.max_value - self.min_value)
 
     @property
     def support(self) -> list[Range]:
@@ -87,11 +83,6 @@ class GaussianParameter:
     max_value: float | None = None
 
     def __post_init__(self) -> None:
-        bounds = {"min_value": self.min_value, "max_value": self.max_value}
-        given = {name: bound for name, bound in bounds.items() if bound is not None}
-        _check_numbers(mean=self.mean, st_dev=self.st_dev, **given)
-        if self.st_dev < 0:
-            raise InputError(f"st_dev must not be negative, and is {self.st_dev}")
         low, high = self._bounds
         _check_order(low, high)
         if max(low - self.mean, self.mean - high) > 30 * self.st_dev:
@@ -131,17 +122,7 @@ class MultirangeUniformParameter:
     intervals: Sequence[Sequence[float]]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.intervals, list | tuple) or not self.intervals:
-            raise InputError(f"intervals must be a list such as [[1, 2], [5, 8]], not {self.intervals!r}")
-        for index, interval in enumerate(self.intervals):
-            name = f"intervals[{index}]"
-            if not isinstance(interval, list | tuple) or len(interval) != 2:
-                raise InputError(f"{name} must be a pair [low, high], not {interval!r}")
-            for bound in interval:
-                _check_numbers(**{name: bound})
-            if interval[0] > interval[1]:
-                raise InputError(f"{name} is reversed: {list(interval)}; low must not be above high")
-        _check_numbers(width=sum(high - low for low, high in self.intervals))
+        _check_width(sum(high - low for low, high in self.intervals))
 
     @property
     def support(self) -> list[Range]:
@@ -163,17 +144,10 @@ class ChoiceParameter:
     weights: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.values, list | tuple) or not self.values:
-            raise InputError(f"values must be a list that is not empty, not {self.values!r}")
-        for index, value in enumerate(self.values):
-            check_value(f"values[{index}]", value)
-        if self.weights is None:
-            return
-        if not isinstance(self.weights, list | tuple) or len(self.weights) != len(self.values):
+        if self.weights is not None and len(self.weights) != len(self.values):
             raise InputError(f"weights must be a list of {len(self.values)} numbers, not {self.weights!r}")
-        _check_numbers(**{f"weights[{index}]": weight for index, weight in enumerate(self.weights)})
-        if min(self.weights) < 0 or not 0 < sum(self.weights) < math.inf:
-            raise InputError(f"weights must be 0 or more, and not all 0: {list(self.weights)}")
+        if self.weights is not None and not 0 < sum(self.weights) < math.inf:
+            raise InputError(f"weights must have a finite sum, and not all be 0: {list(self.weights)}")
 
     @property
     def support(self) -> list[Range]:
@@ -321,15 +295,14 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e308
 
 
-def _check_numbers(**numbers: object) -> None:
-    for name, number in numbers.items():
-        if not is_number(number):
-            raise InputError(f"{name} must be a finite number, not {number!r}")
-
-
 def check_value(name: str, value: object) -> None:
     if not (isinstance(value, bool | str) or is_number(value)):
         raise InputError(f"{name} must be a finite number, true, false or text, not {value!r}")
+
+
+def _check_width(width: float) -> None:
+    if not is_number(width):
+        raise InputError(f"the range must have a finite width, not {width}")
 
 
 def _check_order(low: float, high: float) -> None:

@@ -1,20 +1,31 @@
 """A walk through a parameter file that keeps its place, and accepts each key however it is spelt."""
 
-import math
 import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from swath.errors import InputError, suggest
 from swath.files.documents import Document, parse_value
 from swath.files.parsing import Keys
 from swath.parameters.distributions import is_number, spelling
 
-_FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+
+class Expected:
+    """A type for pydantic to check, and the words for it in an error."""
+
+    def __init__(self, words: str, kind: Any, **constraints: Any) -> None:
+        self.words = words
+        self.check = TypeAdapter(Annotated[kind, Field(**constraints)], config={"strict": True}).validate_python
+
+
+Whole = Annotated[int, BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)]
+NUMBER = Expected("a finite number", float)
+FLAG = Expected("true or false", bool, strict=False)
 
 
 @dataclass(frozen=True)
@@ -109,23 +120,17 @@ class Entry:
             raise self.wrong("a number with a decimal point and no commas, such as 0.5 or 5000")
         return number
 
-    def number(self) -> float:
-        if not is_number(number := self.plain()):
-            raise self.wrong("a number")
-        return float(number)
-
-    def whole(self, least: int, most: float = math.inf) -> int:
-        """A whole number, which may be written as `5e3`."""
-        if not is_number(number := self.plain()) or number % 1 or number < least:
-            raise self.wrong("a positive whole number" if least == 1 else f"a whole number, {least} or more")
-        if number > most:
-            raise self.error(f"{number:,.0f} is above the limit of {most:,}")
-        return int(number)
-
-    def flag(self) -> bool:
-        if (word := str(self.data).strip().lower()) not in _FLAGS:
-            raise self.wrong("true or false")
-        return _FLAGS[word]
+    def read(self, expected: Expected, *, unquote: bool = True) -> Any:
+        """The checked data. An error is placed at the item that is wrong."""
+        try:
+            return expected.check(self.plain(unquote=unquote))
+        except ValidationError as failure:
+            error, entry = failure.errors()[0], self
+        for index in error["loc"]:
+            entry = entry[index] if isinstance(index, int) else entry
+        if error["type"] == "less_than_equal":
+            raise entry.error(f"{error['input']:,.0f} is above the limit of {error['ctx']['le']:,}")
+        raise entry.error(str(error["ctx"]["error"])) if error["type"] == "value_error" else entry.wrong(expected.words)
 
     def text(self) -> str:
         """A name. A class or function given from Python is named as a file would name it."""

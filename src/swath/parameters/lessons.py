@@ -5,20 +5,18 @@ from typing import Any
 
 from swath.errors import InputError, suggest
 from swath.files.imports import import_object
-from swath.parameters.entries import Entry
+from swath.parameters.entries import FLAG, NUMBER, Entry, Expected, Whole
 from swath.parameters.plan import INFO, Criteria, Curriculum, DistributionSpec, Lesson
 from swath.parameters.specs import parse_spec
 
 MAX_LESSON_LENGTH = 1_000_000  # that many outcomes are kept, and go into every checkpoint
 MAX_VALUES = 100_000
 _TABLE_KEYS = ("measure", "thresholds", "parameters", "min_lesson_length", "signal_smoothing")
-_READERS: dict[str, Any] = {
-    "threshold": Entry.number,
-    "min_lesson_length": lambda entry: entry.whole(0, MAX_LESSON_LENGTH),
-    "signal_smoothing": Entry.flag,
-    "require_reset": Entry.flag,
-    "behavior": Entry.text,
-    "info_keys": lambda entry: tuple(item.text() for item in entry.items()),
+_CRITERIA = {
+    "threshold": NUMBER,
+    "min_lesson_length": Expected("a whole number, 0 or more", Whole, ge=0, le=MAX_LESSON_LENGTH),
+    "signal_smoothing": FLAG,
+    "require_reset": FLAG,
 }
 
 
@@ -89,14 +87,18 @@ def _completion(lesson: Entry, entry: Entry | None, is_last: bool) -> Criteria |
         if not is_last:
             raise lesson.error("missing completion_criteria, which every lesson but the last needs")
         return None
-    criteria = _criteria(entry.fields(["measure", *_READERS]), Criteria())
+    criteria = _criteria(entry.fields(["measure", "behavior", "info_keys", *_CRITERIA]), Criteria())
     if is_last:
         entry.warn("the last lesson never ends, so its criteria are not used")
     return None if is_last else criteria
 
 
 def _criteria(fields: dict[str, Entry], defaults: Criteria) -> Criteria:
-    settings = {key: read(fields[key]) for key, read in _READERS.items() if key in fields}
+    settings = {key: fields[key].read(expected) for key, expected in _CRITERIA.items() if key in fields}
+    if "behavior" in fields:
+        settings["behavior"] = fields["behavior"].text()
+    if "info_keys" in fields:
+        settings["info_keys"] = tuple(item.text() for item in fields["info_keys"].items())
     criteria = replace(defaults, **settings, **(_measure(fields["measure"]) if "measure" in fields else {}))
     if criteria.measure == "progress" and not 0 <= criteria.threshold <= 1:
         raise fields["threshold"].wrong("a share of the run's steps, from 0 to 1")

@@ -10,12 +10,13 @@ from pathlib import Path
 from swath.errors import InputError
 from swath.files.documents import Document, read_document
 from swath.parameters.distributions import spelling
-from swath.parameters.entries import Entry
+from swath.parameters.entries import FLAG, Entry, Expected, Whole
 from swath.parameters.lessons import is_table, parse_lessons, parse_table, require_few_values
 from swath.parameters.plan import FLAGS, Curriculum, Plan, merge_plans
 from swath.parameters.specs import parse_spec
 
 MAX_PARAMETERS = 5000  # each env holds a block of draws for each
+_INTERVAL = Expected("a positive whole number", Whole, ge=1)
 _INTERVALS = ("resampling_interval", "resampling_duration", "episode_length")
 _SECTIONS = ("environment_parameters", "parameter_randomization", "curriculum")
 _TRAINER_KEYS = ("trainer", "max_steps", "summary_freq", "time_horizon", "num_epoch", "hidden_units", "lambd")
@@ -102,9 +103,9 @@ def _parse(entry: Entry) -> Plan:
         if _is_interval(name, value):
             if any(plan.interval for plan in plans):
                 raise value.error("the resampling interval is given twice")
-            plans.append(Plan(interval=value.whole(1)))
+            plans.append(Plan(interval=value.read(_INTERVAL)))
         elif flag := flags.get(spelling(name)):
-            plans.append(Plan((), None, **{flag: value.flag()}))
+            plans.append(Plan((), None, **{flag: value.read(FLAG)}))
         else:
             plans.append(_parameter(name, value))
     return _joined(entry, plans)

@@ -7,13 +7,14 @@
 """
 
 import inspect
-import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator, Field
 
+from swath.envs.setters.routes import Value
 from swath.errors import InputError, suggest
 from swath.files.imports import import_object
 from swath.parameters.distributions import (
@@ -23,7 +24,7 @@ from swath.parameters.distributions import (
     check_distribution,
     spelling,
 )
-from swath.parameters.entries import Entry
+from swath.parameters.entries import NUMBER, Entry, Expected, Whole
 from swath.parameters.plan import DistributionSpec
 
 # ML-Agents fills these in under `sampler_parameters`, so its files may leave them out.
@@ -34,6 +35,24 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "multirange_uniform": {"intervals": [[0.0, 1.0]]},
 }
 _TAKES_A_LIST = ("choice", "multirange_uniform")
+
+
+def _ordered(pair: list[float]) -> list[float]:
+    if pair[0] > pair[1]:
+        raise ValueError(f"{pair} is reversed; low must not be above high")
+    return pair
+
+
+_Pair = Annotated[list[float], Field(min_length=2, max_length=2), AfterValidator(_ordered)]
+_SEED = Expected("a whole number, -1 or more", Whole, ge=-1)
+_ARGUMENTS = dict.fromkeys(["min_value", "max_value", "mean"], NUMBER) | {
+    "st_dev": Expected("a number, 0 or more", float, ge=0),
+    "value": Expected("a finite number, true, false or text", Value),
+    "values": Expected("a list of one or more numbers, booleans or texts", list[Value], min_length=1),
+    "weights": Expected("a list of numbers, each 0 or more", list[Annotated[float, Field(ge=0)]]),
+    "intervals": Expected("a list of pairs [low, high], such as [[1, 2], [5, 8]]", list[_Pair], min_length=1),
+}
+"""Of the built-in distributions."""
 
 
 def parse_spec(entry: Entry) -> DistributionSpec:
@@ -112,25 +131,20 @@ def _build(entry: Entry, kind: str, cls: type, given: dict[str, Entry], defaults
     names, takes_others = _signature(cls)
     required = [name for name in names if names[name] and name not in defaults]
     fields = entry.match(given, [*names, "seed"], required, others=takes_others)
-    seed = fields.pop("seed").whole(-1) if "seed" in fields else -1
+    seed = fields.pop("seed").read(_SEED) if "seed" in fields else -1
     # A choice, or a user's class, may well want the text "01".
-    unquote = {name: kind in BUILT_IN and name != "values" for name in fields}
-    arguments = defaults | {name: each.plain(unquote=unquote[name]) for name, each in fields.items()}
+    is_built_in, arguments = cls in BUILT_IN.values(), dict(defaults)
+    for name, each in fields.items():
+        arguments[name] = each.plain(unquote=(unquote := is_built_in and name != "values"))
+        if is_built_in and (names[name] or each.data is not None):
+            each.read(_ARGUMENTS[name], unquote=unquote)
     try:
         distribution = build_distribution(cls, arguments)
     except Exception as error:
         message = str(error) if isinstance(error, InputError) else f"{kind} raised {error!r}"
-        raise _blame(message, fields, entry).error(message) from error
+        raise fields.get(message.partition(" ")[0], entry).error(message) from error
     if not getattr(distribution, "repeats", True):
         entry.warn(f"{kind} gives other values from the same seed, so the run can neither repeat nor resume exactly")
     for name in sorted(defaults.keys() - fields.keys()):
         entry.warn(f"{name} is missing; using ML-Agents' default, {defaults[name]}")
     return DistributionSpec(kind, arguments, distribution, None if seed == -1 else seed)
-
-
-def _blame(message: str, fields: dict[str, Entry], whole: Entry) -> Entry:
-    """The argument that a message begins with, such as `intervals[1]`; otherwise the whole entry."""
-    found = re.match(r"(\w+)(?:\[(\d+)\])?", message)
-    if not found or found[1] not in fields:
-        return whole
-    return fields[found[1]][int(found[2])] if found[2] else fields[found[1]]
