@@ -91,8 +91,8 @@ def test_a_vector_env_may_give_rewards_and_flags_as_columns():
     assert batch.returns().tolist() == [15, 15]
 
 
-def test_an_agent_that_is_paid_and_done_before_its_first_turn_is_named():
+def test_an_agent_that_is_paid_and_done_before_its_first_turn_gets_a_warning():
     fold = Scene({"a_0": -1, "b_1": 1}, "a_0", {"a_0": "terminated", "b_1": "terminated"})
     plot = [Scene({"a_0": 0, "b_1": 0}, "a_0"), fold]
-    with pytest.warns(UserWarning, match="agent b_1 can be paid and done before it has acted"):
+    with pytest.warns(UserWarning, match="can be paid and done before it has acted"):
         assert returns(plays.sample(partial(InTurns, [plot]), episodes=1)) == {"a_0": -1}

@@ -10,6 +10,7 @@ import numpy as np
 
 from swath.envs.calibration import Calibration
 from swath.envs.checks import BadValueError, Checker
+from swath.envs.closing import close_envs
 from swath.episodes import spaces
 from swath.episodes.infos import Infos
 from swath.errors import EnvError, EnvOutputError, InputError, SwathError
@@ -65,9 +66,18 @@ class EnvGroup(ABC):
     can_idle = True
     """Whether an env can wait while the others step."""
 
-    def __init__(self, name: str, indices: range, max_episode_length: int | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        indices: range,
+        max_episode_length: int | None,
+        action_masks: bool,
+        keep_infos: bool,
+        keep_frames: bool = False,
+    ) -> None:
         self.name, self.indices, self.count = name, indices, len(indices)
         self.max_episode_length = max_episode_length
+        self._reads_masks, self._keep_infos, self._keep_frames = action_masks, keep_infos, keep_frames
         self.checkers: dict[str, Checker] = {}
         self.slots: dict[str, int] = {}
         """How many slots a policy needs, where that is not one for each env."""
@@ -95,8 +105,8 @@ class EnvGroup(ABC):
     def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
         """Step every playing env, given each policy's actions for its `turns`. `truncate` ends every episode."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        close_envs({f"{self.name} (env {index})": env for index, env in zip(self.indices, self.envs, strict=True)})
 
     def get_state(self) -> dict[str, Any] | str:
         """What brings a fresh group to this point, or else why nothing can."""
@@ -137,6 +147,11 @@ class EnvGroup(ABC):
             self._began[envs] = self.ticks
         self.playing, self.waiting = self._is_playing.nonzero()[0], (~self._is_playing).nonzero()[0]
         self.turns: dict[str, Array] = {DEFAULT: self.playing} if len(self.playing) else {}
+
+    def _continue_from(self, times: dict[int, int]) -> None:
+        """These envs have been brought to so many steps into an episode."""
+        self._set_playing(list(times), True)
+        self._began[list(times)] -= np.array(list(times.values()), np.int64)
 
     def _at_limit(self, envs: Array, truncate: bool) -> Array | None:
         """Which of `envs` must be truncated now, or None if none can be."""

@@ -65,8 +65,8 @@ def find_env(env: Any) -> EnvSpec | Callable[..., Any]:
 
 def _find_game(env: str) -> Callable[..., Any] | None:
     """A PettingZoo id such as `classic/tictactoe-v3`, or a module such as `mpe2.simple_spread_v4`."""
-    if contract := _game_ids(name := env.rpartition(":")[2]).get(name):
-        return _RegisteredGame(contract, name)
+    if api := _game_ids(name := env.rpartition(":")[2]).get(name):
+        return _RegisteredGame(api, name)
     if not re.fullmatch(r"(pettingzoo|mpe2)[\w.:]*_v\d+", env):
         return None
     require("pettingzoo", extra="pettingzoo")
@@ -77,25 +77,25 @@ def _find_game(env: str) -> Callable[..., Any] | None:
 
 
 def _game_ids(wanted: str) -> dict[str, str]:
-    """Each with its contract. Parallel is the faster where a game has both. PettingZoo is imported only if needed."""
+    """Each with its API. Parallel is the faster where a game has both. PettingZoo is imported only if needed."""
     if wanted.startswith(GAME_FAMILIES):
         require("pettingzoo", extra="pettingzoo")
         with suppress(ModuleNotFoundError):
             importlib.import_module("mpe2")
     zoo = sys.modules.get("pettingzoo")
-    return {id_: contract for contract in ("aec", "parallel") for id_ in getattr(zoo, f"{contract}_registry", ())}
+    return {id_: api for api in ("aec", "parallel") for id_ in getattr(zoo, f"{api}_registry", ())}
 
 
 class _RegisteredGame:
     """Makes a game from PettingZoo's registry."""
 
-    def __init__(self, contract: str, id_: str) -> None:
-        self._contract, self.__name__ = contract, id_
+    def __init__(self, api: str, id_: str) -> None:
+        self._api, self.__name__ = api, id_
 
     def __call__(self, render_mode: str | None = None, **kwargs: Any) -> Any:
         _game_ids(self.__name__)
         kwargs |= {"render_mode": render_mode} if render_mode else {}
-        return require("pettingzoo", extra="pettingzoo").make(self._contract, self.__name__, **kwargs)
+        return require("pettingzoo", extra="pettingzoo").make(self._api, self.__name__, **kwargs)
 
 
 def find_wrapper(wrapper: Any, vector: bool) -> tuple[Callable[..., Any], Mapping[str, Any]]:

@@ -10,7 +10,6 @@ from swath import nested
 from swath.envs.action_log import MAX_STEPS, ActionLog
 from swath.envs.calls import frame_of, mask_method, own_copy
 from swath.envs.checks import FROM_OLD_GYM, BadValueError, Checker, as_info, as_rewards, store
-from swath.envs.closing import close_envs
 from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.episodes.infos import copy_info
 from swath.episodes.spaces import MASK_KEY, outline
@@ -19,32 +18,20 @@ from swath.nested import Array, Nested
 
 
 class SeparateEnvs(EnvGroup):
-    def __init__(
-        self,
-        envs: Sequence[Any],
-        seeds: Sequence[int],
-        *,
-        name: str,
-        indices: range,
-        max_episode_length: int | None,
-        action_masks: bool,
-        keep_infos: bool,
-        keep_frames: bool,
-    ) -> None:
-        super().__init__(name, indices, max_episode_length)
+    def __init__(self, envs: Sequence[Any], seeds: Sequence[int], **options: Any) -> None:
+        super().__init__(**options)
         self.envs = envs
         if missing := [each for each in ("observation_space", "action_space") if not hasattr(envs[0], each)]:
-            raise InputError(f"{name} has no {missing[0]}; set it in __init__")
+            raise InputError(f"{self.name} has no {missing[0]}; set it in __init__")
         self.seeds: list[int | None] = list(seeds)
         """The seed of each env's next reset: only its first has one."""
         self._checker = self.checkers[DEFAULT] = Checker(envs[0].observation_space, envs[0].action_space)
-        self._keep_infos, self._keep_frames = keep_infos, keep_frames
-        self._reads_masks = action_masks and bool(self._checker.mask_sizes)
-        if len({str((outline(env.observation_space), outline(env.action_space))) for env in envs}) > 1:
-            raise InputError(f"the envs of {name} have different spaces")
-        self._has_masks: bool | None = None
         methods = list(map(mask_method, envs))
-        self._mask_methods = methods if action_masks and all(methods) and not self._checker.holds_masks else []
+        self._mask_methods = methods if self._reads_masks and all(methods) and not self._checker.holds_masks else []
+        self._reads_masks &= bool(self._checker.mask_sizes)
+        if len({str((outline(env.observation_space), outline(env.action_space))) for env in envs}) > 1:
+            raise InputError(f"the envs of {self.name} have different spaces")
+        self._has_masks: bool | None = None
         self._log = ActionLog(envs)
         floats = getattr(self._checker.fields, "dtype", np.dtype(int)).kind == "f"
         self._shape = self._checker.fields.shape if floats else None
@@ -114,9 +101,6 @@ class SeparateEnvs(EnvGroup):
             self._set_playing(playing[event.ended], False)
         return [event]
 
-    def close(self) -> None:
-        close_envs({f"{self.name} (env {index})": env for index, env in zip(self.indices, self.envs, strict=True)})
-
     def get_state(self) -> dict[str, Any] | str:
         times = [t if playing else None for t, playing in zip(self.t.tolist(), self._is_playing, strict=True)]
         if (envs := self._log.get_state(times)) is None:
@@ -137,9 +121,7 @@ class SeparateEnvs(EnvGroup):
             return f"restoring {self.name} raised {type(error).__name__}: {error}"
         self._log.continue_from(state["envs"])
         self.seeds, self._has_masks = list(state["seeds"]), state["has_masks"]
-        playing = [index for index, each in enumerate(state["envs"]) if each["t"] is not None]
-        self._set_playing(playing, True)
-        self._began[playing] -= np.array([state["envs"][index]["t"] for index in playing], np.int64)
+        self._continue_from({index: each["t"] for index, each in enumerate(state["envs"]) if each["t"] is not None})
         return None
 
     def _mark_endings(self, event: Event, endings: list[tuple[int, Any, Any]], truncate: bool) -> None:

@@ -45,7 +45,7 @@ class Advance:
 
 
 @dataclass
-class _Standing:
+class _LessonState:
     """Where one curriculum is, and what it has seen there. `checked` is the count at the last measurement."""
 
     lesson: int = 0
@@ -60,7 +60,7 @@ class LessonTeacher:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._standings = [_Standing() for _ in plan.curricula]
+        self._states = [_LessonState() for _ in plan.curricula]
         self.ml_agents_rules = plan.ml_agents_rules
         by_length = sorted(plan.criteria, key=lambda each: each.min_lesson_length)
         self._longest = {each.behavior: each.min_lesson_length for each in by_length if each.behavior}
@@ -68,7 +68,7 @@ class LessonTeacher:
     @property
     def lessons(self) -> tuple[int, ...]:
         """The index of the current lesson, for each curriculum."""
-        return tuple(standing.lesson for standing in self._standings)
+        return tuple(current.lesson for current in self._states)
 
     def record(
         self,
@@ -85,9 +85,9 @@ class LessonTeacher:
         if self.ml_agents_rules and tuple(lessons) != self.lessons:
             return
         finite = {key: float(value) for key, value in (measures or {}).items() if math.isfinite(value)}
-        for curriculum, standing, began_in in zip(self.plan.curricula, self._standings, lessons, strict=True):
-            criteria = curriculum.lessons[standing.lesson].criteria
-            if criteria is None or began_in != standing.lesson or not math.isfinite(episode_return):
+        for curriculum, current, began_in in zip(self.plan.curricula, self._states, lessons, strict=True):
+            criteria = curriculum.lessons[current.lesson].criteria
+            if criteria is None or began_in != current.lesson or not math.isfinite(episode_return):
                 continue
             # ML-Agents' older curricula have no `behavior`, and are named after theirs.
             namesake = curriculum.name if self.ml_agents_rules and curriculum.name in policies else None
@@ -97,32 +97,32 @@ class LessonTeacher:
                 message = f"an episode's last info has no number {missing[0]!r}; such episodes do not count"
                 warnings.warn(f"curriculum {curriculum.name}: {message}", stacklevel=1)
                 continue
-            standing.episodes += 1
-            standing.recent.append(Outcome(float(episode_return), finite))
+            current.episodes += 1
+            current.recent.append(Outcome(float(episode_return), finite))
             longest = self._longest.get(criteria.behavior or "", 1) if self.ml_agents_rules else 1
-            if len(standing.recent) > max(criteria.min_lesson_length, longest, 1):
-                standing.recent.popleft()
+            if len(current.recent) > max(criteria.min_lesson_length, longest, 1):
+                current.recent.popleft()
 
     def advance(self, progress: float) -> list[Advance]:
         """Move each curriculum whose criteria are met on by one lesson. `progress` runs from 0 to 1."""
         advances = []
-        for index, (curriculum, standing) in enumerate(zip(self.plan.curricula, self._standings, strict=True)):
-            criteria = curriculum.lessons[standing.lesson].criteria
-            if criteria is None or standing.episodes < criteria.min_lesson_length:
+        for index, (curriculum, current) in enumerate(zip(self.plan.curricula, self._states, strict=True)):
+            criteria = curriculum.lessons[current.lesson].criteria
+            if criteria is None or current.episodes < criteria.min_lesson_length:
                 continue
-            value = progress if criteria.measure == "progress" else _measure(criteria, standing)
+            value = progress if criteria.measure == "progress" else _measure(criteria, current)
             if value is not None and value > criteria.threshold:
-                advances.append(_advance(curriculum, standing, criteria, float(value)))
-                self._standings[index] = _Standing(standing.lesson + 1)
+                advances.append(_advance(curriculum, current, criteria, float(value)))
+                self._states[index] = _LessonState(current.lesson + 1)
         if advances and self.ml_agents_rules:
-            self._standings = [_Standing(lesson) for lesson in self.lessons]
+            self._states = [_LessonState(lesson) for lesson in self.lessons]
         return advances
 
     def get_state(self) -> dict[str, Any]:
         """Each curriculum's lesson and evidence, by name, as JSON data."""
         return {
-            curriculum.name: vars(standing) | {"recent": [asdict(outcome) for outcome in standing.recent]}
-            for curriculum, standing in zip(self.plan.curricula, self._standings, strict=True)
+            curriculum.name: vars(current) | {"recent": [asdict(outcome) for outcome in current.recent]}
+            for curriculum, current in zip(self.plan.curricula, self._states, strict=True)
             if curriculum.has_lessons
         }
 
@@ -131,55 +131,55 @@ class LessonTeacher:
         names = sorted(curriculum.name for curriculum in self.plan.curricula if curriculum.has_lessons)
         if sorted(state) != names:
             raise InputError(f"the saved curricula are {sorted(state)}, but the config has {names}")
-        self._standings = [
-            _restore(curriculum, state[curriculum.name]) if curriculum.has_lessons else _Standing()
+        self._states = [
+            _restore(curriculum, state[curriculum.name]) if curriculum.has_lessons else _LessonState()
             for curriculum in self.plan.curricula
         ]
 
 
-def _measure(criteria: Criteria, standing: _Standing) -> float | None:
+def _measure(criteria: Criteria, current: _LessonState) -> float | None:
     """The lesson's measure. It moves only on new episodes, so checking more often changes nothing."""
-    if standing.checked == standing.episodes:
-        return standing.value
-    standing.checked = standing.episodes
+    if current.checked == current.episodes:
+        return current.value
+    current.checked = current.episodes
     if criteria.function:
-        result: Any = criteria.function(list(standing.recent))
+        result: Any = criteria.function(list(current.recent))
         try:
             value = float(result)
         except (TypeError, ValueError):
             raise InputError(f"the measure {criteria.measure} must return one number, not {result!r}") from None
     elif criteria.measure == "reward":
-        value = fmean(each.episode_return for each in standing.recent)
+        value = fmean(each.episode_return for each in current.recent)
     else:
-        value = fmean(each.measures[criteria.measure.removeprefix(INFO)] for each in standing.recent)
+        value = fmean(each.measures[criteria.measure.removeprefix(INFO)] for each in current.recent)
     if math.isfinite(value):
         # Smoothing starts at the first value. From 0, it would flatter negative returns.
-        if criteria.signal_smoothing and standing.value is not None:
-            value += SMOOTHING * (standing.value - value)
-        standing.value = value
-    return standing.value
+        if criteria.signal_smoothing and current.value is not None:
+            value += SMOOTHING * (current.value - value)
+        current.value = value
+    return current.value
 
 
-def _advance(curriculum: Curriculum, standing: _Standing, criteria: Criteria, value: float) -> Advance:
+def _advance(curriculum: Curriculum, current: _LessonState, criteria: Criteria, value: float) -> Advance:
     return Advance(
         track=curriculum.name,
-        old=standing.lesson,
-        new=standing.lesson + 1,
-        lesson_name=curriculum.lessons[standing.lesson + 1].name,
+        old=current.lesson,
+        new=current.lesson + 1,
+        lesson_name=curriculum.lessons[current.lesson + 1].name,
         measure=criteria.measure,
         value=value,
         threshold=criteria.threshold,
-        episodes=standing.episodes,
+        episodes=current.episodes,
         require_reset=criteria.require_reset,
     )
 
 
-def _restore(curriculum: Curriculum, saved: Mapping[str, Any]) -> _Standing:
+def _restore(curriculum: Curriculum, saved: Mapping[str, Any]) -> _LessonState:
     try:
-        standing = _Standing(**{**saved, "recent": deque(Outcome(**each) for each in saved["recent"])})
+        current = _LessonState(**{**saved, "recent": deque(Outcome(**each) for each in saved["recent"])})
     except (KeyError, TypeError) as error:
         raise InputError(f"the saved state of curriculum {curriculum.name} is damaged: {error}") from None
-    if standing.lesson not in range(len(curriculum.lessons)):
+    if current.lesson not in range(len(curriculum.lessons)):
         last = len(curriculum.lessons) - 1
-        raise InputError(f"curriculum {curriculum.name} was saved in lesson {standing.lesson}, but ends at {last}")
-    return standing
+        raise InputError(f"curriculum {curriculum.name} was saved in lesson {current.lesson}, but ends at {last}")
+    return current

@@ -25,18 +25,9 @@ class VectorEnvs(EnvGroup):
 
     can_idle = False
 
-    def __init__(
-        self,
-        env: Any,
-        seed: int,
-        *,
-        name: str,
-        indices: range,
-        max_episode_length: int | None,
-        action_masks: bool,
-        keep_infos: bool,
-    ) -> None:
-        super().__init__(name, indices, max_episode_length)
+    def __init__(self, env: Any, seed: int, **options: Any) -> None:
+        super().__init__(**options)
+        name = self.name
         if env.num_envs != self.count:
             raise InputError(f"{name} has {env.num_envs} envs, so set vector: true and envs_per_worker: {env.num_envs}")
         self.env = env
@@ -49,13 +40,12 @@ class VectorEnvs(EnvGroup):
         self._resets_some = self._mode is AutoresetMode.DISABLED or isinstance(
             env.unwrapped, SyncVectorEnv | AsyncVectorEnv
         )
-        if max_episode_length is not None and not self._resets_some:
+        if self.max_episode_length is not None and not self._resets_some:
             raise InputError(f"{name} cannot reset one env alone, so max_episode_length cannot truncate it")
         self._checker = self.checkers[DEFAULT] = Checker(env.single_observation_space, env.single_action_space)
-        self._keep_infos = keep_infos
-        self._reads_masks = action_masks and bool(self._checker.mask_sizes)
+        self._mask_method = mask_method(env) if self._reads_masks and not self._checker.holds_masks else None
+        self._reads_masks &= bool(self._checker.mask_sizes)
         self._has_masks: bool | None = None
-        self._mask_method = mask_method(env) if action_masks and not self._checker.holds_masks else None
         self._actions = nested.map_leaves(
             lambda space: np.repeat(np.asarray(space.sample(), space.dtype)[None], self.count, axis=0),
             spaces.fields(env.single_action_space, "action"),

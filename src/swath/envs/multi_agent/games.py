@@ -16,7 +16,6 @@ from swath.envs import streams
 from swath.envs.action_log import MAX_STEPS
 from swath.envs.calls import frame_of, own_copy
 from swath.envs.checks import BadValueError, as_rewards, store
-from swath.envs.closing import close_envs
 from swath.envs.group import EnvGroup, Event
 from swath.envs.multi_agent.assignment import STATE_KEY, PolicyAssignment, beside_state
 from swath.envs.multi_agent.mapping import PolicyMapping
@@ -52,21 +51,14 @@ class GameEnvs(EnvGroup):
         seeds: Sequence[int],
         mapping: PolicyMapping,
         policies: Collection[str],
-        *,
-        name: str,
-        indices: range,
-        max_episode_length: int | None,
-        action_masks: bool,
-        keep_infos: bool,
-        keep_frames: bool,
         with_state: Collection[str],
+        **options: Any,
     ) -> None:
-        super().__init__(name, indices, max_episode_length)
+        super().__init__(**options)
         self.envs, self._seeds = envs, list(seeds)
-        self._contracts: list[Any] = [turns_of(env) for env in envs]
+        self._apis: list[Any] = [turns_of(env) for env in envs]
         self._assignment = PolicyAssignment(envs[0], mapping, policies, with_state)
         self.checkers = self._assignment.checkers
-        self._reads_masks, self._keep_infos, self._keep_frames = action_masks, keep_infos, keep_frames
         self._games = [Game() for _ in envs]
         self._latest: list[list[AgentStep]] = [[] for _ in envs]
         self._states: list[Nested] = [None] * len(envs)
@@ -118,14 +110,11 @@ class GameEnvs(EnvGroup):
         in_observations = isinstance(checker.fields, dict) and MASK_KEY in checker.fields
         return bool(checker.mask_sizes) and (in_observations or in_infos)
 
-    def close(self) -> None:
-        close_envs({f"{self.name} (env {index})": env for index, env in zip(self.indices, self.envs, strict=True)})
-
     def get_state(self) -> dict[str, Any] | str:
         if any(len(game.actions) > MAX_STEPS for game in self._games):
             return f"an episode of {self.name} had run for over {MAX_STEPS:,} steps"
         games = [vars(game) | {"actions": _packed(game.actions)} for game in self._games]
-        marks = [_mark(self._latest[index]) if playing else None for index, playing in enumerate(self._is_playing)]
+        marks = [_checksum(self._latest[index]) if playing else None for index, playing in enumerate(self._is_playing)]
         policies = self.slots, self._has_masks, self._assignment.get_state()
         return {"games": games, "marks": marks, "seeds": self._seeds, "policies": policies}
 
@@ -141,12 +130,11 @@ class GameEnvs(EnvGroup):
                 for actions in self._games[index].actions:
                     self._latest[index] = self._play(index, actions)
                 self._read_state(index)
-                if _mark(self._latest[index]) != state["marks"][index]:
+                if _checksum(self._latest[index]) != state["marks"][index]:
                     return f"repeating the actions of a running episode led {self.name} somewhere else"
         except Exception as error:
             return f"restoring {self.name} raised {type(error).__name__}: {error}"
-        self._set_playing(playing, True)
-        self._began[playing] -= np.array([len(self._games[index].actions) for index in playing], np.int64)
+        self._continue_from({index: len(self._games[index].actions) for index in playing})
         self._list_turns()
         return None
 
@@ -154,19 +142,19 @@ class GameEnvs(EnvGroup):
 
     def _reset(self, index: int, options: Any) -> list[AgentStep]:
         seed = streams.integer(self._seeds[index], "episode", self._games[index].number)
-        return self._contracts[index].reset(seed, own_copy(options))  # type: ignore[no-any-return]
+        return self._apis[index].reset(seed, own_copy(options))  # type: ignore[no-any-return]
 
     def _play(self, index: int, actions: dict[Any, Nested]) -> list[AgentStep]:
         # An env may change the action that it is given, which must not change the stored one.
         copies = {agent: x if np.isscalar(x) else nested.map_leaves(copy.copy, x) for agent, x in actions.items()}
-        return self._contracts[index].step(copies)  # type: ignore[no-any-return]
+        return self._apis[index].step(copies)  # type: ignore[no-any-return]
 
     def _cut_short(self, index: int) -> list[AgentStep]:
         latest = {each.agent: each.copy() for each in self._latest[index]}
-        waiting = [self._contracts[index].look(agent) for agent in self._games[index].seats if agent not in latest]
+        waiting = [self._apis[index].look(agent) for agent in self._games[index].seats if agent not in latest]
         return [each._replace(truncated=each.truncated or not each.terminated) for each in (*latest.values(), *waiting)]
 
-    def _seat(self, game: Game, agent: Any, index: int) -> None:
+    def _assign_slot(self, game: Game, agent: Any, index: int) -> None:
         if agent in game.gone:
             raise BadValueError(f"agent {agent} has come back after it was done")
         name = self._assignment.policy_of(agent, self.envs[index], int(self.episode_ids[index]))
@@ -194,11 +182,11 @@ class GameEnvs(EnvGroup):
                 agent, done, begins = each.agent, each.is_done, each.agent not in game.seats
                 if begins and done:
                     if each.reward:
-                        cause = "it then has no episode, so its mean return leaves that reward out"
-                        warnings.warn(f"agent {agent} can be paid and done before it has acted; {cause}", stacklevel=1)
+                        problem = f"an agent of {self.name} can be paid and done before it has acted"
+                        warnings.warn(f"{problem}; its mean return leaves such games out", stacklevel=1)
                     continue
                 if begins:
-                    self._seat(game, agent, index)
+                    self._assign_slot(game, agent, index)
                     if not math.isfinite(each.reward):
                         raise BadValueError(f"for agent {agent}, reward is {each.reward}")
                     if each.reward:
@@ -322,6 +310,6 @@ def _unpacked(packed: Any) -> list[dict[Any, Nested]]:
     return [{agent: next(stacks[layout]) for agent, layout in islice(movers, n)} for n in packed["counts"].tolist()]
 
 
-def _mark(steps: list[AgentStep]) -> int:
+def _checksum(steps: list[AgentStep]) -> int:
     leaves = (leaf for each in steps for leaf in nested.leaves((each.observation, each.reward)))
     return sum(zlib.crc32(np.asarray(leaf).tobytes()) for leaf in leaves)

@@ -1,4 +1,4 @@
-"""PettingZoo's two contracts as one: after each step, who has seen what."""
+"""PettingZoo's two APIs as one: after each step, who has seen what."""
 
 import copy
 import math
@@ -29,10 +29,10 @@ class AgentStep(NamedTuple):
         return self._replace(observation=copy.deepcopy(self.observation), info=copy_info(self.info))
 
 
-def turns_of(env: Any) -> "ParallelTurns | AlternatingTurns | None":
+def turns_of(env: Any) -> "ParallelTurns | AECTurns | None":
     """None if `env` is no PettingZoo env."""
     kinds = {kind.__name__ for kind in type(env).__mro__ if kind.__module__.startswith("pettingzoo.")}
-    return ParallelTurns(env) if "ParallelEnv" in kinds else AlternatingTurns(env) if "AECEnv" in kinds else None
+    return ParallelTurns(env) if "ParallelEnv" in kinds else AECTurns(env) if "AECEnv" in kinds else None
 
 
 class ParallelTurns:
@@ -78,8 +78,8 @@ class ParallelTurns:
         return steps
 
 
-class AlternatingTurns:
-    """The AEC contract. A finished agent is selected once more, to be told its last reward."""
+class AECTurns:
+    """The AEC API. A finished agent is selected once more, to be told its last reward."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
