@@ -265,3 +265,15 @@ def test_a_batch_or_a_slice_in_the_wrong_place_gets_the_cure():
         swath.write_dataset("whole-v0", batch)
     with pytest.raises(swath.InputError, match="takes one episode's number"):
         swath.write_dataset("whole-v0", batch.episodes())[:1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [({"actions": [7]}, "action has values outside"), ({"observations": [[0], [1]]}, "observation has shape")],
+)
+def test_an_episode_that_does_not_fit_its_spaces_leaves_no_dataset(fault, message):
+    good = {"observations": [0, 1], "actions": [1], "rewards": [1]}
+    good |= dict.fromkeys(["observation_space", "action_space"], spaces.Discrete(2))
+    with pytest.raises(swath.InputError, match=message):
+        swath.write_dataset("mixed-v0", [swath.Episode(**good | fault), swath.Episode(**good)])
+    assert len(swath.write_dataset("mixed-v0", [swath.Episode(**good)])) == 1

@@ -301,3 +301,20 @@ def test_names_that_users_typed_stay_text_and_the_page_needs_nothing_else(write,
 def test_a_list_of_folders_gets_the_cure(tmp_path):
     with pytest.raises(swath.InputError, match=r"write compare\(\*folders\)"):
         swath.compare([tmp_path])
+
+
+@pytest.mark.parametrize("wrapper", ["gymnasium.wrappers.transform_observation:FlattenObservation", "RecordVideo"])
+def test_a_wrapper_that_leaves_the_score_alone_leaves_the_task_alone(write, tmp_path, wrapper):
+    write(1)
+    plain = write(2)
+    config = read_document(plain / "config.yaml").data | {"env": {"id": "Maze-v0", "wrappers": [wrapper]}}
+    (plain / "config.yaml").write_text(write_document(config))
+    assert [ranking.env for ranking in swath.compare(tmp_path).envs] == ["Maze-v0"]
+
+
+@pytest.mark.parametrize("part", [{"wrappers": ["<python> <lambda>"]}, {"kwargs": {"level": "<python> Level"}}])
+def test_a_part_of_the_task_that_lives_only_in_python_gets_a_warning(write, tmp_path, part):
+    write(1, 2)
+    for path in tmp_path.glob("*/config.yaml"):
+        path.write_text(write_document(read_document(path).data | {"env": {"id": "Maze-v0", **part}}))
+    assert "nothing shows that its runs had the same task" in swath.compare(tmp_path).warnings[0]

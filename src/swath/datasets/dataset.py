@@ -88,8 +88,8 @@ class Dataset:
             self._check_masks(data["observations"], [info[MASK_KEY] for info in infos if MASK_KEY in info])
             return Episode.from_arrays(
                 id_=f"{self.metadata.get('dataset_id', self.name)}/{index}",
-                observations=_checked(data["observations"], self.observation_space, steps + 1, "observation"),
-                actions=_checked(data["actions"], self.action_space, steps, "action"),
+                observations=checked(data["observations"], self.observation_space, steps + 1, "observation"),
+                actions=checked(data["actions"], self.action_space, steps, "action"),
                 rewards=rewards,
                 infos=infos,
                 terminated=data["terminations"][-1],
@@ -154,12 +154,12 @@ def _find(name: str) -> Path:
     raise InputError(f"{name} is neither a dataset's folder nor an id in {root}, and nothing is downloaded; {hint}")
 
 
-def _checked(values: Nested, space: Any, count: int, name: str) -> Nested:
+def checked(values: Nested, space: Any, count: int, name: str) -> Nested:
     """`count` values of a space as arrays. Floats keep the precision that they were stored with."""
     if isinstance(space, gymnasium.spaces.Dict):
-        return {key: _checked(values[key], part, count, f"{name}.{key}") for key, part in space.items()}
+        return {key: checked(values[key], part, count, f"{name}.{key}") for key, part in space.items()}
     if isinstance(space, gymnasium.spaces.Tuple):
-        return tuple(_checked(values[i], part, count, f"{name}.{i}") for i, part in enumerate(space))
+        return tuple(checked(values[i], part, count, f"{name}.{i}") for i, part in enumerate(space))
     column = np.asarray(values)
     if column.shape != (shape := (count, *(space.shape or ()))):
         raise BadValueError(f"{name} has shape {column.shape}, not {shape}")

@@ -11,7 +11,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from swath import nested
-from swath.datasets.dataset import Dataset, datasets_folder, take_steps
+from swath.datasets.dataset import Dataset, checked, datasets_folder, take_steps
+from swath.envs.checks import BadValueError, require_finite
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.episode import Episode
@@ -107,6 +108,12 @@ def _buffer(episode: Episode, first: Episode) -> Any:
     if (episode.observation_space, episode.action_space) != (first.observation_space, first.action_space):
         raise InputError(f"{episode} has other spaces than the dataset's first episode")
     data, last = episode.to_arrays(), np.arange(len(episode)) == len(episode) - 1
+    try:
+        checked(data["observations"], first.observation_space, len(episode) + 1, "observation")
+        checked(data["actions"], first.action_space, len(episode), "action")
+        require_finite(data["rewards"], "reward")
+    except (BadValueError, LookupError, ValueError) as error:
+        raise InputError(f"{episode} does not fit its spaces, or is not finite: {error}") from None
     infos = _columns(data["infos"])
     if all(info.get(spaces.MASK_KEY) is not None for info in data["infos"][:-1]):
         masks = [spaces.flat_mask(x) for info in data["infos"] if (x := info.get(spaces.MASK_KEY)) is not None]

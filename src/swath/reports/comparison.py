@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from swath.errors import InputError
-from swath.files.references import PYTHON_ONLY
 from swath.nested import Array
 from swath.reports.grouping import grouped
 from swath.reports.records import EVALUATION, TRAINING, Record, read_records
 from swath.reports.statistics import Estimate, Strata, estimate_improvement, estimate_iqm, interquartile_mean, iqm_band
-from swath.reports.tasks import task_names
+from swath.reports.tasks import lives_in_python, task_names
 from swath.reports.words import return_text
 
 AXES = ("env_steps", "seconds")
@@ -147,8 +146,9 @@ def _tasks(records: Sequence[Record], warnings: list[str]) -> dict[Path, str]:
         tasks |= {run.folder: name for run, name in zip(runs, names, strict=True)}
         if len(set(names)) > 1:
             warnings.append(f"the runs on {env} were scored on {len(set(names))} tasks, which are ranked separately")
-        if PYTHON_ONLY in env and len(runs) > 1:
-            warnings.append(f"the env {env} lives only in Python, so nothing shows that its runs had the same task")
+        if sum(map(lives_in_python, runs)) > 1:
+            part = f"the env {env}, or a wrapper or argument of it,"
+            warnings.append(f"{part} lives only in Python, so nothing shows that its runs had the same task")
     return tasks
 
 

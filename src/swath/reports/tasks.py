@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from swath.files.references import PYTHON_ONLY
 from swath.parameters.plan import FLAGS
 from swath.reports.grouping import canonical
 from swath.reports.records import Record
@@ -13,8 +14,10 @@ from swath.reports.words import assignment
 
 _SETTINGS = ("env.kwargs.*", "sampling.max_episode_length", "policies.*.frozen", "policies.*.script")
 _CAP = "evaluation.max_episode_length"
-# These wrappers of Gymnasium's change how an agent sees or acts, and leave the score alone.
-_AGENTS_OWN = re.compile(r"(gymnasium\.wrappers:)?(\w+Observation|ClipAction|RescaleAction|DiscretizeAction)")
+# These wrappers of Gymnasium's record episodes, or change how an agent sees or acts. They leave the score alone.
+_AGENTS_OWN = re.compile(
+    r"(gymnasium\.wrappers[\w.]*:)?(\w+Observation|(Clip|Rescale|Discretize)Action|Record(EpisodeStatistics|Video))"
+)
 
 
 def task_names(runs: Sequence[Record]) -> list[str]:
@@ -26,6 +29,11 @@ def task_names(runs: Sequence[Record]) -> list[str]:
     texts = [{assignment(key, canonical(value)) for key, value in task.items()} for task in tasks]
     shared = set.intersection(*texts)
     return [" ".join([runs[0].env, *sorted(each - shared)]) for each in texts]
+
+
+def lives_in_python(run: Record) -> bool:
+    """Whether a part of its task, such as a lambda, is in its config only by name."""
+    return PYTHON_ONLY in f"{run.env}{_task(run)}"
 
 
 def _task(run: Record) -> dict[str, Any]:
