@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from swath.envs.setters.classic import physics_of
@@ -24,7 +23,6 @@ Setter = Callable[[Mapping[str, Value]], dict[str, Value] | None]
 
 # The attributes of these packages' envs and wrappers are bookkeeping, or were used up by the constructor.
 _LIBRARIES = ("gymnasium.", "pettingzoo.utils.", "ale_py.")
-_BOOKKEEPING = {*dir(gymnasium.Wrapper), "num_envs", "closed", "agent_selection"}
 
 
 def bind(env: Any, names: Iterable[str]) -> Setter:
@@ -153,9 +151,12 @@ def _declared(layer: Any, attribute: str) -> tuple[str, ...] | None:
 
 
 def _attributes(layer: Any) -> Route:
+    import gymnasium  # which `swath params` does without
+
+    bookkeeping = {*dir(gymnasium.Wrapper), "num_envs", "closed", "agent_selection"}
     names, unset, rules = [], [], {}
     for name in dir(layer):
-        if name.startswith("_") or name in _BOOKKEEPING:
+        if name.startswith("_") or name in bookkeeping:
             continue
         held = inspect.getattr_static(layer, name, ...)
         if inspect.ismemberdescriptor(held):
