@@ -4,6 +4,7 @@ import os
 import time
 
 import numpy as np
+from toy_envs import CountingEnv
 
 import swath
 from swath.policies.network_policy import NetworkPolicy
@@ -50,3 +51,7 @@ class Obey:
         if order == "linger":
             (run.folder / "lingering").touch()
             time.sleep(1)
+
+
+def takes_anything(a):
+    return CountingEnv()

@@ -10,8 +10,10 @@ import time
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 import psutil
 import pytest
+from stored.small_configs import STOPPED_AT, config_of
 from typer.testing import CliRunner
 
 import swath
@@ -21,7 +23,7 @@ from swath.reports.comparison import compare
 from swath.sampling.backends.cluster import on_loopback
 from swath.training.folder import RunFolder
 from swath.training.sweeping import FINISHED, sweep
-from swath.training.trials import _folder_names
+from swath.training.trials import _folder_names, plan_trials
 
 CONFIG = {
     "env": "toy_envs:CountingEnv",
@@ -312,3 +314,39 @@ def test_on_a_joined_cluster_each_run_takes_the_resources_that_the_config_names(
         [(each.folder / name).stat().st_mtime for name in ("config.yaml", "metrics.jsonl")] for each in trials
     )
     assert spans[0][1] < spans[1][0]
+
+
+def with_argument(value):
+    return CONFIG | {"env": {"id": "sweep.sweep_parts:takes_anything", "kwargs": {"a": value}}}
+
+
+def mark_finished(config, folder):
+    (swath.train(config, folder).folder / FINISHED).touch()
+
+
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [
+        (np.zeros(2000), np.eye(1, 2000, 1000)[0]),
+        (float("nan"), 0.0),
+        ((4, 0), [4, 0]),
+        ({1}, {2}),
+        ({(1, 2): 0}, {(1, 3): 0}),
+        (1, True),
+        ({}, None),
+    ],
+)
+def test_arguments_are_the_same_only_if_they_are_equal_and_of_one_type(value, other, tmp_path):
+    trials = plan_trials(with_argument(0), tmp_path, 1, {"env.kwargs.a": [value, other]}, {})
+    assert len({trial.folder for trial in trials}) == 2
+    mark_finished(with_argument(value), tmp_path / "seed-0")
+    assert [trial.status for trial in sweep(with_argument(value), tmp_path, 1)] == ["skipped"]
+    with pytest.raises(swath.InputError, match=r"has another config: env\.kwargs\.a"):
+        sweep(with_argument(other), tmp_path, 1)
+
+
+@pytest.mark.parametrize("name", ["tuple_argument", "rate_falls_to_zero"])
+def test_a_run_of_the_first_format_is_known_again(name, tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/format-1" / name, tmp_path / "seed-0")
+    (folder / FINISHED).touch()
+    assert [trial.status for trial in sweep(config_of(name, STOPPED_AT), tmp_path, 1)] == ["skipped"]

@@ -42,3 +42,18 @@ def test_make_env_gives_the_env_of_a_run_with_its_wrappers(tmp_path):
     made.reset(seed=0)
     assert (made.step(np.zeros(1))[1], made.unwrapped.g, made.render_mode) == (5, 2.0, "rgb_array")
     assert isinstance(swath.make_env({"id": "CartPole-v1", "vector": True}), gymnasium.Env)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda run: swath.resume(None), "expected the path of a folder, not None"),
+        (lambda run: swath.evaluate(run, seed=-1), "seed must be a whole number"),
+        (lambda run: swath.evaluate_grid(run, ["length"]), "a grid is a mapping"),
+        (lambda run: run.log("falls"), "log takes name=value"),
+        (lambda run: swath.StopAfterSteps("1e6"), "StopAfterSteps needs a number as its steps"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(tmp_path, call, message):
+    with pytest.raises(swath.InputError, match=message):
+        call(swath.train(small(), tmp_path))

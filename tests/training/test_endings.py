@@ -24,14 +24,14 @@ def weights_at(steps, tmp_path, config=small):
 @pytest.fixture
 def hangups_are_handled():
     """A run that ignored the signal would otherwise end the tests."""
-    names = (signal.SIGHUP, signal.SIGUSR1, signal.SIGXCPU)
+    names = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGXCPU)
     before = [signal.signal(name, signal.SIG_DFL) for name in names]
     yield
     for name, handler in zip(names, before, strict=True):
         signal.signal(name, handler)
 
 
-@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGUSR1, signal.SIGXCPU, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGXCPU, signal.SIGTERM])
 @pytest.mark.usefixtures("hangups_are_handled")
 def test_a_signal_that_would_end_the_process_saves_first_however_often_it_comes(tmp_path, number):
     def after_sampling(run):
@@ -162,6 +162,15 @@ def test_a_state_that_cannot_be_saved_is_found_at_the_start_and_leaves_no_run(tm
 def test_a_hooks_state_that_later_cannot_be_saved_does_not_cost_the_training(tmp_path):
     swath.train(small(), tmp_path, hooks=[Keeping(0)])
     assert "Keeping could not be saved" in swath.resume(tmp_path, 80, hooks=[Keeping(0)]).inexact_resume
+
+
+def test_an_error_in_a_hooks_get_state_does_not_cost_the_training(tmp_path, caplog):
+    class Misspelt(Keeping):
+        def get_state(self):
+            return self.state and self.stat
+
+    assert list(checkpoints(swath.train(small(), tmp_path, hooks=[Misspelt(0)]).folder)) == [64]
+    assert "get_state of the hook Misspelt raised AttributeError" in caplog.text
 
 
 def test_a_hook_without_state_that_is_not_passed_again_is_named(tmp_path, caplog):

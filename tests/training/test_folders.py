@@ -23,6 +23,8 @@ def test_paths_are_fixed_when_they_are_given(tmp_path, out):
     run = swath.train(small({"id": Wandering, "kwargs": {"to": tmp_path / "elsewhere"}}, init_from="source"), out)
     assert run.folder.parent == (tmp_path if out else tmp_path / "runs") and list(checkpoints(run.folder)) == [64]
     assert not list((tmp_path / "elsewhere").iterdir())
+    (tmp_path / "elsewhere").rmdir()
+    assert f"Run({str(run.folder.relative_to(tmp_path))!r}" in repr(run)
 
 
 def test_only_swaths_own_leftovers_are_removed(tmp_path):
@@ -58,8 +60,12 @@ def test_a_change_to_the_config_is_named_on_resuming(tmp_path, caplog):
     file.write_text(file.read_text().replace("keep: 3", "keep: 5").replace("backend: local", "backend: process"))
     assert swath.resume(run, 128).inexact_resume is None
     file.write_text(file.read_text().replace("is_slippery: false", "is_slippery: true"))
-    assert swath.resume(run, 192).inexact_resume == "env.kwargs.is_slippery was false, and is true"
-    assert "env.kwargs.is_slippery" in caplog.text
+    swath.evaluate(run, 1)
+    assert "trained with env.kwargs.is_slippery false, but config.yaml has true" in caplog.text
+    for total in (128, 192):
+        caplog.clear()
+        assert swath.resume(run, total).inexact_resume == "env.kwargs.is_slippery was false, and is true"
+        assert "env.kwargs.is_slippery" in caplog.text
 
 
 def test_a_file_that_does_not_belong_among_the_checkpoints_is_named():
@@ -69,6 +75,9 @@ def test_a_file_that_does_not_belong_among_the_checkpoints_is_named():
         swath.resume(run, 96)
     shutil.copy(checkpoints(other.folder)[80], stray)
     with pytest.raises(swath.InputError, match=r"cannot resume run with env\.id"):
+        swath.resume(run, 96)
+    shutil.copy(checkpoints(run.folder)[64], stray)
+    with pytest.raises(swath.InputError, match=r"step-0+80\.safetensors is the checkpoint of step 64"):
         swath.resume(run, 96)
 
 

@@ -1,6 +1,8 @@
 """A size that is a slip is refused before anything is made."""
 
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,7 @@ from swath.algorithms.registry import BUILT_IN, find_algorithm
 from swath.training.config import Config
 from swath.training.limits import LIMITS
 
-NOT_SIZES = {"seed", "horizon", "every", "swap_every", "keep", "max_restarts", "max_lag", "max_episode_length"}
+NOT_SIZES = {"seed", "every", "swap_every", "keep", "max_restarts", "max_lag", "max_episode_length"}
 NOT_SIZES |= {"learning_starts", "target_every"}
 
 
@@ -29,6 +31,8 @@ NOT_SIZES |= {"learning_starts", "target_every"}
         ({"sampling": {"workers": 1e4, "envs_per_worker": 1e4}}, "sampling.workers × sampling.envs_per_worker is"),
         ({"policies": {"a": {"network": {"memory_size": 1e6}}}}, "network.memory_size"),
         ({"env": "ALE/Pong-v5", "sampling": {"fragment_length": 1e7}}, "the limit is this machine's"),
+        ({"stop": {"steps": 10**400}}, "and the limit is 9,223,372,036,854,775,807"),
+        ({"algorithm": {"name": "dqn", "batch_size": 1e6}, "network": {"hidden": [1e5]}}, "× network.hidden is"),
         ({"seed": 1e30}, "seed is 1e+30, and the limit is 9,223,372,036,854,775,807"),
         ({"algorithm": {"n_steps": 5}}, "did you mean sampling.fragment_length?"),
         ({"algorithm": {"name": "dqn", "n_steps": 5}}, "did you mean n_step?"),
@@ -40,6 +44,17 @@ def test_a_size_past_its_limit_is_refused_by_name(tmp_path, change, message):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_run_keeps_a_size_that_it_trained_with_before_there_was_a_limit(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored/format-1/self_play", tmp_path / "run")
+    file = folder / "config.yaml"
+    file.write_text(re.sub(r"pool: \d+", "pool: 1000000000", file.read_text()))
+    assert len(swath.evaluate(folder, 1).episodes) == 1
+    assert [swath.resume(folder, total).env_steps for total in (96, 128)] == [96, 128]
+    file.write_text(file.read_text().replace("pool: 1000000000", "pool: 2000000000"))
+    with pytest.raises(swath.InputError, match=r"self_play\.pool is 2,000,000,000, and the limit"):
+        swath.resume(folder, 160)
+
+
 def test_every_whole_number_in_a_config_has_a_limit_or_is_no_size():
     sections = [(f"{name}.", type(getattr(Config(env="", self_play=True), name))) for name in Config.model_fields]
     sections += [("", Config), *(("algorithm.", find_algorithm(name)) for name in BUILT_IN)]
@@ -47,6 +62,6 @@ def test_every_whole_number_in_a_config_has_a_limit_or_is_no_size():
         prefix + name
         for prefix, kind in sections
         for name, field in getattr(kind, "model_fields", {}).items()
-        if re.search(r"\bint\b", str(field.annotation)) and name not in NOT_SIZES and prefix != "stop."
+        if re.search(r"\bint\b", str(field.annotation)) and name not in NOT_SIZES
     }
     assert len(whole) > 20 and not whole - LIMITS.keys()

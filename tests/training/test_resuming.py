@@ -100,11 +100,13 @@ def test_going_past_the_end_of_a_schedule_to_zero_is_warned_of(tmp_path, caplog)
     [
         (small_ppo({"id": "CartPole-v1", "vector": True}), {}, "one generator"),
         (small_ppo(toy("Unseeded")), {}, "somewhere else"),
-        (small_ppo(toy()), {"env": toy(length=12)}, "env.kwargs.length was null, and is 12"),
+        (small_ppo(toy()), {"env": toy(length=12)}, "env.kwargs.length was not set, and is 12"),
         (small_ppo(), {"algorithm": {"gamma": 0.5}}, "algorithm.gamma was 0.99, and is 0.5"),
         (small_ppo(), {"sampling": {"envs_per_worker": 3}}, "number of workers or of envs"),
         (small_ppo(network={"memory": "gru"}), {"sampling": {"workers": 2}}, "number of workers or of envs"),
         (small_ppo("Pendulum-v1"), {"framework": "jax"}, "framework"),
+        (small(environment_parameters={}), {"environment_parameters": {"length": 2}}, "length was not set, and is 2"),
+        (small(environment_parameters={"length": 1}), {"environment_parameters": {"gravity": 2}}, "added or removed"),
     ],
 )
 def test_a_resume_that_cannot_be_exact_goes_on_and_says_why(tmp_path, caplog, config, change, why):
@@ -187,3 +189,20 @@ def test_a_resumed_run_leaves_the_thread_count_as_it_was(tmp_path):
         assert torch.get_num_threads() == before + 1
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("sampling", [{"overlap": True}, {"workers": 2}, {"backend": "process"}])
+def test_published_parameters_hold_after_any_resume_and_a_restart(tmp_path, sampling):
+    def publish(run):
+        if run.env_steps == 32:
+            run.sampler.publish(env_update={"length": 2.0})
+
+    def on_run_start(run):
+        if run.config.sampling.backend == "process":
+            run.sampler._backend.children[0].process.kill()
+
+    swath.train(small(steps=32, sampling={"overlap": sampling.get("overlap", False)}), tmp_path, hooks=[publish])
+    played = []
+    hooks = [on_run_start, swath.hook("on_episode_end")(lambda run, episode: played.append(episode.parameters))]
+    swath.train(small(steps=400, sampling=sampling), tmp_path, hooks=hooks, resume=True)
+    assert played[-1] == {"length": 2.0}

@@ -79,3 +79,10 @@ def test_a_lucky_first_episode_is_no_best_to_beat(tmp_path):
     )
     assert run.env_steps == 3200
     assert load_state(tmp_path / "best_policy.safetensors")["steps"] > 3100
+
+
+def test_a_run_that_waits_for_an_endless_episode_says_so_once(tmp_path, caplog):
+    config = small(counting(lengths=[30_000]), sampling={"envs_per_worker": 1, "fragment_length": 6000})
+    run = swath.train(config | {"stop": {"episodes": 1}}, tmp_path)
+    assert caplog.text.count("no episode has ended") == caplog.text.count("in 12,000 steps") == 1
+    assert "mean length 30,000" in str(swath.evaluate(run, 1))

@@ -42,6 +42,8 @@ def evaluate(
 
     if video and (grid or sampler):
         raise InputError("--video films the run's own env; leave out --grid and --sampler")
+    if best and folder.expanduser().is_file():
+        raise InputError("--best takes a run folder; leave it out to play this file")
     if best and not (folder := folder / BEST_POLICY_FILE).expanduser().is_file():
         raise InputError(f"there is no {folder}; a run has a best policy once it has saved after an episode's end")
     place = folder.expanduser().absolute()

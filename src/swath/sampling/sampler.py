@@ -5,11 +5,15 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any, Self
 
 from swath.envs.group import DEFAULT
 from swath.errors import EnvOutputError, InputError, suggest, whole_number
+from swath.files.states import can_save
+from swath.parameters.plan import Plan
 from swath.sampling.backends import Failure, make_backend
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.updates import EnvUpdate
@@ -45,6 +49,12 @@ class _Seat:
     order: Order = field(default_factory=Order)
     version: int = 0
     """The newest that had been published when the order was sent."""
+
+    @property
+    def parameters(self) -> Plan:
+        """All that have been published for the factory's env."""
+        update = EnvUpdate().then(self.applied.env).then(self.sent.env).then(self.unsent.env)
+        return (update.env is None and update.parameters) or Plan()
 
 
 class Sampler:
@@ -194,7 +204,9 @@ class Sampler:
         """The counters and, if `exact`, what each worker needs to go on with its running episodes."""
         counters = {name: getattr(self, name) for name in ("version", "steps", "restarts", "dropped_steps")}
         workers = self.call("get_state") if exact else None
-        return {"counters": counters, "layout": self._layout, "workers": workers, "generation": self._generation}
+        state = {"counters": counters, "layout": self._layout, "workers": workers, "generation": self._generation}
+        published = [seat.parameters.to_config() for seat in self._seats]
+        return state | ({"parameters": published} if any(published) and can_save(published) else {})
 
     def set_state(self, state: dict[str, Any]) -> str | None:
         """Go on from `get_state`. Returns why, if running episodes had to be given up.
@@ -203,6 +215,14 @@ class Sampler:
         """
         vars(self).update(state["counters"])
         self.max_restarts += self.restarts  # the bound counts afresh
+        why = self._restore_workers(state)
+        for seat, parameters in zip(self._seats, cycle(state.get("parameters", ()))):
+            with suppress(InputError):  # a distribution that cannot be imported
+                update = _Updates(env=EnvUpdate.of(EnvUpdate(parameters, reset=False)))
+                (seat.unsent if why else seat.applied).add(update)  # a restored worker has them, but not its successor
+        return why
+
+    def _restore_workers(self, state: dict[str, Any]) -> str | None:
         if state["workers"] is None:
             return "the workers were sampling asynchronously or ahead, or had failed, when the state was saved"
         if state["layout"] != self._layout:

@@ -89,6 +89,9 @@ class Variation:
             "counting": (self._total_envs, self._follows_plan),
         }
 
+    def fits(self, state: dict[str, Any]) -> bool:
+        return len(state["draws"]["lessons"]) == len(self._draws.plan.curricula)
+
     def set_state(self, state: dict[str, Any]) -> None:
         self._draws.set_state(state["draws"])
         self.values, (plan, draws) = list(state["values"]), state["overrides"]

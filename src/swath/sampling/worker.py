@@ -220,6 +220,8 @@ class Worker:
         state = copy.deepcopy(state)
         for hook, each in zip([h for h in self.factory.hooks if hasattr(h, "get_state")], state["hooks"], strict=False):
             hook.set_state(each)
+        if not self.variation.fits(state["variation"]):
+            return "environment parameters have been added or removed"
         self.variation.set_state(state["variation"])
         if why := self.envs.set_state(state["envs"], lambda env: self.variation.apply(env, self.variation.values[env])):
             self.envs.close()

@@ -22,7 +22,7 @@ from swath.training import casts
 from swath.training.building import worker_factory
 from swath.training.config import Config
 from swath.training.hooks.self_play import outcomes
-from swath.training.infos import InfoMeans
+from swath.training.infos import InfoMeans, figure
 from swath.training.judges import Cap, Judge
 from swath.training.limits import LIMITS
 from swath.training.saved_runs import SavedRun
@@ -48,14 +48,14 @@ class Evaluation:
         return f"Evaluation({self})"
 
     def __str__(self) -> str:
-        spread = f"{self.return_mean:,.4g} ± {pstdev(self.returns):,.3g}"
+        spread = f"{figure(self.return_mean)} ± {figure(pstdev(self.returns), 3)}"
         over = {key: f" over {count} of them" for key, count in self.infos.counts.items()}
         infos = "".join(
-            f", {key} {x:.3g}{over.get(key, '')}" for key, x in (self.info_means | {**self.details}).items()
+            f", {key} {figure(x, 3)}{over.get(key, '')}" for key, x in (self.info_means | {**self.details}).items()
         )
         whose = "" if self.env_steps is None else f", with the weights of step {self.env_steps:,}"
         count = f"{len(self.episodes)} episode{'s' * (len(self.episodes) != 1)}"
-        return f"return {spread} over {count}, mean length {self.length_mean:,.4g}{infos}{whose}"
+        return f"return {spread} over {count}, mean length {figure(self.length_mean)}{infos}{whose}"
 
     @property
     def returns(self) -> list[float]:
@@ -104,13 +104,17 @@ def evaluation_factory(config: Config, episodes: int, seed: int | None = None) -
         factory,
         workers=1,
         envs_per_worker=factory.envs_per_worker if fixed_count else count,
-        seed=streams.integer(config.seed if seed is None else seed, "evaluation"),
+        seed=streams.integer(seed_of(seed, config), "evaluation"),
         worker_class=Judge,
         parameters=replace(factory.parameters, interval=None),
         keep_infos=bool(config.logging.info_keys),
         keep_frames=False,
         hooks=[] if factory.time_limit else [Cap(config.evaluation.max_episode_length)],
     )
+
+
+def seed_of(given: int | None, config: Config) -> int:
+    return config.seed if given is None else whole_number(given, "seed", 0)
 
 
 def episode_count(given: int | None, config: Config) -> int:

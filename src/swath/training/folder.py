@@ -21,14 +21,18 @@ _LEFTOVER = re.compile(r"\..+\.(safetensors|yaml|jsonl|png)\.partial|\.tmp[A-Za-
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()  # an env may change the working directory
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"expected the path of a folder, not {path!r:.80}")
+        self.path = self._shown = Path(path).expanduser().absolute()  # an env may change the working directory
+        with suppress(OSError, ValueError):
+            self._shown = self.path.relative_to(Path.cwd())
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
         self._checkpoints = self.path / "checkpoints"
         self._lock: int | None = None
 
     def __str__(self) -> str:
-        return str(self.path.relative_to(Path.cwd()) if self.path.is_relative_to(Path.cwd()) else self.path)
+        return str(self._shown)
 
     def new_folder(self, name: str) -> "RunFolder":
         """One inside this one. Making it is what claims its name, so runs that start together get one each."""
@@ -41,7 +45,8 @@ class RunFolder:
                     break
         except OSError as error:
             raise InputError(f"cannot write a run to {self}: {error.strerror}") from None
-        return RunFolder(path)
+        (folder := RunFolder(path))._shown = self._shown / path.name
+        return folder
 
     def require_unused(self) -> None:
         blocker = next((each for each in (self.path, *self.path.parents) if each.exists()), None)
@@ -106,7 +111,7 @@ class RunFolder:
     def load_checkpoint(self) -> dict[str, Any] | None:
         """The newest whole checkpoint. None if the run was stopped before it had any."""
         checkpoints = self.checkpoints()
-        for path in reversed(checkpoints.values()):
+        for step, path in reversed(checkpoints.items()):
             try:
                 state: dict[str, Any] = load_state(path)
             except DamagedFileError as error:
@@ -114,6 +119,8 @@ class RunFolder:
             else:
                 if not isinstance(state, dict) or not state.keys() >= {"counters", "roles", "sampler"}:
                     raise InputError(f"{path} is not a run's checkpoint; move it out of that folder")
+                if (own := state["counters"][0]) != step:  # it would be taken for the newest for ever
+                    raise InputError(f"{path} is the checkpoint of step {own:,}; give it its own name, or move it out")
                 return state
         if checkpoints:
             names = ", ".join(path.name for path in checkpoints.values())

@@ -101,6 +101,8 @@ def evaluate_grid(
     `parameters` (values, distributions or a file) replace those of the same name in training, and the grid
     wins over both. Without a grid, `episodes` are played in all, and sorted into ranges of what they drew.
     """
+    if not isinstance(grid, Mapping | None):
+        raise InputError(f"a grid is a mapping from names to lists of values, not {grid!r:.80}")
     columns = {name: _specs(name, values) for name, values in (grid or {}).items()}
     if (size := math.prod(map(len, columns.values()))) > MAX_CELLS:
         raise InputError(f"this grid has {size:,} cells, and the limit is {MAX_CELLS:,}; draw values from a sampler")

@@ -8,6 +8,11 @@ import numpy as np
 from swath.episodes.infos import info_number
 
 
+def figure(number: float, digits: int = 4) -> str:
+    """At least so many significant digits, and no exponent for thousands."""
+    return f"{number:,.0f}" if 10**digits - 1 < abs(number) < 1e12 else f"{number:,.{digits}g}"
+
+
 class InfoMeans:
     """A flag is false where it is absent, so its mean is a share of all episodes. Any other is over those with it."""
 

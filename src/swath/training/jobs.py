@@ -20,6 +20,7 @@ from typing import Any
 
 from swath.errors import InputError, SwathError, require
 from swath.sampling.backends.host import ENVIRONMENT, THREAD_LIMITS, died, interpreter, pickled
+from swath.training.signals import ending_signals
 
 GRACE_SECONDS = 120
 """How long a job that was told to stop may take to save its work."""
@@ -145,10 +146,8 @@ def interrupted_by_signals() -> Iterator[None]:
         if len(received) == 1 or number == signal.SIGINT:
             raise KeyboardInterrupt
 
-    others = (signal.SIGHUP, signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2)  # unless nohup or the program has them
-    numbers = [signal.SIGINT, signal.SIGTERM, *(each for each in others if signal.getsignal(each) is signal.SIG_DFL)]
     with ExitStack() as undo:
-        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+        for number in ending_signals():
             undo.callback(signal.signal, number, signal.signal(number, interrupt) or signal.SIG_DFL)
         yield
 

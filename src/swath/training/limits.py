@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from swath import nested
-from swath.algorithms.settings import Schedule
 from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError
@@ -14,6 +13,7 @@ from swath.sampling import factory
 from swath.training.config import Config, as_dict
 
 LIMITS: dict[str, int] = {
+    **dict.fromkeys(("horizon", "stop.steps", "stop.episodes", "stop.patience"), 2**63 - 1),
     "learners": 1024,
     **{f"sampling.{key}": most for key, most in factory.LIMITS.items()},
     **dict.fromkeys(("sampling.episodes", "evaluation.episodes"), 1_000_000),
@@ -46,13 +46,13 @@ WORKER_BYTES = 20_000_000
 """The least that a worker's process takes."""
 
 
-def excesses(config: Config) -> Iterator[tuple[tuple[str, ...], str]]:
+def excesses(config: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], str]]:
     """The keys of each size that is over its limit, and what to say of it."""
-    for name, own in config.policies.items() or [(None, config)]:
-        sizes = _sizes(config) | ({} if name is None else _sizes(own))
+    for own in (config.get("policies") or {"": {}}).values():
+        sizes = _sizes(config) | _sizes(own or {})
         for keys, most in ({(key,): most for key, most in LIMITS.items()} | PRODUCTS).items():
             if sizes.keys() >= set(keys) and (size := math.prod(max(sizes[key]) for key in keys)) > most:
-                yield tuple(keys[-1].split(".")), f"{' × '.join(keys)} is {size:,.0f}, and the limit is {most:,}"
+                yield tuple(keys[-1].split(".")), f"{' × '.join(keys)} is {round(size):,}, and the limit is {most:,}"
         for key, values in sizes.items():
             if len(values) > MAX_LAYERS:
                 yield tuple(key.split(".")), f"{key} has {len(values):,} layers, and the limit is {MAX_LAYERS:,}"
@@ -62,10 +62,14 @@ def require_memory(config: Config, envs: Mapping[str, Spaces]) -> None:
     """Refuse what is within the limits, and yet cannot fit this machine."""
     rows = (spaces.zeros(spaces.fields(each.observation, "observation"), 1) for each in envs.values())
     row = 32 + max((sum(leaf.nbytes for leaf in nested.leaves(each)) for each in rows), default=0)
-    needs = {("algorithm.batch_size",): 2 * row} | ({} if config.sampling.episodes else {_BATCH: 2 * row})
+    needs: dict[tuple[str, ...], int] = {("algorithm.batch_size",): 2 * row}
+    if not config.sampling.episodes:
+        needs[_BATCH] = 2 * row
+    if config.network.module is None:
+        needs["algorithm.batch_size", "network.hidden"] = 8  # a layer's outputs and their gradient
     if config.sampling.backend == "process":
         needs["sampling.workers",] = WORKER_BYTES
-    sizes, memory = _sizes(config), os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    sizes, memory = _sizes(as_dict(config)), os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for keys, each in needs.items():
         if (size := math.prod(max(sizes.get(key, [0])) for key in keys)) * each > memory:
             raise InputError(
@@ -74,13 +78,15 @@ def require_memory(config: Config, envs: Mapping[str, Spaces]) -> None:
             )
 
 
-def _sizes(settings: Any) -> dict[str, list[float]]:
-    sizes, sections = {}, as_dict(settings)
+def _sizes(sections: Mapping[str, Any]) -> dict[str, list[float]]:
+    sizes = {}
     for key in LIMITS:
         section, _, name = key.rpartition(".")
-        value = (sections.get(section) or {} if section else sections).get(name)
-        if isinstance(value, dict) and value.keys() == Schedule.model_fields.keys():
-            value = value["start"], value["end"]
-        if numbers := [x for x in (value if isinstance(value, tuple) else [value]) if isinstance(x, int | float)]:
+        settings = sections.get(section) if section else sections
+        value = settings.get(name) if isinstance(settings, Mapping) else None
+        if isinstance(value, dict):
+            value = [value.get(each) for each in ("start", "end", "then")]
+        values = value if isinstance(value, list | tuple) else [value]
+        if numbers := [x for x in values if isinstance(x, int | float)]:
             sizes[key] = numbers
     return sizes

@@ -23,7 +23,7 @@ from swath.files.imports import import_object
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate
-from swath.training.evaluation import evaluation_factory
+from swath.training.evaluation import evaluation_factory, seed_of
 from swath.training.saved_runs import SavedRun
 
 
@@ -44,7 +44,7 @@ def record_dataset(
     place_for(dataset_id, root := datasets_folder())
     saved = SavedRun.open(run, **parts)
     # Streams of its own, or a clone would be evaluated on the very episodes that it learnt from.
-    seed = streams.integer(saved.config.seed if seed is None else seed, "recording")
+    seed = streams.integer(seed_of(seed, saved.config), "recording")
     factory = replace(evaluation_factory(saved.config, episodes, seed), keep_infos=True)
     if factory.agents() is not None:
         raise InputError(f"a Minari dataset holds one agent's episodes, so the game of {run} cannot be recorded")

@@ -30,10 +30,12 @@ def resolve_config(
     overrides: Mapping[str, Any] | None = None,
     plans: Sequence[Plan] = (),
     stored: Mapping[str, Any] | None = None,
+    trained: Mapping[str, Any] | None = None,
 ) -> Config:
     """`overrides` maps dotted keys to values, and `plans` are laid over the environment parameters.
 
     `stored` is the config of a run that goes on. It takes the place of defaults, which may have changed since.
+    `trained` is the config that the run has trained with, whose sizes stand even if a limit has come since.
     """
     layers = [_layer(source), *(Document(_nest(key, value)) for key, value in (overrides or {}).items())]
     given = _merged(layers)
@@ -73,8 +75,9 @@ def resolve_config(
             for name, each in data["policies"].items()
         }
     config = validated(data, layers)
-    for keys, message in limits.excesses(config):
-        raise placed_error(layers, keys, message)
+    for excess in limits.excesses(as_dict(config)):
+        if excess not in limits.excesses(trained or {}):
+            raise placed_error(layers, *excess)
     return _with_horizon(config, layers)
 
 

@@ -137,6 +137,8 @@ class Run:
 
     def log(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Add numbers to the next line of metrics. One logged several times before then is averaged."""
+        if not isinstance(values, Mapping | None):
+            raise InputError(f"log takes name=value, or a dict of them, not {values!r:.80}")
         for name, value in ({**values, **more} if values else more).items():
             if value is not None:
                 if name in _OWN_METRICS:
@@ -190,13 +192,7 @@ class Run:
         }
 
     def get_state(self, with_workers: bool = True) -> dict[str, Any]:
-        hooks = {name: hook.get_state() for name, hook in self._stateful_hooks().items()}
-        for name, state in hooks.items() if self.iterations else ():
-            try:
-                require_savable(state, f"the state of the hook {name}")
-            except InputError as error:  # it must not cost the training
-                log.warning("%s; the checkpoint goes without it", error)
-                hooks[name] = _LOST
+        hooks = {name: self._state_of(name, hook) for name, hook in self._stateful_hooks().items()}
         return self.describe_policies() | {
             "counters": (self.env_steps, self.episodes, self.iterations),
             "seconds": self.seconds,
@@ -304,6 +300,17 @@ class Run:
             for name, batch in batches.items():
                 for episode in batch.finished():
                     self.call("on_episode_end", episode if episode.agent_id is None else replace(episode, policy=name))
+
+    def _state_of(self, name: str, hook: Any) -> Any:
+        if not self.iterations:
+            return hook.get_state()
+        try:
+            require_savable(state := hook.get_state(), f"the state of the hook {name}")
+        except Exception as error:  # it must not cost the training
+            why = error if isinstance(error, InputError) else f"get_state of the hook {name} raised {error!r}"
+            log.warning("%s; the checkpoint goes without it", why)
+            return _LOST
+        return state
 
     def _stateful_hooks(self) -> dict[str, Any]:
         """By class name, so that hooks without state can be added or dropped on resuming."""

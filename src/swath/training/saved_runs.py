@@ -21,6 +21,7 @@ from swath.training.resolving import resolve_config
 log = logging.getLogger("swath")
 # The rest of a config is for learning, and may name code that playing has no need to import.
 _KEYS = ("env", "seed", "sampling", "environment_parameters", "evaluation", "logging", "policy_for", "self_play")
+_TASK = ("env.", "environment_parameters.", "sampling.max_episode_length")
 _POLICY_KEYS = ("agents", "frozen", "script")
 _PARTS = ("env", "network", "connectors", "algorithm")
 
@@ -58,15 +59,21 @@ class SavedRun:
             if folder.config.is_file()
             else Document(parse_value(state.get("config", "{}")))
         )
+        if not isinstance(stored.data, dict):
+            raise stored.error((), "this is not a run's config")
         data = _only(stored.data, _KEYS) | {"preset": "none"}
         data["policies"] = {name: _only(each, _POLICY_KEYS) for name, each in stored.data.get("policies", {}).items()}
-        config = resolve_config(
-            replace(stored, data=data), resuming.old_defaults(stored.data, state) | _only(parts, ("env",))
-        )
+        trained = resuming.trained_with(stored.data, state)
+        overrides = resuming.old_defaults(stored.data, state) | _only(parts, ("env",))
+        config = resolve_config(replace(stored, data=data), overrides, trained=trained)
+        for key, old, new in [] if "env" in parts else resuming.differences(trained, stored.data):
+            if key.startswith(_TASK):
+                log.warning("%s", f"this policy was trained with {key} {old:.80}, but config.yaml has {new:.80}")
         config = changed(config, "sampling", worker_class=None)
         config = changed(config, "evaluation", episodes=config.evaluation.episodes or EvaluationConfig().episodes)
         if any(each["kind"] == "own" for each in state["policies"].values()):
-            policies = _made_by_algorithms(resolve_config(stored, parts, stored=stored.data), state["policies"])
+            whole = resolve_config(stored, parts, stored=stored.data, trained=trained)
+            policies = _made_by_algorithms(whole, state["policies"])
         else:
             own = _only(parts, ("network", "connectors"))
             policies = {name: build_policy(each, allow_imports=True, **own) for name, each in state["policies"].items()}

@@ -10,8 +10,14 @@ from typing import Any
 from swath.training.run import Run
 
 GRACE_SECONDS = 5
-_OTHER_ENDINGS = (signal.SIGHUP, signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2)
-"""A closed terminal and schedulers send these, maybe several times. A program may have its own use for them."""
+_OTHER_ENDINGS = (signal.SIGHUP, signal.SIGQUIT, signal.SIGALRM, signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2)
+"""Terminals and schedulers send these, maybe several times."""
+
+
+def ending_signals() -> list[signal.Signals]:
+    """Those to handle: none that nohup ignores or that the program has a use for, and none off the main thread."""
+    others = (each for each in _OTHER_ENDINGS if signal.getsignal(each) is signal.SIG_DFL)
+    return [signal.SIGINT, signal.SIGTERM, *others] if threading.current_thread() is threading.main_thread() else []
 
 
 @contextmanager
@@ -43,12 +49,7 @@ def stopping_on_signals(run: Run) -> Iterator[None]:
                 signal.pthread_kill(main.ident or 0, signal.SIGINT)
 
     watcher = threading.Thread(target=watch, daemon=True)
-    numbers = [
-        signal.SIGINT,
-        signal.SIGTERM,
-        *(each for each in _OTHER_ENDINGS if signal.getsignal(each) is signal.SIG_DFL),
-    ]
-    before = {number: signal.signal(number, handle) for number in numbers if threading.current_thread() is main}
+    before = {number: signal.signal(number, handle) for number in ending_signals()}
     try:
         yield
     finally:

@@ -54,17 +54,15 @@ def train(
     """
     if resume and out is None:
         raise InputError("resume=True needs out, the folder of the run to go on with")
-    files, overrides, stored = RunFolder(RUNS if out is None else out), dict[str, Any](), None
-    if resume:
-        stored, overrides = _stored_config(files)
-        overrides["horizon"] = stored.get("horizon")
-    return start(resolve_config(config, overrides, stored=stored), files, hooks, resume, progress, inside=out is None)
+    files = RunFolder(RUNS if out is None else out)
+    resolved = _config_to_resume(files, config, {}) if resume else resolve_config(config)
+    return start(resolved, files, hooks, resume, progress, inside=out is None)
 
 
 def resume(run: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool | None = None) -> Run:
     """Go on with the run in this folder, to its own total of steps or a new one."""
-    stored, overrides = _stored_config(files := RunFolder(run))
-    config = resolve_config(files.config, overrides | ({} if steps is None else {"stop.steps": steps}), stored=stored)
+    files = RunFolder(run)
+    config = _config_to_resume(files, files.config, {} if steps is None else {"stop.steps": steps})
     return start(config, files, hooks, True, progress)
 
 
@@ -163,15 +161,16 @@ def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) ->
     return [*hooks, best, WriteMetrics(infos), checkpoints]
 
 
-def _stored_config(files: RunFolder) -> tuple[dict[str, Any], dict[str, Any]]:
-    """With the overrides that it needs."""
+def _config_to_resume(files: RunFolder, source: ConfigSource, overrides: dict[str, Any]) -> Config:
     files.require_run()
     data = (document := read_document(files.config)).data
     if not isinstance(data, dict):
         raise document.error((), "this is not a run's config")
+    kept, trained = {} if source is files.config else {"horizon": data.get("horizon")}, None
     with suppress(DamagedFileError):  # the checkpoint will make the policy file anew
-        return data, resuming.old_defaults(data, load_state(files.path / POLICY_FILE), to_train=True)
-    return data, {}
+        policy = load_state(files.path / POLICY_FILE)
+        kept, trained = kept | resuming.old_defaults(data, policy, to_train=True), resuming.trained_with(data, policy)
+    return resolve_config(source, kept | overrides, stored=data, trained=trained)
 
 
 def _checkpoint(config: Config, files: RunFolder, cleanup: ExitStack) -> dict[str, Any] | None:
@@ -206,7 +205,7 @@ def _announce(run: Run) -> None:
     log.info("%s", f"{what} with {preset}{under}{since}")
     if run.env_steps >= (config.stop.steps or math.inf):
         log.warning("the run has had its %s steps; give a larger total to go further", f"{config.stop.steps:,}")
-    elif run.inexact_resume:
+    if run.inexact_resume:
         log.warning("this run will differ from one that never stopped: %s", run.inexact_resume)
     rate, last = config.algorithm.schedulable().get("learning_rate"), (config.stop.steps or sys.maxsize) - 1
     if isinstance(rate, Schedule) and rate.at(last, config.horizon) == 0:

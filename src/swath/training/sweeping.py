@@ -52,7 +52,7 @@ def sweep(
     if jobs is not None and (jobs := whole_number(jobs, "jobs", 1)) > MOST_JOBS:
         raise InputError(f"jobs is {jobs:,}, and the limit is {MOST_JOBS:,}")
     # Importing the user's code may change the working directory.
-    root, here = RunFolder(Path(out).expanduser().absolute()), Path.cwd()
+    root, here = RunFolder(out), Path.cwd()
     trials = plan_trials(config, root.path, whole_number(seeds, "seeds", 1), vary or {}, overrides or {})
     root.require_unused()
     require_unchanged(trials, root.path)

@@ -9,15 +9,18 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from swath.errors import InputError
-from swath.files.documents import read_document
-from swath.training import building, casts
+from swath.files import references
+from swath.files.documents import is_writable, read_document, write_document
+from swath.policies.saving import POLICY_FILE, read_saved
+from swath.training import building, casts, resuming
 from swath.training.config import Config, to_plain
-from swath.training.resolving import ConfigSource, flat_settings, resolve_config
+from swath.training.resolving import ConfigSource, resolve_config
 
 log = logging.getLogger("swath")
 MOST_TRIALS = 100_000
@@ -55,9 +58,10 @@ def plan_trials(
         source = Path(source).absolute()
     configs, seen = [resolve_config(source, {**overrides, **variant}) for variant in variants], dict[str, Any]()
     for variant, config in zip(variants, configs, strict=True):
-        settings = sorted(flat_settings(to_plain(config)).items())
-        if (first := seen.setdefault(repr(settings), variant)) is not variant:
-            raise InputError(f"{variant_text(first)} and {variant_text(variant)} give the same config")
+        settings = repr(sorted(resuming.as_texts(to_plain(config))))
+        if (first := seen.setdefault(settings, variant)) is not variant:
+            cure = "; a file must be able to tell the values apart" * (references.PYTHON_ONLY in settings)
+            raise InputError(f"{variant_text(first):.200} and {variant_text(variant):.200} give the same config{cure}")
     names = _folder_names(variants)
     return [  # seed by seed, so that a sweep which is cut short has some of every variant
         Trial(variant, config.model_copy(update={"seed": config.seed + n}), out / name / f"seed-{config.seed + n}")
@@ -67,18 +71,27 @@ def plan_trials(
 
 
 def variant_text(variant: Mapping[str, Any]) -> str:
-    plain = sorted(to_plain(dict(variant)).items())
-    return ",".join(f"{key}={x if isinstance(x, str) else json.dumps(x, separators=(',', ':'))}" for key, x in plain)
+    return ",".join(f"{key}={_text(variant[key])}" for key in sorted(variant))
+
+
+def _text(value: Any) -> str:
+    with suppress(TypeError):  # JSON has no tuples as keys
+        if references.PYTHON_ONLY not in str(plain := to_plain(value)) or not is_writable(value):
+            return plain if isinstance(plain, str) else json.dumps(plain, separators=(",", ":"))
+    return write_document(value).strip() if is_writable(value) else str(plain)
 
 
 def _folder_names(variants: Sequence[Mapping[str, Any]]) -> list[str]:
     """Names that are safe in any shell and file system. One that had to change gets a hash of what it was."""
     texts, names = [variant_text(each) for each in variants], []
     alike = Counter(text.lower() for text in texts)
-    for variant, text in zip(variants, texts, strict=True):
+    plains = [ascii(sorted(to_plain(dict(variant)).items())) for variant in variants]
+    twins = Counter(plains)  # such as a tuple and a list, or two sets
+    for variant, text, plain in zip(variants, texts, plains, strict=True):
         name = re.sub(r"[^A-Za-z0-9=,.+_-]+", "_", text)[:100].strip("._")
         if name != text or alike[text.lower()] > 1:
-            name += "-" + hashlib.sha256(ascii(sorted(to_plain(dict(variant)).items())).encode()).hexdigest()[:8]
+            typed = write_document(references.describe_arguments(variant)) if twins[plain] > 1 else ""
+            name += "-" + hashlib.sha256((plain + typed).encode()).hexdigest()[:8]
         names.append(name)
     return names
 
@@ -94,12 +107,14 @@ def require_unchanged(trials: Sequence[Trial], out: Path) -> None:
         saved = read_document(file).data
         if saved.get("policies") or saved.get("self_play"):  # a game's are spelt out when its run starts
             config = casts.with_policies(config, building.worker_factory(config))
-        old, new = flat_settings(saved), flat_settings(to_plain(config))
+        changes = resuming.differences(saved, plain := to_plain(config))
+        if changes and (file.parent / POLICY_FILE).exists() and "config" not in read_saved(file.parent):
+            changes = resuming.differences(saved, references.describe(plain))  # format 1 kept no types
         # A network of the user's decides the framework, and one that a function makes does so only once it is made.
         own_network = any(getattr(each.network, "module", None) is not None for each in casts.trained(config).values())
         free = ("seed", "framework") if own_network else ("seed",)
-        if keys := [key for key in old | new if key not in free and old.get(key) != new.get(key)]:
-            changes = "; ".join(f"{key} was {old.get(key)} and is now {new.get(key)}" for key in keys[:3])
-            raise InputError(f"{file.parent} has another config: {changes}. Choose another folder, or remove the run")
+        if words := [f"{key} was {old:.80} and is now {new:.80}" for key, old, new in changes if key not in free]:
+            listed = "; ".join(words[:3])
+            raise InputError(f"{file.parent} has another config: {listed}. Choose another folder, or remove the run")
     if strangers:
         log.warning("%s also holds runs that are no part of this sweep, such as %s", out, strangers[0])

@@ -4,7 +4,6 @@ import math
 from statistics import fmean
 from typing import Any
 
-from swath.errors import InputError
 from swath.files.states import require_savable, save_state
 from swath.policies.saving import POLICY_FILE
 from swath.training.hooks.best_policy import SaveBestPolicy, is_judged_by_evaluation
@@ -71,7 +70,7 @@ class SaveCheckpoints:
         try:
             self._best_policy.write(run)
             run.files.save_checkpoint(run.env_steps, run.get_state(with_workers), run.config.checkpoint.keep, best)
-        except InputError:  # a trainer's state has come to hold what no file can, but its policy need not be lost
+        except Exception:  # such as a state that no file can hold, or no room for replay; the policy need not be lost
             save_state(run.folder / POLICY_FILE, run.describe_policies())
             raise
         except KeyboardInterrupt:

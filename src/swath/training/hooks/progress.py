@@ -5,6 +5,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from swath.training.infos import figure
 from swath.training.run import Run
 
 
@@ -31,7 +32,7 @@ class ShowProgress:
         self._shown, mean = time.monotonic(), run.return_mean
         rate = (run.env_steps - self._first[0]) / (run.seconds - self._first[1])
         whose = "return" if run.config.dataset is None else "recorded return"
-        text = f"{run.env_steps:,} steps  {whose} {'-' if mean is None else f'{mean:,.4g}'}  {rate:,.0f} steps/s"
+        text = f"{run.env_steps:,} steps  {whose} {'-' if mean is None else figure(mean)}  {rate:,.0f} steps/s"
         if self._has_bar:
             self._bar.update(self._task, completed=run.env_steps, description=text, refresh=True)
         elif self._in_notebook:

@@ -1,13 +1,21 @@
 """Stop conditions. They are hooks, and combine with `|` and `&`."""
 
+import logging
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from numbers import Real
 from statistics import fmean
 from typing import Any
 
+from swath.errors import InputError
 from swath.training.config import StopConfig
+from swath.training.infos import figure
 from swath.training.roles import RECENT_EPISODES
 from swath.training.run import Run
+
+log = logging.getLogger("swath")
+LONG_EPISODE = 10_000
 
 
 class Stop(ABC):
@@ -62,11 +70,18 @@ class Combined(Stop):
                 part.set_state(state)
 
 
+def _require_numbers(stop: Stop) -> None:
+    for name, value in vars(stop).items():
+        if name in ("steps", "episodes", "seconds", "value", "margin") and not isinstance(value, Real):
+            raise InputError(f"{type(stop).__name__} needs a number as its {name}, not {value!r:.80}")
+
+
 @dataclass
 class StopAfterSteps(Stop):
     """At this total of env steps."""
 
     steps: float
+    __post_init__ = _require_numbers  # type: ignore[misc]
 
     def reason(self, run: Run) -> str | None:
         return f"reached {self.steps:,.0f} steps" if run.env_steps >= self.steps else None
@@ -80,6 +95,7 @@ class StopAfterEpisodes(Stop):
     """At this total of finished training episodes."""
 
     episodes: float
+    __post_init__ = _require_numbers  # type: ignore[misc]
 
     def reason(self, run: Run) -> str | None:
         return f"reached {self.episodes:,.0f} episodes" if run.episodes >= self.episodes else None
@@ -90,6 +106,7 @@ class StopAfterSeconds(Stop):
     """At this total of time spent training."""
 
     seconds: float
+    __post_init__ = _require_numbers  # type: ignore[misc]
 
     def reason(self, run: Run) -> str | None:
         return f"reached {self.seconds:g} seconds" if run.seconds >= self.seconds else None
@@ -107,12 +124,15 @@ class StopAtReturn(Stop):
 
     value: float
     episodes: int = RECENT_EPISODES
+    __post_init__ = _require_numbers  # type: ignore[misc]
 
     def reason(self, run: Run) -> str | None:
         curricula, returns = run.config.environment_parameters.curricula, _enough_returns(run, self.episodes)
         if run.lessons not in (None, tuple(len(curriculum.lessons) - 1 for curriculum in curricula)):
             return None
-        return f"reached a mean return of {fmean(returns):.4g}" if returns and fmean(returns) >= self.value else None
+        return (
+            f"reached a mean return of {figure(fmean(returns))}" if returns and fmean(returns) >= self.value else None
+        )
 
 
 @dataclass
@@ -127,6 +147,7 @@ class StopWithoutImprovement(Stop):
     episodes: int = RECENT_EPISODES
 
     def __post_init__(self) -> None:
+        _require_numbers(self)
         self._best: tuple[float, int, Any] | None = None
 
     def reason(self, run: Run) -> str | None:
@@ -149,7 +170,24 @@ def _enough_returns(run: Run, episodes: int) -> list[float]:
     return returns if run.episodes >= episodes and len(returns) >= min(episodes, RECENT_EPISODES) else []
 
 
-def stop_conditions(config: StopConfig) -> list[Stop]:
+class WarnOfNoEnd:
+    """For a run that only the end of an episode can stop."""
+
+    _has_warned = False
+
+    def after_update(self, run: Run) -> None:
+        if run.episodes or self._has_warned or min(run.stops_at.values()) < math.inf:
+            return
+        if run.env_steps > LONG_EPISODE * run.sampler.factory.total_envs:
+            self._has_warned = True
+            log.warning(
+                "no episode has ended in %s steps, and the run stops only by its episodes; if the env is endless, "
+                "set sampling.max_episode_length or stop.steps",
+                f"{run.env_steps:,}",
+            )
+
+
+def stop_conditions(config: StopConfig) -> list[Any]:
     kinds: dict[str, Any] = {
         "steps": StopAfterSteps,
         "episodes": StopAfterEpisodes,
@@ -157,4 +195,5 @@ def stop_conditions(config: StopConfig) -> list[Stop]:
         "return_mean": StopAtReturn,
         "patience": StopWithoutImprovement,
     }
-    return [kind(value) for name, kind in kinds.items() if (value := getattr(config, name)) is not None]
+    stops = [kind(value) for name, kind in kinds.items() if (value := getattr(config, name)) is not None]
+    return stops if config.steps or config.seconds else [*stops, WarnOfNoEnd()]
