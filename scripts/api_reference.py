@@ -42,9 +42,9 @@ TOPICS = {
     "Episodes": ["episodes", "nested"],
     "Sampling": ["sampling", "policies.protocol"],
     "Replay": ["replay", "policies.explorers"],
-    "Connectors and losses": ["connectors", "learning.extra_losses", "policies", "frameworks"],
-    "Algorithms": ["algorithms", "learning.learner", "episodes.returns"],
-    "Datasets and models": ["datasets", "training.recording", "learning"],
+    "Connectors and losses": ["connectors", "learning.extra_losses", "networks", "frameworks"],
+    "Algorithms": ["algorithms", "settings", "learning", "tabular", "episodes.returns"],
+    "Datasets and models": ["datasets", "training.recording", "world_models"],
     "Sweeps": ["training.sweeping", "training.trials", "reports"],
     "Errors": ["errors"],
 }

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from swath.algorithms.protocol import Algorithm
 from swath.algorithms.registry import BUILT_IN, find_algorithm
-from swath.algorithms.settings import Schedule, Settings
 from swath.connectors.protocol import MAX_LOOKBACK
-from swath.policies.layers import MAX_WEIGHTS
+from swath.learning.algorithm import Algorithm
+from swath.networks.layers import MAX_WEIGHTS
+from swath.settings import Schedule, Settings
 from swath.training import limits
 from swath.training.config import Config, to_plain
 

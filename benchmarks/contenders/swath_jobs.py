@@ -11,7 +11,7 @@ import swath
 from contenders.envs import Constant
 from contenders.meter import allocated_mib, private_mib, seconds_of_python
 from swath.envs.group import DEFAULT
-from swath.policies.model import Model
+from swath.networks.network import Model
 from swath.policies.network_policy import NetworkPolicy
 
 

@@ -8,16 +8,10 @@ from swath.algorithms.dyna import DynaQPlus as DynaQPlus
 from swath.algorithms.dyna import PrioritizedSweeping as PrioritizedSweeping
 from swath.algorithms.impala import IMPALA as IMPALA
 from swath.algorithms.mbpo import MBPO as MBPO
-from swath.algorithms.off_policy import OffPolicy as OffPolicy
 from swath.algorithms.ppo import PPO as PPO
 from swath.algorithms.prediction import MonteCarlo as MonteCarlo
 from swath.algorithms.prediction import TDPrediction as TDPrediction
-from swath.algorithms.protocol import Algorithm as Algorithm
-from swath.algorithms.protocol import Setup as Setup
-from swath.algorithms.protocol import Trainer as Trainer
 from swath.algorithms.sac import SAC as SAC
-from swath.algorithms.settings import Schedule as Schedule
-from swath.algorithms.settings import Scheduled as Scheduled
 from swath.algorithms.td import ExpectedSarsa as ExpectedSarsa
 from swath.algorithms.td import QLearning as QLearning
 from swath.algorithms.td import Sarsa as Sarsa
@@ -43,21 +37,22 @@ from swath.errors import SwathError as SwathError
 from swath.errors import WorkerError as WorkerError
 from swath.frameworks import namespace as namespace
 from swath.frameworks import stop_gradient as stop_gradient
-from swath.learning.dynamics import Ensemble as Ensemble
+from swath.learning.algorithm import Algorithm as Algorithm
+from swath.learning.algorithm import Setup as Setup
+from swath.learning.algorithm import Trainer as Trainer
 from swath.learning.extra_losses import ExtraLoss as ExtraLoss
 from swath.learning.extra_losses import extra_loss as extra_loss
 from swath.learning.learner import Learner as Learner
-from swath.learning.models import Model as Model
-from swath.learning.tabular_model import TabularModel as TabularModel
+from swath.learning.off_policy import OffPolicy as OffPolicy
 from swath.nested import batch as batch
 from swath.nested import unbatch as unbatch
+from swath.networks.layers import MLP as MLP
+from swath.networks.predictions import BoundModel as BoundModel
+from swath.networks.predictions import Prediction as Prediction
 from swath.parameters.distributions import register_distribution as register_distribution
 from swath.policies.explorers import Choice as Choice
 from swath.policies.export import export_onnx as export_onnx
-from swath.policies.layers import MLP as MLP
 from swath.policies.player import Player as Player
-from swath.policies.predictions import BoundModel as BoundModel
-from swath.policies.predictions import Prediction as Prediction
 from swath.policies.protocol import Policy as Policy
 from swath.policies.protocol import RandomPolicy as RandomPolicy
 from swath.policies.protocol import View as View
@@ -71,6 +66,8 @@ from swath.sampling.sampler import Sampler as Sampler
 from swath.sampling.stages import hook as hook
 from swath.sampling.updates import EnvUpdate as EnvUpdate
 from swath.sampling.worker import Worker as Worker
+from swath.settings import Schedule as Schedule
+from swath.settings import Scheduled as Scheduled
 from swath.training.config import Config as Config
 from swath.training.evaluation import Evaluation as Evaluation
 from swath.training.evaluation import evaluate as evaluate
@@ -88,5 +85,8 @@ from swath.training.starting import resume as resume
 from swath.training.starting import train as train
 from swath.training.sweeping import sweep as sweep
 from swath.training.videos import record_video as record_video
+from swath.world_models.ensemble import Ensemble as Ensemble
+from swath.world_models.protocol import Model as Model
+from swath.world_models.tabular import TabularModel as TabularModel
 
 __version__: str

@@ -8,9 +8,9 @@ from toy_envs import ConstantEnv
 import swath
 from swath.algorithms.sac import soft_loss
 from swath.frameworks import load_framework
-from swath.policies.distributions import SquashedGaussian
-from swath.policies.layers import MLP
-from swath.policies.predictions import TARGET, BoundModel
+from swath.networks.distributions import SquashedGaussian
+from swath.networks.layers import MLP
+from swath.networks.predictions import TARGET, BoundModel
 
 BOUNDS = spaces.Box(10, 30, (3,), np.float32)
 

@@ -10,7 +10,7 @@ from toy_envs import SpacesEnv
 
 import swath
 from swath.learning.learner import Placement
-from swath.policies.model import Network
+from swath.networks.network import Network
 
 
 @swath.extra_loss(window=2, count=6)

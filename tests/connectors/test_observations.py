@@ -10,7 +10,7 @@ import swath
 from swath import nested
 from swath.connectors.moments import Moments
 from swath.envs.group import Spaces
-from swath.policies.model import Model
+from swath.networks.network import Model
 
 SCALAR = spaces.Box(-99, 99, (1,), np.float32)
 

@@ -12,8 +12,8 @@ from toy_envs import MaskedEnv, SpacesEnv
 import swath
 from swath import nested
 from swath.envs.group import Spaces
+from swath.networks.network import Model, Network
 from swath.policies.export import export_onnx
-from swath.policies.model import Model, Network
 from swath.policies.network_policy import NetworkPolicy
 
 VECTOR, BOUNDED = Box(-3, 3, (3,)), Box(10, 30, (2,))

@@ -11,8 +11,8 @@ import swath
 from swath.episodes import rows
 from swath.frameworks import load_framework
 from swath.learning.learner import Placement
-from swath.policies.model import Network
-from swath.policies.predictions import BoundModel
+from swath.networks.network import Network
+from swath.networks.predictions import BoundModel
 
 VECTOR = spaces.Box(-2, 2, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (6, 6, 2), np.uint8)

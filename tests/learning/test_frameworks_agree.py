@@ -9,7 +9,7 @@ from learning.rigs import HISTORY, IMAGE, NESTED, NESTED_ACTIONS, VECTOR, Rig, W
 
 import swath
 from swath.episodes import rows
-from swath.policies.predictions import BoundModel
+from swath.networks.predictions import BoundModel
 
 CASES = {
     "mlp": (env_of(), [], {}),

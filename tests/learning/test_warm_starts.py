@@ -10,7 +10,7 @@ import swath
 from swath.files.states import load_state
 from swath.learning.learner import Placement
 from swath.learning.warm_starts import trained_weights
-from swath.policies.model import Network
+from swath.networks.network import Network
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 PROBE = swath.ExtraLoss(lambda model, windows: model.weights["probe"].sum(), initial_weights={"probe": np.ones((2, 3))})

@@ -5,8 +5,8 @@ from scipy import special, stats
 
 import swath
 from swath.frameworks import load_framework
-from swath.policies.distributions import ActionDistribution, SquashedGaussian
-from swath.policies.noise import Noise
+from swath.networks.distributions import ActionDistribution, SquashedGaussian
+from swath.networks.noise import Noise
 
 DRAWS = 20_000
 LOGITS = np.array([0.5, -1.0, 2.0, 0.0, 1.0], np.float32)
@@ -155,7 +155,7 @@ def test_a_box_of_whole_numbers_has_a_logit_for_each_value_up_to_a_limit():
 @pytest.mark.parametrize("framework", ["numpy", "jax", "torch"])
 def test_actions_broadcast_against_logits_in_every_framework(framework, actions):
     from swath.frameworks import load_framework
-    from swath.policies.distributions import Categorical
+    from swath.networks.distributions import Categorical
 
     ops, shares = load_framework(framework), np.array([[0.1, 0.7, 0.2], [0.5, 0.2, 0.3]], np.float32)
     given = ops.to_device((np.log(shares), np.array(actions)), ops.find_device("cpu"))

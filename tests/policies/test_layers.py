@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import swath
-from swath.policies.layers import CNN, Memory, orthogonal
+from swath.networks.layers import CNN, Memory, orthogonal
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from learning.rigs import shaken
 
 import swath
 from swath.learning.learner import Placement
-from swath.policies.model import Network
+from swath.networks.network import Network
 
 EAGER = {"learning_starts": 0, "buffer_size": 512, "batch_size": 16, "gamma": 0.9}
 

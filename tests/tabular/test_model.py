@@ -7,7 +7,7 @@ from tabular.tables import Fed, episode, random_play
 
 import swath
 from swath.envs.group import Spaces
-from swath.learning.tabular_model import TabularModel
+from swath.world_models.tabular import TabularModel
 
 
 def model_of(*batches, env=None, **options):

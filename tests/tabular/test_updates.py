@@ -9,7 +9,7 @@ from tabular.tables import ALL, CONTROL, PLANNING, Fed, Record, Ring, episode, r
 
 import swath
 from swath.envs.group import Spaces
-from swath.learning.tabular_traces import Traces
+from swath.tabular.traces import Traces
 
 ALPHA, GAMMA, EPSILON = 0.3, 0.9, 0.2
 

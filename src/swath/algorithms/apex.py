@@ -6,17 +6,17 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from swath.algorithms.dqn import QSettings, q_learner
-from swath.algorithms.off_policy import ReplayTrainer
-from swath.algorithms.protocol import Setup
-from swath.algorithms.settings import Count, NonNegative, Positive, Scheduled
 from swath.connectors.learner import LearnerPipeline
 from swath.envs import streams
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rows import next_values
 from swath.errors import InputError
+from swath.learning.algorithm import Setup
+from swath.learning.off_policy import ReplayTrainer
 from swath.learning.replaying import for_replay
 from swath.nested import Array
 from swath.policies.explorers import Exploring
+from swath.settings import Count, NonNegative, Positive, Scheduled
 
 
 class ApeX(QSettings):

@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
-from swath.algorithms.protocol import Algorithm, Setup, Trainer
-from swath.algorithms.settings import Count, Positive, Scheduled
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
+from swath.learning.algorithm import Algorithm, Setup, Trainer
 from swath.learning.learner import Learner
 from swath.nested import Array
-from swath.policies.predictions import BoundModel
+from swath.networks.predictions import BoundModel
+from swath.settings import Count, Positive, Scheduled
 
 
 class BC(Algorithm):

@@ -4,16 +4,16 @@ from functools import partial
 
 import gymnasium
 
-from swath.algorithms.off_policy import OffPolicy
-from swath.algorithms.protocol import Setup, Trainer
-from swath.algorithms.settings import Count, Fraction, Positive
 from swath.episodes.returns import n_step
 from swath.episodes.windows import Windows
 from swath.errors import InputError
 from swath.frameworks import framework_of, stop_gradient
+from swath.learning.algorithm import Setup, Trainer
 from swath.learning.learner import Learner
+from swath.learning.off_policy import OffPolicy
 from swath.nested import Array
-from swath.policies.predictions import BoundModel
+from swath.networks.predictions import BoundModel
+from swath.settings import Count, Fraction, Positive
 
 
 class QSettings(OffPolicy):

@@ -4,14 +4,14 @@ import heapq
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from swath.algorithms.protocol import Algorithm, Setup
-from swath.algorithms.settings import Count, NonNegative, Positive, Whole
 from swath.algorithms.td import ONLINE, ActingSettings, TableSettings, TableTrainer
 from swath.errors import InputError
-from swath.learning.tabular import Step, Values
-from swath.learning.tabular_model import Pair, TabularModel
+from swath.learning.algorithm import Algorithm, Setup
 from swath.policies.tabular import TabularPolicy
 from swath.policies.tiles import Tiling, real_fields
+from swath.settings import Count, NonNegative, Positive, Whole
+from swath.tabular.values import Step, Values
+from swath.world_models.tabular import Pair, TabularModel
 
 
 class PlanningSettings(ActingSettings, TableSettings):

@@ -4,15 +4,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from swath.algorithms.protocol import Algorithm, Setup, Trainer
-from swath.algorithms.settings import Count, Fraction, Positive, Scheduled
 from swath.connectors.registry import reward_normalizer
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.returns import explained_variance, vtrace
 from swath.episodes.windows import Windows
+from swath.learning.algorithm import Algorithm, Setup, Trainer
 from swath.learning.learner import Learner
 from swath.nested import Array
-from swath.policies.predictions import BoundModel
+from swath.networks.predictions import BoundModel
+from swath.settings import Count, Fraction, Positive, Scheduled
 
 
 class IMPALA(Algorithm):

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from swath import nested
-from swath.algorithms.off_policy import ReplayTrainer
-from swath.algorithms.protocol import Setup
 from swath.algorithms.sac import SoftSettings, soft_learner
-from swath.algorithms.settings import Count, Fraction, Positive, Scheduled, Whole
 from swath.envs import streams
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
 from swath.errors import InputError
-from swath.learning.dynamics import Ensemble
+from swath.learning.algorithm import Setup
+from swath.learning.off_policy import ReplayTrainer
 from swath.learning.replaying import for_replay
 from swath.nested import Nested
 from swath.replay.buffer import ReplayBuffer
+from swath.settings import Count, Fraction, Positive, Scheduled, Whole
+from swath.world_models.ensemble import Ensemble
 
 
 class MBPO(SoftSettings):

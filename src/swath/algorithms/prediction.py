@@ -8,14 +8,14 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator
 
-from swath.algorithms.protocol import Algorithm, Setup
 from swath.algorithms.td import ONLINE, ReturnSettings, TableSettings, TableTrainer, TileSettings
 from swath.errors import InputError
 from swath.files import references
-from swath.learning.tabular import Step, Values
+from swath.learning.algorithm import Algorithm, Setup
 from swath.policies.protocol import Policy, RandomPolicy
 from swath.policies.saving import load_policy
 from swath.policies.tabular import StateValues
+from swath.tabular.values import Step, Values
 
 
 class PredictionSettings(TileSettings, TableSettings):

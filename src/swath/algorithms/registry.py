@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from swath.algorithms.protocol import Algorithm
 from swath.errors import InputError
 from swath.files import references
 from swath.files.imports import import_object
+from swath.learning.algorithm import Algorithm
 
 BUILT_IN = {
     "ppo": "swath.algorithms.ppo:PPO",

@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from swath import nested
-from swath.algorithms.off_policy import Inputs, OffPolicy
-from swath.algorithms.protocol import Setup, Trainer
-from swath.algorithms.settings import Count, Fraction, NonNegative, Number, Positive, Scheduled, Whole
 from swath.envs import streams
 from swath.episodes.returns import n_step
 from swath.episodes.windows import Windows
 from swath.frameworks import namespace, stop_gradient
+from swath.learning.algorithm import Setup, Trainer
 from swath.learning.learner import Learner
+from swath.learning.off_policy import Inputs, OffPolicy
 from swath.nested import Array, Nested
-from swath.policies.layers import MLP
-from swath.policies.model import Model
-from swath.policies.predictions import BoundModel
+from swath.networks.layers import MLP
+from swath.networks.network import Model
+from swath.networks.predictions import BoundModel
+from swath.settings import Count, Fraction, NonNegative, Number, Positive, Scheduled, Whole
 
 
 class SoftSettings(OffPolicy):

@@ -8,17 +8,17 @@ from typing import Any, ClassVar, Literal, Protocol, Self
 import numpy as np
 import pydantic
 
-from swath.algorithms.off_policy import ExplorationSettings
-from swath.algorithms.protocol import Algorithm, Setup
-from swath.algorithms.settings import Count, Fraction, Number, Scheduled, Settings
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, LearningError
-from swath.learning.tabular import Step, Values, steps_of
-from swath.learning.tabular_td import TD
+from swath.learning.algorithm import Algorithm, Setup
+from swath.learning.off_policy import ExplorationSettings
 from swath.nested import Array
-from swath.policies.model import Network
+from swath.networks.network import Network
 from swath.policies.tabular import Table, TabularPolicy
 from swath.policies.tiles import Tiling
+from swath.settings import Count, Fraction, Number, Scheduled, Settings
+from swath.tabular.td import TD
+from swath.tabular.values import Step, Values, steps_of
 
 ONLINE = {"sampling": {"envs_per_worker": 1, "fragment_length": 1}}
 """Every action sees every earlier update, as in the book."""

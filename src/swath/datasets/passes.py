@@ -17,10 +17,10 @@ from swath.envs.group import DEFAULT
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.episode import Episode
+from swath.episodes.rows import STATE
 from swath.errors import InputError
 from swath.nested import Array
-from swath.policies.noise import Noise
-from swath.policies.protocol import STATE
+from swath.networks.noise import Noise
 from swath.policies.trail import Trail
 from swath.sampling.factory import WorkerFactory
 

@@ -21,6 +21,9 @@ from swath.frameworks import namespace
 from swath.frameworks.maths import integers
 from swath.nested import Array, Nested
 
+STATE = "state_out"
+"""The column of a policy's memory after each step, which it is handed back as `View.state` at the next."""
+
 
 def ranges(starts: Array, counts: Array) -> Array:
     """`arange(start, start + count)` for each pair, joined."""

@@ -11,7 +11,7 @@ from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.signatures import require_function
 from swath.nested import Weights
-from swath.policies.model import Model
+from swath.networks.network import Model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -25,9 +25,9 @@ from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, make_optimizer
 from swath.learning.warm_starts import fitting, is_acting
 from swath.nested import Array, Nested, Weights
-from swath.policies.model import Model
+from swath.networks.network import Model
+from swath.networks.predictions import BoundModel
 from swath.policies.network_policy import NetworkPolicy
-from swath.policies.predictions import BoundModel
 
 log = logging.getLogger("swath")
 

@@ -13,8 +13,8 @@ from swath.errors import InputError
 from swath.frameworks import framework_of, namespace
 from swath.learning.extra_losses import ExtraLoss
 from swath.nested import Array, Nested, Weights
-from swath.policies.model import Model
-from swath.policies.predictions import BoundModel
+from swath.networks.network import Model
+from swath.networks.predictions import BoundModel
 
 log = logging.getLogger("swath")
 Loss = Callable[[BoundModel, Windows, dict[str, Array]], Array | tuple[Array, dict[str, Array]]]

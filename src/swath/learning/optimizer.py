@@ -13,7 +13,7 @@ import numpy as np
 from swath.errors import InputError, whole_number
 from swath.frameworks import framework_of, load_framework
 from swath.nested import Array, Nested, Weights
-from swath.policies.predictions import TARGET as TARGET
+from swath.networks.predictions import TARGET as TARGET
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from swath.errors import InputError
 from swath.learning.learner import Learner, Minibatches
 from swath.learning.losses import scalars
 from swath.nested import Array
-from swath.policies.model import Model
+from swath.networks.network import Model
 from swath.replay.buffer import NoWindowError
 
 MAX_BURST = 32

@@ -1,1 +1,1 @@
-"""Policies, networks and action distributions."""
+"""Acting: policies, explorers and players, and how they are saved and exported."""

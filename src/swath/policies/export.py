@@ -15,7 +15,7 @@ from swath.files import atomic
 from swath.frameworks import namespace
 from swath.frameworks.maths import integers
 from swath.nested import Array, Nested
-from swath.policies.model import Model
+from swath.networks.network import Model
 from swath.policies.network_policy import NetworkPolicy
 
 

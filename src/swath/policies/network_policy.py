@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from swath import nested
+from swath.episodes.rows import STATE
 from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.frameworks import load_framework
 from swath.nested import Array, Nested, Weights
-from swath.policies.model import Model
+from swath.networks.network import Model
 from swath.policies.player import Player
-from swath.policies.protocol import STATE, View
+from swath.policies.protocol import View
 
 
 class NetworkPolicy:

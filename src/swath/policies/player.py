@@ -12,7 +12,7 @@ from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.nested import Nested
-from swath.policies.noise import Noise
+from swath.networks.noise import Noise
 from swath.policies.trail import Trail
 
 _ALL = slice(None)

@@ -14,10 +14,7 @@ from swath.episodes import spaces
 from swath.episodes.rows import Recent
 from swath.errors import InputError
 from swath.nested import Array, Nested
-from swath.policies.noise import Noise
-
-STATE = "state_out"
-"""The extra model output that is handed back as `View.state` at the next step."""
+from swath.networks.noise import Noise
 
 
 @dataclass(slots=True)

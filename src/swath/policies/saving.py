@@ -16,8 +16,8 @@ from swath.episodes import spaces
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.states import load_state
+from swath.networks.network import Model, Network
 from swath.policies import migrating
-from swath.policies.model import Model, Network
 from swath.policies.network_policy import NetworkPolicy
 from swath.policies.protocol import RandomPolicy
 from swath.policies.tabular import StateValues, Table, TabularPolicy

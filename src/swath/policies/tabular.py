@@ -13,7 +13,7 @@ from swath.envs.group import Spaces
 from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.nested import Array, Nested
-from swath.policies.distributions import ILLEGAL, Categorical
+from swath.networks.distributions import ILLEGAL, Categorical
 from swath.policies.network_policy import checked_weights
 from swath.policies.player import Player
 from swath.policies.protocol import View

@@ -6,10 +6,10 @@ import numpy as np
 
 from swath import nested
 from swath.episodes import spaces
-from swath.episodes.rows import Recent
+from swath.episodes.rows import STATE, Recent
 from swath.nested import Array, Nested
-from swath.policies.noise import Noise
-from swath.policies.protocol import STATE, View
+from swath.networks.noise import Noise
+from swath.policies.protocol import View
 
 Slots = Any
 """An array of slot numbers, or a slice."""

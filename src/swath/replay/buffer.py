@@ -15,12 +15,12 @@ from swath import nested
 from swath.episodes import rows as row_arithmetic
 from swath.episodes.batch import OBSERVATION_SIDE, RESERVED, EpisodeBatch
 from swath.episodes.links import STEP, Links
+from swath.episodes.rows import STATE
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest, whole_number
 from swath.files.states import load_state, save_state
 from swath.frameworks import load_framework
 from swath.nested import Array, Nested
-from swath.policies.protocol import STATE
 from swath.replay.priorities import Prioritized, Uniform
 from swath.replay.resizing import resized
 from swath.replay.storage import Pool, Store, dtype_of, require_memory

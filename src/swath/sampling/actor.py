@@ -14,7 +14,7 @@ from swath.episodes.batch import RESERVED, EpisodeBatch, require_free_names
 from swath.episodes.fragments import FragmentBuffer, Records
 from swath.errors import InputError
 from swath.nested import Array, Nested
-from swath.policies.noise import Noise
+from swath.networks.noise import Noise
 from swath.policies.protocol import View
 from swath.policies.trail import Trail
 

@@ -17,8 +17,8 @@ from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError
 from swath.files.states import can_save
 from swath.nested import Array
+from swath.networks.noise import Noise
 from swath.parameters.plan import Plan
-from swath.policies.noise import Noise
 from swath.sampling.actor import Actor
 from swath.sampling.stages import by_stage
 from swath.sampling.updates import EnvUpdate

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from swath.algorithms.protocol import Setup
 from swath.datasets.dataset import Dataset
 from swath.datasets.passes import DatasetSampler
 from swath.envs import streams
@@ -15,8 +14,9 @@ from swath.envs.multi_agent.mapping import PAST
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.files import references
+from swath.learning.algorithm import Setup
 from swath.learning.learner import Placement
-from swath.policies.model import Network
+from swath.networks.network import Network
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import WORKER_STAGES, stages_of

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from swath.algorithms.protocol import Algorithm
 from swath.algorithms.registry import find_algorithm, name_of
-from swath.algorithms.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
 from swath.connectors.protocol import is_own
 from swath.connectors.registry import describe_connector
 from swath.files.documents import is_writable
 from swath.files.references import describe, describe_arguments, describe_part
+from swath.learning.algorithm import Algorithm
 from swath.parameters.plan import Plan
+from swath.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
 
 
 class EnvConfig(Settings):

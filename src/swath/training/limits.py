@@ -10,6 +10,7 @@ from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.sampling import factory
+from swath.settings import Schedule
 from swath.training.config import Config, as_dict
 
 LIMITS: dict[str, int] = {

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from swath.algorithms.registry import built_in_parent, find_algorithm, name_of
-from swath.algorithms.settings import Schedule
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.documents import Document, parse_value, read_document
+from swath.networks.encoders import framework_needed_by
 from swath.parameters.plan import Plan, merge_plans
 from swath.parameters.reading import is_trainer_file, parse_plan, read_plan
-from swath.policies.encoders import framework_needed_by
+from swath.settings import Schedule
 from swath.training import inheriting, limits
 from swath.training.config import Config, as_dict, short_forms
 from swath.training.validating import placed_error, validated

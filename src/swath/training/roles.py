@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from swath.algorithms.protocol import Algorithm, Trainer
-from swath.algorithms.settings import Schedule, scheduled
 from swath.envs.calibration import Calibration
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
+from swath.learning.algorithm import Algorithm, Trainer
 from swath.policies.saving import describe_policy
+from swath.settings import Schedule, scheduled
 
 RECENT_EPISODES = 100
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from swath.algorithms.protocol import Trainer
 from swath.envs.group import DEFAULT
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
 from swath.files.states import require_savable
+from swath.learning.algorithm import Trainer
 from swath.learning.threads import thread_count
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import DRIVER_STAGES, by_stage, taking_any_arguments

@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from swath.algorithms.settings import Schedule
 from swath.connectors.protocol import name_of
 from swath.errors import DamagedFileError, InputError
 from swath.files import atomic, references
@@ -18,6 +17,7 @@ from swath.files.documents import read_document, write_document
 from swath.files.states import load_state
 from swath.learning.threads import use_threads
 from swath.policies.saving import POLICY_FILE
+from swath.settings import Schedule
 from swath.training import building, resuming, sharing
 from swath.training.config import Config, to_plain
 from swath.training.folder import RunFolder

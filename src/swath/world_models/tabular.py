@@ -11,8 +11,8 @@ from swath.envs import streams
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rollouts import pack_rollouts
 from swath.errors import InputError, whole_number
-from swath.learning.tabular import Step, steps_of
 from swath.policies.tabular import TabularPolicy
+from swath.tabular.values import Step, steps_of
 
 Pair = tuple[int, int]
 """A state's row and an action's column."""

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from swath.learning.tabular import Rows, Step, Values
-from swath.learning.tabular_traces import Traces
+from swath.tabular.traces import Traces
+from swath.tabular.values import Rows, Step, Values
 
 Worth = Sequence[Callable[[list[float]], float]]
 """For each env: what a state is worth, from the values of its legal actions."""

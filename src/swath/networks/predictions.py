@@ -9,7 +9,7 @@ from swath.episodes.windows import Windows
 from swath.frameworks import framework_of, namespace, stop_gradient
 from swath.frameworks.maths import integers
 from swath.nested import Array, Nested, Weights
-from swath.policies.model import Model, per_row
+from swath.networks.network import Model, per_row
 
 TARGET = "<target>"
 """The prefix of the slow copies of weights. It is no path, so that a user's own `target/` stays apart."""

@@ -5,16 +5,16 @@ from typing import Any, ClassVar, Self
 
 import pydantic
 
-from swath.algorithms.protocol import Algorithm, Setup, Trainer
-from swath.algorithms.settings import Count, Fraction, NonNegative, Positive, Schedule, Scheduled, Settings, Whole
 from swath.envs import streams
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError
+from swath.learning.algorithm import Algorithm, Setup, Trainer
 from swath.learning.learner import Learner
 from swath.learning.replaying import Ratio, Replaying
 from swath.nested import Array
 from swath.policies.explorers import Exploring, epsilon_greedy
 from swath.replay.buffer import ReplayBuffer
+from swath.settings import Count, Fraction, NonNegative, Positive, Schedule, Scheduled, Settings, Whole
 
 Inputs = Callable[[int, int], dict[str, Array]]
 

@@ -15,7 +15,7 @@ from swath.errors import InputError, SwathError
 from swath.files import references
 from swath.frameworks import load_framework, namespace
 from swath.nested import Array, Nested, Weights
-from swath.policies.layers import CNN
+from swath.networks.layers import CNN
 
 
 class Encoder(Protocol):

@@ -21,8 +21,8 @@ from swath.frameworks.maths import as_float, sigmoid, softplus
 from swath.learning.learner import Placement
 from swath.learning.optimizer import Layout, Objective, make_optimizer
 from swath.nested import Array, Nested, Weights
-from swath.policies.layers import uniform
-from swath.policies.noise import Noise
+from swath.networks.layers import uniform
+from swath.networks.noise import Noise
 from swath.policies.protocol import View
 from swath.replay.buffer import ReplayBuffer
 

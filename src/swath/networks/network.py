@@ -18,15 +18,15 @@ from swath.envs.calibration import is_continuous, true_bounds
 from swath.envs.group import Spaces
 from swath.episodes import rows
 from swath.episodes.batch import EpisodeBatch
+from swath.episodes.rows import STATE
 from swath.episodes.spaces import MASK_KEY, fields
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
 from swath.frameworks import framework_of, load_framework, namespace, stop_gradient
 from swath.nested import Array, Nested, Weights
-from swath.policies.distributions import ActionDistribution
-from swath.policies.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
-from swath.policies.layers import MLP, Memory
-from swath.policies.protocol import STATE
+from swath.networks.distributions import ActionDistribution
+from swath.networks.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
+from swath.networks.layers import MLP, Memory
 
 Head = Literal["actor_critic", "squashed", "q", "dueling"]
 

@@ -15,7 +15,7 @@ from swath.errors import InputError
 from swath.frameworks import framework_of, namespace
 from swath.frameworks.maths import as_float, clip, constant, sigmoid, softplus
 from swath.nested import Array, Nested
-from swath.policies.noise import Noise
+from swath.networks.noise import Noise
 
 ILLEGAL = -1e9
 """The logit of a masked action. With -inf, entropy and its gradient would be NaN."""

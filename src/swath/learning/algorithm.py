@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
-from swath.algorithms.settings import Schedule, Settings, scheduled
 from swath.envs import streams
 from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.learning.learner import Learner, Loss, Placement
 from swath.learning.losses import scalars
 from swath.nested import Weights
-from swath.policies.model import Head, Model, Network
+from swath.networks.network import Head, Model, Network
+from swath.settings import Schedule, Settings, scheduled
 
 Update = Callable[[Learner, EpisodeBatch, dict[str, float]], dict[str, Any]]
 

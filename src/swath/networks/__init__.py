@@ -1,0 +1,1 @@
+"""Networks, assembled from encoders, memories, heads and critics."""

@@ -1,0 +1,1 @@
+"""Learnt models of an env, to plan with."""
