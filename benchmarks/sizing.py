@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 
 import swath
-from swath.learning.learner import Placement
+from swath.learning.optimizer import Placement
 from swath.sampling.backends.cluster import connect
 
 

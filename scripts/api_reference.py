@@ -42,7 +42,8 @@ TOPICS = {
     "Episodes": ["episodes", "nested"],
     "Sampling": ["sampling", "policies.protocol"],
     "Replay": ["replay", "policies.explorers"],
-    "Connectors and losses": ["connectors", "learning.extra_losses", "networks", "frameworks"],
+    "Networks": ["networks"],
+    "Connectors and losses": ["connectors", "learning.extra_losses", "networks.predictions", "frameworks"],
     "Algorithms": ["algorithms", "settings", "learning", "tabular", "episodes.returns"],
     "Datasets and models": ["datasets", "training.recording", "world_models"],
     "Sweeps": ["training.sweeping", "training.trials", "reports"],
@@ -50,13 +51,18 @@ TOPICS = {
 }
 """A name goes with the longest prefix of its module, in this order."""
 
-GIVEN = ["policies.network_policy:NetworkPolicy", "policies.tabular:TabularPolicy", "training.trials:Trial"]
+GIVEN = [
+    "policies.network_policy:NetworkPolicy",
+    "policies.tabular:TabularPolicy",
+    "networks.network:Network",
+    "training.trials:Trial",
+]
 """Types that public functions hand out, and that `swath` does not export."""
 
 MEMBERS = {
-    "Algorithm": "defaults asynchronous learns_from uses_framework start",
-    "BoundModel": "weights xp frozen target __call__",
-    "Choice": "view outputs greedy sample random",
+    "Algorithm": "optimizer critic_learning_rate defaults asynchronous learns_from uses_framework start",
+    "BoundModel": "weights xp frozen target write __call__",
+    "Choice": "view distribution outputs greedy sample random",
     "Chunks": "episode_id env t_started lookback length terminated truncated agent_id parameters end_rows step_rows",
     "Comparison": "groups envs overall differing_settings warnings to_json",
     "Dataset": "path metadata num_steps observation_space action_space batches",
@@ -66,23 +72,30 @@ MEMBERS = {
         padded minibatches select joined split concatenate finished episodes from_episodes""",
     "ExtraLoss": "loss window stride weight count initial_weights name",
     "GridEvaluation": "cells overall is_binned return_mean to_json",
-    "Learner": "policy lookback rng load predict fit get_weights get_state set_state close",
-    "MLP": "initial_weights __call__",
+    "Learner": "model policy lookback rng load predict fit get_weights get_state set_state close",
+    "MixedReplay": "real imagined real_share",
+    "MLP": "initial_weights __call__ hidden output",
+    "Network": "size action_space action_size critic_prefixes target_prefixes",
+    "Noise": "uniform normal gumbel generator",
+    "ReplayTrainer": "learner policy replay update observed stored learn get_state set_state close",
+    "ShardedTrainer": "",
+    "TableValues": "entries of options move",
     "NetworkPolicy": "get_weights set_weights greedy player act",
     "OffPolicy": "trainer steps_per_window",
-    "Prediction": "inputs features outputs values mode log_prob entropy",
+    "Prediction": """inputs features hidden policy outputs mode log_prob entropy value_of values critics min_q
+        frozen detached""",
     "RandomPolicy": "",
-    "ReplayBuffer": "capacity nbytes indices add update_priorities get set sample get_state set_state save load",
+    "ReplayBuffer": "capacity nbytes indices add update_priorities get set sample following get_state set_state save load",
     "Run": """config folder policy trainer sampler env_steps episodes iterations seconds progress return_mean metrics
         history evaluation settings stop_reason inexact_resume set log stop""",
     "Sampler": "factory steps version lag restarts dropped_steps close sample ahead stream publish call",
     "Schedule": "start end steps fraction",
-    "Setup": "spaces seed time_limit workers envs model learner trainer",
+    "Setup": "spaces network seed time_limit workers envs seed_for model reward_normalizer learner trainer",
     "Stop": "reason",
     "TabularModel": "learn imagine get_state set_state",
     "TabularPolicy": "values greedy player act",
     "Windows": """mask indices weights __getitem__ observations actions rewards next_observations terminated truncated t
-        action_masks next mean masked""",
+        action_masks next with_columns mean masked""",
     "Worker": "index factory policy start update_agent update_env collect close",
     "WorkerFactory": """env workers envs_per_worker fragment_length seed max_episode_length worker_class vector lookback
         parameters keep_infos keep_frames hooks policy_for with_state""",
@@ -100,7 +113,8 @@ PRIVATE = {
 """The exceptions among those, and among keywords."""
 
 RETURNED = """BoundModel Choice Chunks Comparison EpisodeBatch EpisodeSummary Evaluation GridEvaluation Learner
-    NetworkPolicy Player Prediction Recent Run Setup TabularPolicy Trial View Windows Worker""".split()  # noqa: SIM905
+    Network NetworkPolicy Noise Player Prediction Recent Run Setup TableStep TableValues
+    TabularPolicy Trial View Windows Worker""".split()  # noqa: SIM905
 """Classes that only Swath constructs."""
 
 
@@ -139,10 +153,8 @@ def place(name: str, thing: Any) -> tuple[str, int, str, int]:
 
 
 def home(name: str, thing: Any) -> Any:
-    """The module that defines it. A type alias does not know its own, so it is looked for beside its parts."""
-    if inspect.isclass(thing) or inspect.isfunction(thing):
-        return sys.modules[thing.__module__]
-    return next(sys.modules[each.__module__] for each in thing.__origin__.__args__ if "swath" in each.__module__)
+    """The module that defines it."""
+    return sys.modules[swath._HOMES.get(name) or thing.__module__]
 
 
 def definition(name: str, thing: Any) -> tuple[ast.AST, str]:
@@ -178,7 +190,7 @@ def entry(name: str, thing: Any) -> Iterator[str]:
     yield f"### `{'swath.' if name in swath.__all__ else ''}{name}`"
     if inspect.isfunction(thing):
         yield f"`{signature(name, thing, node)}`"
-    elif inspect.isclass(thing):
+    elif isinstance(node, ast.ClassDef):
         if name not in RETURNED and (dataclasses.is_dataclass(thing) or "__init__" in statements(node.body)):
             yield f"`{signature(name, thing)}`"
         if issubclass(thing, Exception):

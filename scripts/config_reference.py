@@ -133,6 +133,8 @@ def section_of(field: FieldInfo) -> type[Settings] | None:
 def table(model: type[Settings], prefix: str) -> str:
     meanings, rows = field_docstrings(model), ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
     for name, field in model.model_fields.items():
+        if name in Algorithm.model_fields and not getattr(model, "uses_framework", True):
+            continue
         kind, default = in_words(field.annotation, field.metadata), "required"
         if not field.is_required():
             value = field.get_default(call_default_factory=True)

@@ -11,7 +11,7 @@ Nested: TypeAlias = Any
 """A leaf, or a dict or tuple of nested values."""
 
 Array: TypeAlias = Any
-"""A NumPy, JAX or PyTorch array."""
+"""For annotations: a NumPy, JAX or PyTorch array."""
 
 Weights: TypeAlias = dict[str, Array]
 """By name."""

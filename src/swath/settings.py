@@ -30,11 +30,17 @@ def _not_boolean(value: Any) -> Any:
 
 
 Number = Annotated[float, BeforeValidator(_not_boolean)]
+"""A setting that is a finite number."""
 Positive = Annotated[Number, Field(gt=0)]
+"""A setting that is above 0."""
 NonNegative = Annotated[Number, Field(ge=0)]
+"""A setting that is 0 or more."""
 Fraction = Annotated[Number, Field(ge=0, le=1)]
+"""A setting from 0 to 1."""
 Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+"""A setting that is a whole number, 0 or more."""
 Count = Annotated[Whole, Field(ge=1)]
+"""A setting that is a whole number, 1 or more."""
 
 
 class Schedule(Settings):
@@ -62,6 +68,10 @@ def scheduled(value: Any) -> float | Schedule:
         if isinstance(value, Mapping | Schedule)
         else _NON_NEGATIVE.validate_python(value)
     )
+
+
+def scheduled_or_none(value: Any) -> float | Schedule | None:
+    return None if value is None else scheduled(value)
 
 
 Scheduled = Annotated[float | Schedule, PlainValidator(scheduled)]

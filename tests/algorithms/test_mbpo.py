@@ -9,7 +9,7 @@ from toy_envs import ConstantEnv, SpacesEnv
 import swath
 from swath.algorithms.mbpo import Mixture
 from swath.episodes import rows
-from swath.learning.learner import Placement
+from swath.learning.optimizer import Placement
 from swath.world_models.ensemble import Ensemble
 
 BOX = spaces.Box(-1, 1, (1,), np.float32)

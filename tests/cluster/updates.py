@@ -9,8 +9,8 @@ from gymnasium import spaces
 from toy_envs import SpacesEnv
 
 import swath
-from swath.learning.learner import Placement
-from swath.networks.network import Network
+from swath.learning.optimizer import Placement
+from swath.networks.settings import NetworkSettings
 
 
 @swath.extra_loss(window=2, count=6)
@@ -29,7 +29,7 @@ CASES = {
 
 def trainer_of(case, framework, learners, cluster=None, algorithm=None):
     factory = swath.WorkerFactory(partial(SpacesEnv, spaces.Box(-1, 1, (3,)), spaces.Discrete(3), 5), 1, 3, 7)
-    network = Network(hidden=(8,), memory=CASES[case][1], memory_size=4)
+    network = NetworkSettings(hidden=(8,), memory=CASES[case][1], memory_size=4)
     placement = Placement(framework, "cpu", learners, cluster=cluster)
     trainer = (algorithm or CASES[case][0]).start(swath.Setup(factory.spaces()["default"], network, (), placement))
     with swath.Sampler(replace(factory, lookback=trainer.lookback), trainer.policy) as sampler:

@@ -10,7 +10,7 @@ import swath
 from swath import nested
 from swath.connectors.moments import Moments
 from swath.envs.group import Spaces
-from swath.networks.network import Model
+from swath.networks.network import Network
 
 SCALAR = spaces.Box(-99, 99, (1,), np.float32)
 
@@ -23,7 +23,7 @@ def episode(observations, actions=None, rewards=None, **options):
 
 def inputs(connectors, episodes, observation_space=SCALAR, action_space=None):
     """What the model is given at each row that is not lookback."""
-    model = Model(Spaces(observation_space, action_space or spaces.Discrete(2)), connectors=connectors)
+    model = Network(Spaces(observation_space, action_space or spaces.Discrete(2)), connectors=connectors)
     batch = swath.EpisodeBatch.from_episodes(episodes)
     at = np.union1d(batch.chunks.step_rows, batch.chunks.end_rows)
     return model.inputs(model.pipeline.initial_statistics, model.prepare(batch), at)
@@ -118,7 +118,7 @@ def test_normalize_counts_each_observation_once_and_evaluation_counts_none(tmp_p
 
 
 def test_normalize_standardises_floats_within_its_clip_and_leaves_one_hots():
-    model = Model(Spaces(spaces.Tuple([SCALAR, spaces.Discrete(2)]), VECTOR), connectors=[{"normalize": {"clip": 3}}])
+    model = Network(Spaces(spaces.Tuple([SCALAR, spaces.Discrete(2)]), VECTOR), connectors=[{"normalize": {"clip": 3}}])
     batch = swath.EpisodeBatch.from_episodes([episode([(x, 1) for x in scalars(990, 1010)], terminated=True)])
     statistics = model.updated_statistics(model.pipeline.initial_statistics, model.prepare(batch), batch.chunks)
     numbers, flags = model.pipeline(statistics, (scalars(1010, 995, 2000), np.array([1, 1, 0])))
@@ -168,7 +168,7 @@ def latest(episode):
 )
 def test_a_bad_connector_is_refused_before_training(connectors, message):
     with pytest.raises(swath.InputError, match=message):
-        Model(Spaces(VECTOR, spaces.Discrete(2)), connectors=connectors)
+        Network(Spaces(VECTOR, spaces.Discrete(2)), connectors=connectors)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from toy_envs import MaskedEnv, SpacesEnv
 import swath
 from swath import nested
 from swath.envs.group import Spaces
-from swath.networks.network import Model, Network
+from swath.networks.network import Network
+from swath.networks.settings import NetworkSettings
 from swath.policies.export import export_onnx
 from swath.policies.network_policy import NetworkPolicy
 
@@ -54,9 +55,9 @@ def pixels(*shape):
 
 CASES = {
     "mlp": (spaces(action=Discrete(4, start=5)), {}),
-    "relu": (spaces(Discrete(6, start=2), Box(-9, 9, (1,))), {"network": Network(activation="relu")}),
-    "lstm": (spaces(action=Box(-9, 9, (2,))), {"network": Network((8,), memory="lstm", memory_size=5)}),
-    "gru": (spaces(action=Box(-9, 9, (2,))), {"network": Network((8,), memory="gru", memory_size=5)}),
+    "relu": (spaces(Discrete(6, start=2), Box(-9, 9, (1,))), {"network": NetworkSettings(activation="relu")}),
+    "lstm": (spaces(action=Box(-9, 9, (2,))), {"network": NetworkSettings((8,), memory="lstm", memory_size=5)}),
+    "gru": (spaces(action=Box(-9, 9, (2,))), {"network": NetworkSettings((8,), memory="gru", memory_size=5)}),
     "cnn": (spaces(pixels(40, 36, 3), Box(-99, 99, (2,))), {}),
     "stacked frames": (spaces(pixels(2, 8, 9), Box(-99, 99, (2,))), {"connectors": [HISTORY, "scale_images"]}),
     "frames without channels": (spaces(pixels(36, 36), Discrete(9)), {"connectors": ["history"]}),
@@ -64,8 +65,11 @@ CASES = {
     "history of discrete actions": (spaces(action=Discrete(4, start=5)), {"connectors": [HISTORY, "normalize"]}),
     "history of one action": (spaces(action=Box(-9, 9, (1,))), {"connectors": [{"history": {"actions": 1}}]}),
     "nested": (spaces(NESTED, NESTED_ACTIONS), {"connectors": ["normalize", "rescale_actions"]}),
-    "nested history": (spaces(NESTED, NESTED_ACTIONS), {"connectors": [HISTORY], "network": Network(memory="gru")}),
-    "critic only": (spaces(Dict(a=VECTOR, b=VECTOR), Discrete(5)), {"network": Network(critic_only=["b"])}),
+    "nested history": (
+        spaces(NESTED, NESTED_ACTIONS),
+        {"connectors": [HISTORY], "network": NetworkSettings(memory="gru")},
+    ),
+    "critic only": (spaces(Dict(a=VECTOR, b=VECTOR), Discrete(5)), {"network": NetworkSettings(critic_only=["b"])}),
     "masks in the observation": (masked("observation"), {"connectors": [HISTORY]}),
     "masks in the info": (masked("info"), {"head": "dueling"}),
     "squashed": (spaces(), {"head": "squashed"}),
@@ -76,7 +80,7 @@ CASES = {
 
 def make_policy(env, **parts):
     """Its weights are stirred, since first ones give nearly the same action everywhere."""
-    model = Model(Spaces(env.observation_space, env.action_space, isinstance(env, MaskedEnv)), **parts)
+    model = Network(Spaces(env.observation_space, env.action_space, isinstance(env, MaskedEnv)), **parts)
     rng = np.random.default_rng(0)
     trained, statistics = model.initial_weights(rng)
     noise = {name: rng.normal(size=x.shape) / np.sqrt(x.size / x.shape[-1]) for name, x in trained.items()}
@@ -135,7 +139,7 @@ def test_the_graph_acts_as_the_player_does_in_a_batch_of_episodes_that_end_at_di
 )
 def test_outputs_of_minus_one_zero_and_one_reach_the_bounds_and_their_middle(head, connectors, scale, tmp_path):
     policy = make_policy(
-        SpacesEnv(Box(-9, 9, (1,)), Box(10, 30, (1,))), network=Network(()), connectors=connectors, head=head
+        SpacesEnv(Box(-9, 9, (1,)), Box(10, 30, (1,))), network=NetworkSettings(()), connectors=connectors, head=head
     )
     policy.weights["actor/0/weight"][:], policy.weights["actor/0/bias"][:] = scale, 0
     (actions,) = exported(policy, tmp_path).run(None, {"observation": np.float32([[-1], [0], [1], [1.7]])})
@@ -145,7 +149,7 @@ def test_outputs_of_minus_one_zero_and_one_reach_the_bounds_and_their_middle(hea
 def test_the_graph_names_its_inputs_and_outputs_and_asks_for_nothing_that_only_the_critic_sees(tmp_path):
     env = SpacesEnv(Dict(eye=VECTOR, truth=VECTOR), Discrete(2))
     policy = make_policy(
-        env, network=Network(memory="lstm", memory_size=4, critic_only=["truth"]), connectors=[HISTORY]
+        env, network=NetworkSettings(memory="lstm", memory_size=4, critic_only=["truth"]), connectors=[HISTORY]
     )
     state = {
         "state.actions": "int64[batch, 2]",
@@ -179,7 +183,7 @@ def branching(observations):
         ({"connectors": [last_seen]}, "last_seen, which reads Episodes"),
         ({"connectors": ["normalize", in_numpy]}, "cannot export the connector in_numpy: .*swath.namespace"),
         ({"connectors": [branching]}, "cannot export the connector branching"),
-        ({"network": Network(module=torch.nn.Linear(4, 3))}, "only built-in networks"),
+        ({"network": NetworkSettings(module=torch.nn.Linear(4, 3))}, "only built-in networks"),
         (None, "only a policy with a network can be exported, not a RandomPolicy"),
     ],
 )

@@ -10,9 +10,9 @@ from toy_envs import MaskedEnv, SpacesEnv
 import swath
 from swath.episodes import rows
 from swath.frameworks import load_framework
-from swath.learning.learner import Placement
-from swath.networks.network import Network
+from swath.learning.optimizer import Placement
 from swath.networks.predictions import BoundModel
+from swath.networks.settings import NetworkSettings
 
 VECTOR = spaces.Box(-2, 2, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (6, 6, 2), np.uint8)
@@ -70,7 +70,7 @@ def shaken(weights, size=0.3, seed=0):
 class Rig:
     def __init__(self, env, framework="torch", connectors=(), network=None, fragment_length=4, envs=2, **ppo):
         factory = swath.WorkerFactory(env, envs_per_worker=envs, fragment_length=fragment_length)
-        shape = Network(**{"hidden": (8,), "memory_size": 5} | (network or {}))
+        shape = NetworkSettings(**{"hidden": (8,), "memory_size": 5} | (network or {}))
         setup = swath.Setup(factory.spaces()["default"], shape, connectors, Placement(framework, "cpu"))
         self.ppo = swath.PPO(**ppo)
         weights = self.ppo.start(setup).policy.get_weights()

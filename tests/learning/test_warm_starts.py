@@ -8,9 +8,9 @@ from learning.rigs import VECTOR, env_of, shaken
 
 import swath
 from swath.files.states import load_state
-from swath.learning.learner import Placement
+from swath.learning.optimizer import Placement
 from swath.learning.warm_starts import trained_weights
-from swath.networks.network import Network
+from swath.networks.settings import NetworkSettings
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 PROBE = swath.ExtraLoss(lambda model, windows: model.weights["probe"].sum(), initial_weights={"probe": np.ones((2, 3))})
@@ -18,7 +18,9 @@ PROBE = swath.ExtraLoss(lambda model, windows: model.weights["probe"].sum(), ini
 
 def started(algorithm, start_from=None):
     actions = spaces.Discrete(3) if isinstance(algorithm, swath.DQN) else VECTOR
-    setup = swath.Setup(swath.WorkerFactory(env_of(actions=actions)).spaces()["default"], Network((8,)), ["normalize"])
+    setup = swath.Setup(
+        swath.WorkerFactory(env_of(actions=actions)).spaces()["default"], NetworkSettings((8,)), ["normalize"]
+    )
     return algorithm.start(replace(setup, placement=Placement("torch", "cpu"), start_from=start_from))
 
 

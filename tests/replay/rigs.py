@@ -6,8 +6,8 @@ import numpy as np
 from learning.rigs import shaken
 
 import swath
-from swath.learning.learner import Placement
-from swath.networks.network import Network
+from swath.learning.optimizer import Placement
+from swath.networks.settings import NetworkSettings
 
 EAGER = {"learning_starts": 0, "buffer_size": 512, "batch_size": 16, "gamma": 0.9}
 
@@ -17,7 +17,7 @@ class Rig:
 
     def __init__(self, name, env, framework="torch", connectors=(), network=None, sampling=None, **options):
         factory = swath.WorkerFactory(env, **{"envs_per_worker": 2, "fragment_length": 4} | (sampling or {}))
-        shape = Network(**{"hidden": (8,), "memory_size": 5} | (network or {}))
+        shape = NetworkSettings(**{"hidden": (8,), "memory_size": 5} | (network or {}))
         placement = Placement(framework, "cpu")
         setup = swath.Setup(factory.spaces()["default"], shape, connectors, placement, workers=factory.workers)
         self.algorithm = getattr(swath, name)(**({"gamma": 0.9} if name == "IMPALA" else EAGER) | options)

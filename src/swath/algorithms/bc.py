@@ -2,13 +2,19 @@
 
 from typing import Any, ClassVar
 
-from swath.episodes.batch import EpisodeBatch
-from swath.episodes.windows import Windows
-from swath.learning.algorithm import Algorithm, Setup, Trainer
-from swath.learning.learner import Learner
-from swath.nested import Array
-from swath.networks.predictions import BoundModel
-from swath.settings import Count, Positive, Scheduled
+from swath import (
+    Algorithm,
+    Array,
+    BoundModel,
+    Count,
+    EpisodeBatch,
+    Learner,
+    Positive,
+    Scheduled,
+    Setup,
+    Trainer,
+    Windows,
+)
 
 
 class BC(Algorithm):

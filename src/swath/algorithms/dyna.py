@@ -2,80 +2,72 @@
 
 import heapq
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
-from swath.algorithms.td import ONLINE, ActingSettings, TableSettings, TableTrainer
-from swath.errors import InputError
-from swath.learning.algorithm import Algorithm, Setup
-from swath.policies.tabular import TabularPolicy
-from swath.policies.tiles import Tiling, real_fields
-from swath.settings import Count, NonNegative, Positive, Whole
-from swath.tabular.values import Step, Values
-from swath.world_models.tabular import Pair, TabularModel
+from swath import (
+    Count,
+    NonNegative,
+    Positive,
+    Setup,
+    TableStep,
+    TableValues,
+    TabularControl,
+    TabularModel,
+    Trainer,
+    Whole,
+)
+
+Pair = tuple[int, int]
+"""A state and an action."""
 
 
-class PlanningSettings(ActingSettings, TableSettings):
+class _Planning(TabularControl):
     planning_steps: Whole = 10
     """Updates from the model after each real step."""
     outcomes: Count = 1
     """How many of the latest outcomes of each state and action the model keeps. A random env needs several."""
 
-    def parts(self, setup: Setup, bonus: float = 0.0) -> tuple[TabularPolicy, TabularModel]:
-        if real_fields(space := setup.spaces.observation):
-            raise InputError(f"a tabular model needs whole-numbered observations, not {space}; sarsa can tile them")
-        policy = TabularPolicy(setup.spaces, Tiling(space), self.initial_value)
-        return policy, TabularModel(policy, self.outcomes, bonus, setup.seed)
 
-
-class DynaQ(Algorithm, PlanningSettings):
+class DynaQ(_Planning):
     """Q-learning from each real step, and then from steps that a model imagines."""
 
-    defaults: ClassVar[dict[str, Any]] = ONLINE
-    uses_framework: ClassVar[bool] = False
-
-    def start(self, setup: Setup) -> TableTrainer:
+    def start(self, setup: Setup) -> Trainer:
         return _dyna(self, setup, bonus=0.0)
 
 
-class DynaQPlus(Algorithm, PlanningSettings):
+class DynaQPlus(_Planning):
     """Dyna-Q whose plans favour what has not been tried for long, and so notice when the env changes."""
-
-    defaults: ClassVar[dict[str, Any]] = ONLINE
-    uses_framework: ClassVar[bool] = False
 
     bonus: Positive = 1e-3
     """κ: an imagined reward grows by this times the root of the steps since its action was last tried."""
 
-    def start(self, setup: Setup) -> TableTrainer:
+    def start(self, setup: Setup) -> Trainer:
         return _dyna(self, setup, self.bonus)
 
 
-class PrioritizedSweeping(Algorithm, PlanningSettings):
+class PrioritizedSweeping(_Planning):
     """Planning that works backwards from the values that have changed, the largest error first."""
-
-    defaults: ClassVar[dict[str, Any]] = ONLINE
-    uses_framework: ClassVar[bool] = False
 
     planning_steps: Count = 10
     """The most updates after each real step. There are no others."""
     threshold: NonNegative = 1e-4
     """θ: only a larger error joins the queue."""
 
-    def start(self, setup: Setup) -> TableTrainer:
-        policy, model = self.parts(setup)
+    def start(self, setup: Setup) -> Trainer:
+        model = TabularModel(policy := self.table(setup), self.outcomes, 0.0, setup.seed)
         sweeping = Sweeping(self, model)
-        return TableTrainer(setup, policy, sweeping.learn, sweeping, self)
+        return self.trainer(setup, policy, sweeping.learn, sweeping)
 
 
-def q_error(values: Values, step: Step, gamma: float) -> float:
+def q_error(values: TableValues, step: TableStep, gamma: float) -> float:
     later = 0.0 if step.terminated else max(values.options(step.next_state, step.next_legal))
     return step.reward + gamma * later - values.options(step.state)[step.action]
 
 
-def _dyna(planning: PlanningSettings, setup: Setup, bonus: float) -> TableTrainer:
-    policy, model = planning.parts(setup, bonus)
+def _dyna(planning: _Planning, setup: Setup, bonus: float) -> Trainer:
+    model = TabularModel(policy := planning.table(setup), planning.outcomes, bonus, setup.seed)
 
-    def learn(values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+    def learn(values: TableValues, steps: Iterable[TableStep], settings: dict[str, float]) -> list[float]:
         errors = []
         # Planning after each step, not after the batch, keeps the result from depending on the cuts.
         for real in steps:
@@ -85,7 +77,7 @@ def _dyna(planning: PlanningSettings, setup: Setup, bonus: float) -> TableTraine
                 values.move(values.entries(step), settings["learning_rate"] * error)
         return errors
 
-    return TableTrainer(setup, policy, learn, model, planning)
+    return planning.trainer(setup, policy, learn, model)
 
 
 class Sweeping:
@@ -97,7 +89,7 @@ class Sweeping:
         self._heap: list[tuple[float, Pair]] = []
         """Of negated priorities. An entry that `_priorities` does not agree with is stale."""
 
-    def learn(self, values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+    def learn(self, values: TableValues, steps: Iterable[TableStep], settings: dict[str, float]) -> list[float]:
         errors = []
         for step in steps:
             self.model.remember(step)
@@ -122,11 +114,11 @@ class Sweeping:
         self._priorities = dict(state["priorities"])
         self._rebuild()
 
-    def _error(self, values: Values, pair: Pair) -> float:
+    def _error(self, values: TableValues, pair: Pair) -> float:
         outcomes = self.model.outcomes[pair]
         return sum(q_error(values, step, self._method.gamma) for step in outcomes) / len(outcomes)
 
-    def _offer(self, values: Values, pair: Pair) -> None:
+    def _offer(self, values: TableValues, pair: Pair) -> None:
         if (priority := abs(self._error(values, pair))) > self._priorities.get(pair, self._method.threshold):
             self._priorities[pair] = priority
             heapq.heappush(self._heap, (-priority, pair))

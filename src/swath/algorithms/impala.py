@@ -4,15 +4,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from swath.connectors.registry import reward_normalizer
-from swath.episodes.batch import EpisodeBatch
-from swath.episodes.returns import explained_variance, vtrace
-from swath.episodes.windows import Windows
-from swath.learning.algorithm import Algorithm, Setup, Trainer
-from swath.learning.learner import Learner
-from swath.nested import Array
-from swath.networks.predictions import BoundModel
-from swath.settings import Count, Fraction, Positive, Scheduled
+from swath import (
+    Algorithm,
+    Array,
+    BoundModel,
+    Count,
+    EpisodeBatch,
+    Fraction,
+    Learner,
+    Positive,
+    Scheduled,
+    Setup,
+    Trainer,
+    Windows,
+    explained_variance,
+    vtrace,
+)
 
 
 class IMPALA(Algorithm):
@@ -39,7 +46,7 @@ class IMPALA(Algorithm):
     asynchronous: ClassVar[bool] = True
 
     def start(self, setup: Setup) -> Trainer:
-        model = setup.model("actor_critic", reward_normalizer(setup.connectors, self.normalize_rewards, self.gamma))
+        model = setup.model("actor_critic", setup.reward_normalizer(self.gamma, self.normalize_rewards))
         learner = setup.learner(
             model, loss, extra_losses=self.extra_losses, max_grad_norm=self.max_grad_norm, adam_epsilon=1e-5
         )

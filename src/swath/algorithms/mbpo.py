@@ -1,27 +1,26 @@
 """Model-based policy optimization (Janner et al., 2019): SAC on short rollouts of learnt dynamics."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from swath import (
+    SAC,
+    Count,
+    Ensemble,
+    EpisodeBatch,
+    Fraction,
+    InputError,
+    MixedReplay,
+    Positive,
+    ReplayBuffer,
+    ReplayTrainer,
+    Scheduled,
+    Setup,
+    Whole,
+)
 
-from swath import nested
-from swath.algorithms.sac import SoftSettings, soft_learner
-from swath.envs import streams
-from swath.episodes.batch import EpisodeBatch
-from swath.episodes.windows import Windows
-from swath.errors import InputError
-from swath.learning.algorithm import Setup
-from swath.learning.off_policy import ReplayTrainer
-from swath.learning.replaying import for_replay
-from swath.nested import Nested
-from swath.replay.buffer import ReplayBuffer
-from swath.settings import Count, Fraction, Positive, Scheduled, Whole
-from swath.world_models.ensemble import Ensemble
 
-
-class MBPO(SoftSettings):
+class MBPO(SAC):
     """SAC on short rollouts of an ensemble of learnt dynamics."""
 
     updates_per_step: Positive = 10.0
@@ -55,57 +54,20 @@ class MBPO(SoftSettings):
         return MBPOTrainer(self, setup)
 
 
-@dataclass
-class Mixture:
-    """Two replay buffers, drawn from as one. `real` belongs to the model, which fills and saves it."""
-
-    real: ReplayBuffer
-    imagined: ReplayBuffer
-    real_share: float
-
-    def __len__(self) -> int:
-        return len(self.real)
-
-    def require_room(self, example: dict[str, Nested]) -> None:
-        for buffer in (self.real, self.imagined):
-            buffer.require_room(example)
-
-    def sample(self, count: int, window: int, **options: Any) -> Windows:
-        """Real windows lie evenly among the others, so that every minibatch cut from these has its share."""
-        is_real = np.diff(np.floor(np.arange(count + 1) * self.real_share + 1e-9)) > 0
-        if options.get("uniform") or is_real.all():  # an extra loss's windows may be longer than any rollout
-            return self.real.sample(count, window, **options)
-        imagined = self.imagined.sample(count - is_real.sum(), window, **options)
-        if not is_real.any():
-            return imagined
-        real = self.real.sample(is_real.sum(), window, **options)
-        columns = nested.concatenate([imagined.columns, real.columns])
-        rows, mask = np.empty((count, window), real.rows.dtype), np.empty((count, window), bool)
-        rows[~is_real], mask[~is_real] = imagined.rows, imagined.mask
-        rows[is_real], mask[is_real] = real.rows + len(imagined.columns["rewards"]), real.mask
-        return Windows(columns, rows, mask)
-
-    def get_state(self) -> dict[str, Any]:
-        return self.imagined.get_state()
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.imagined.set_state(state)
-
-
 class MBPOTrainer(ReplayTrainer):
     def __init__(self, mbpo: MBPO, setup: Setup) -> None:
-        real = ReplayBuffer(mbpo.buffer_size, seed=streams.integer(setup.seed, "replay"))
-        self.imagined = ReplayBuffer(mbpo.imagined_buffer_size, seed=streams.integer(setup.seed, "imagined replay"))
-        learner, noise = soft_learner(mbpo, setup)
-        super().__init__(mbpo, setup, learner, noise, Mixture(real, self.imagined, mbpo.real_share))
-        self.mbpo, self.replay = mbpo, real
+        real = ReplayBuffer(mbpo.buffer_size, seed=setup.seed_for("replay"))
+        self.imagined = ReplayBuffer(mbpo.imagined_buffer_size, seed=setup.seed_for("imagined replay"))
+        self.mbpo, self.learner = mbpo, (learner := mbpo.learner(setup))
         try:
+            replay = MixedReplay(real, self.imagined, mbpo.real_share)
+            super().__init__(mbpo, setup, learner, mbpo.noise(setup, learner), replay)
             if self.policy.lookback:
                 raise InputError("mbpo cannot use a connector that looks back: an imagined rollout has no past")
             self.dynamics = Ensemble(
                 setup.spaces.observation,
                 learner.model.action_space,
-                self.replay,
+                real,
                 learner.placement,
                 seed=setup.seed,
                 members=mbpo.ensemble_size,
@@ -120,20 +82,18 @@ class MBPOTrainer(ReplayTrainer):
             raise
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        learner, dynamics = self.learner, self.dynamics
-        real = for_replay(learner.model, learner.connectors(batch))
-        learner.observe(real.table, real.chunks)
+        dynamics, real = self.dynamics, self.observed(batch)
         dynamics.learning_rate = settings["model_learning_rate"]
         dynamics.rollout_length = max(round(settings["rollout_length"]), 1)
         metrics = dynamics.learn(real)
         if dynamics.is_trained:
             steps = min(math.ceil(batch.num_steps * self.mbpo.imagined_per_step), self.imagined.capacity)
-            self.imagined.add(for_replay(learner.model, dynamics.imagine(steps, self.policy)))
-        return metrics | self.replaying.learn(batch, settings) | {"imagined_size": len(self.imagined)}
+            self.imagined.add(self.stored(dynamics.imagine(steps, self.policy)))
+        return metrics | self.learn(batch, settings) | {"imagined_size": len(self.imagined)}
 
     def get_state(self) -> dict[str, Any]:
-        return {"soft": self.replaying.get_state(), "dynamics": self.dynamics.get_state()}
+        return {"soft": super().get_state(), "dynamics": self.dynamics.get_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.replaying.set_state(state["soft"])
+        super().set_state(state["soft"])
         self.dynamics.set_state(state["dynamics"])

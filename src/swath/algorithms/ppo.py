@@ -4,17 +4,24 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from swath.connectors.registry import reward_normalizer
-from swath.episodes.batch import EpisodeBatch
-from swath.episodes.returns import explained_variance, gae
-from swath.episodes.windows import Windows
-from swath.frameworks import stop_gradient
-from swath.frameworks.maths import as_float, clip
-from swath.learning.algorithm import Algorithm, Setup, Trainer
-from swath.learning.learner import Learner
-from swath.nested import Array
-from swath.networks.predictions import BoundModel
-from swath.settings import Count, Fraction, Positive, Scheduled
+from swath import (
+    Algorithm,
+    Array,
+    BoundModel,
+    Count,
+    EpisodeBatch,
+    Fraction,
+    Learner,
+    Positive,
+    Scheduled,
+    Setup,
+    Trainer,
+    Windows,
+    clip,
+    explained_variance,
+    gae,
+    stop_gradient,
+)
 
 
 class PPO(Algorithm):
@@ -48,7 +55,7 @@ class PPO(Algorithm):
     defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"]}
 
     def start(self, setup: Setup) -> Trainer:
-        model = setup.model("actor_critic", reward_normalizer(setup.connectors, self.normalize_rewards, self.gamma))
+        model = setup.model("actor_critic", setup.reward_normalizer(self.gamma, self.normalize_rewards))
         learner = setup.learner(
             model, self.loss, extra_losses=self.extra_losses, max_grad_norm=self.max_grad_norm, adam_epsilon=1e-5
         )
@@ -91,7 +98,7 @@ class PPO(Algorithm):
             "value_loss": value_loss,
             "entropy": entropy,
             "kl": steps.mean(ratio - 1 - log_ratio),
-            "clip_fraction": steps.mean(as_float(xp.abs(ratio - 1) > clip_range)),
+            "clip_fraction": steps.mean(xp.astype(xp.abs(ratio - 1) > clip_range, xp.float32)),
         }
         if self.target_kl is not None:
             metrics["stop"] = metrics["kl"] - 1.5 * self.target_kl

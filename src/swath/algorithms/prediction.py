@@ -1,72 +1,41 @@
 """The state values of a fixed policy, by TD(λ) or Monte Carlo (Sutton and Barto, chapters 5 to 7 and 12)."""
 
-import os
 from collections.abc import Iterable
 from operator import itemgetter
-from typing import Annotated, Any, ClassVar
+from typing import Any
 
 import numpy as np
-from pydantic import BeforeValidator
 
-from swath.algorithms.td import ONLINE, ReturnSettings, TableSettings, TableTrainer, TileSettings
-from swath.errors import InputError
-from swath.files import references
-from swath.learning.algorithm import Algorithm, Setup
-from swath.policies.protocol import Policy, RandomPolicy
-from swath.policies.saving import load_policy
-from swath.policies.tabular import StateValues
-from swath.tabular.values import Step, Values
+from swath import Setup, TableStep, TableValues, TabularPrediction, TraceSettings, Trainer
 
 
-class PredictionSettings(TileSettings, TableSettings):
-    policy: Annotated[Any, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)] = "random"
-    """Whose values to learn: `random`, a run folder, a policy file, or a `swath.Policy` or its `module:name`."""
-
-    def prediction(self, setup: Setup) -> StateValues:
-        given = self.policy
-        is_path = isinstance(given, str) and given != "random" and not given.startswith(references.PYTHON_ONLY)
-        if is_path and (":" not in given or os.sep in given):
-            followed = load_policy(given, allow_imports=True)
-        else:
-            followed = references.build(given, "policy", {"random": RandomPolicy})
-        if not isinstance(followed, Policy):
-            raise InputError(f"algorithm.policy needs act, get_weights and set_weights, which {given!r} lacks")
-        return StateValues(setup.spaces, self.tiling(setup), followed, self.initial_value)
-
-
-class TDPrediction(Algorithm, PredictionSettings, ReturnSettings):
+class TDPrediction(TraceSettings, TabularPrediction):
     """The state values of a fixed policy, by TD(0), n-step TD or TD(λ)."""
-
-    defaults: ClassVar[dict[str, Any]] = ONLINE
-    uses_framework: ClassVar[bool] = False
 
     online: bool = True
     """Otherwise an episode's changes are made at its end, and accumulating traces give exactly the λ-return's."""
 
-    def start(self, setup: Setup) -> TableTrainer:
+    def start(self, setup: Setup) -> Trainer:
         td = self.td(self.gamma, online=self.online)
 
-        def learn(values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+        def learn(values: TableValues, steps: Iterable[TableStep], settings: dict[str, float]) -> list[float]:
             return td.learn(values, steps, settings["learning_rate"], [itemgetter(0)] * setup.envs)
 
-        return TableTrainer(setup, self.prediction(setup), learn, td)
+        return self.trainer(setup, self.table(setup), learn, td)
 
 
-class MonteCarlo(Algorithm, PredictionSettings):
+class MonteCarlo(TabularPrediction):
     """The state values of a fixed policy, from whole returns. Only an episode that is truncated bootstraps."""
-
-    defaults: ClassVar[dict[str, Any]] = ONLINE
-    uses_framework: ClassVar[bool] = False
 
     first_visit: bool = False
     """Learn only from each episode's first visit to a state."""
     averages: bool = False
     """Step by 1 / visits while that is above `learning_rate`. With a rate of 0, a value is the mean of its returns."""
 
-    def start(self, setup: Setup) -> TableTrainer:
-        policy = self.prediction(setup)
+    def start(self, setup: Setup) -> Trainer:
+        policy = self.table(setup)
         returns = Returns(self, policy.tiling.size)
-        return TableTrainer(setup, policy, returns.learn, returns)
+        return self.trainer(setup, policy, returns.learn, returns)
 
 
 class Returns:
@@ -74,9 +43,9 @@ class Returns:
 
     def __init__(self, method: MonteCarlo, size: int) -> None:
         self._method, self._visits = method, np.zeros(size, np.int64)
-        self._running: dict[tuple[int, str], list[Step]] = {}
+        self._running: dict[tuple[int, str], list[TableStep]] = {}
 
-    def learn(self, values: Values, steps: Iterable[Step], settings: dict[str, float]) -> list[float]:
+    def learn(self, values: TableValues, steps: Iterable[TableStep], settings: dict[str, float]) -> list[float]:
         errors, rate = [], settings["learning_rate"]
         for step in steps:
             if step.player in self._running and self._running[step.player][0].episode != step.episode:  # abandoned
@@ -91,9 +60,9 @@ class Returns:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._visits = np.array(state["visits"])
-        self._running = {player: [Step(*step) for step in steps] for player, steps in state["running"].items()}
+        self._running = {player: [TableStep(*step) for step in steps] for player, steps in state["running"].items()}
 
-    def _learn_from(self, episode: list[Step], values: Values, rate: float) -> list[float]:
+    def _learn_from(self, episode: list[TableStep], values: TableValues, rate: float) -> list[float]:
         returns = [0.0 if episode[-1].terminated else values.of(episode[-1].next_state)]
         for step in reversed(episode):
             returns.append(step.reward + self._method.gamma * returns[-1])

@@ -1,27 +1,35 @@
 """Soft actor-critic (Haarnoja et al., 2018), with the entropy weight tuned as it goes."""
 
 import math
-from functools import partial
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from swath import nested
-from swath.envs import streams
-from swath.episodes.returns import n_step
-from swath.episodes.windows import Windows
-from swath.frameworks import namespace, stop_gradient
-from swath.learning.algorithm import Setup, Trainer
-from swath.learning.learner import Learner
-from swath.learning.off_policy import Inputs, OffPolicy
-from swath.nested import Array, Nested
-from swath.networks.layers import MLP
-from swath.networks.network import Model
-from swath.networks.predictions import BoundModel
-from swath.settings import Count, Fraction, NonNegative, Number, Positive, Scheduled, Whole
+from swath import (
+    Array,
+    BoundModel,
+    Count,
+    Critics,
+    Fraction,
+    Learner,
+    NonNegative,
+    Number,
+    OffPolicy,
+    Positive,
+    Scheduled,
+    Setup,
+    Trainer,
+    Whole,
+    Windows,
+    n_step,
+    stop_gradient,
+)
 
 
-class SoftSettings(OffPolicy):
+class SAC(OffPolicy):
+    """Soft actor-critic, for bounded Box actions."""
+
     tau: Fraction = 0.005
     """How far the target critics move towards the trained ones after each update."""
     entropy_weight: NonNegative | None = None
@@ -38,91 +46,56 @@ class SoftSettings(OffPolicy):
 
     defaults: ClassVar[dict[str, Any]] = OffPolicy.defaults | {"sampling": {"envs_per_worker": 1, "fragment_length": 8}}
 
-
-class SAC(SoftSettings):
-    """Soft actor-critic, for bounded Box actions."""
-
     def start(self, setup: Setup) -> Trainer:
-        return self.trainer(setup, *soft_learner(self, setup))
+        learner = self.learner(setup)
+        return self.trainer(setup, learner, self.noise(setup, learner))
 
+    def learner(self, setup: Setup) -> Learner:
+        model = setup.model("squashed", critics={"q": Critics(2, reads_actions=True)})
+        return setup.learner(
+            model,
+            self.loss,
+            weights={"log_entropy_weight": [math.log(self.initial_entropy_weight)]},
+            extra_losses=self.extra_losses,
+            max_grad_norm=self.max_grad_norm,
+            targets=model.target_prefixes,
+            target_tau=self.tau,
+        )
 
-def soft_loss(
-    sac: SoftSettings, critics: list[MLP], model: BoundModel, windows: Windows, settings: dict[str, Array]
-) -> tuple[Array, dict[str, Array]]:
-    """The losses of critics, actor and entropy weight, as one sum in which each reaches only its own weights."""
-    xp, noise = model.xp, settings["noise"]
-    steps, returns, discounts, later = n_step(windows, sac.n_step, sac.gamma)
-    log_weight = model.weights["log_entropy_weight"][0]
-    weight = xp.exp(stop_gradient(log_weight)) if sac.entropy_weight is None else sac.entropy_weight
+    def noise(self, setup: Setup, learner: Learner) -> Callable[[int, int], dict[str, Array]]:
+        """What draws the noise behind the loss's two actions at each step."""
 
-    def values(of: BoundModel, features: Array, actions: Array) -> list[Array]:
-        inputs = xp.concat([features, actions], axis=-1)
-        return [critic(of.weights, inputs)[..., 0] for critic in critics]
+        def draw(updates: int, windows: int) -> dict[str, Array]:
+            shape = updates, windows, self.steps_per_window(setup), 2, learner.model.action_size
+            normal = learner.rng.standard_normal(shape, np.float32)
+            return {"later_noise": normal[..., 0, :], "noise": normal[..., 1, :]}
 
-    later_actions, later_log_probs = _draw(model.model, model.frozen(later).outputs, noise[:, :, 0])
-    later_values = xp.minimum(*values(model.target, model.target(later).critic_features, later_actions))
-    targets = stop_gradient(returns + discounts * (later_values - weight * later_log_probs))
+        return draw
 
-    now = model(steps)
-    fields = model.model.distribution.fields
-    taken = xp.concat(nested.leaves(nested.map_leaves(lambda f, x: f.to_unit(x), fields, steps.actions)), axis=-1)
-    estimates = values(model, now.critic_features, taken)
-    errors = [steps.masked(each - targets) for each in estimates]
-    squares = 0.5 * (errors[0] ** 2 + errors[1] ** 2)
-    critic_loss = steps.mean(squares * settings["importance"][:, None] if sac.prioritized else squares)
+    def loss(self, model: BoundModel, windows: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        """The paper's three losses, as one sum in which each reaches only its own weights."""
+        xp, (steps, returns, discounts, later) = model.xp, n_step(windows, self.n_step, self.gamma)
+        now, log_alpha = model(steps), model.weights["log_entropy_weight"][0]
+        alpha = xp.exp(stop_gradient(log_alpha)) if self.entropy_weight is None else self.entropy_weight
 
-    # The critics alone train the encoder and the memory.
-    outputs = model.model.outputs(model.weights, stop_gradient(now.features), None)
-    actions, log_probs = _draw(model.model, outputs, noise[:, :, 1])
-    worth = xp.minimum(*values(model.frozen, stop_gradient(now.critic_features), actions))
-    actor_loss = steps.mean(weight * log_probs - worth)
+        # The critics: Q(s, a) → r + γ (min Q'(s', a') - α log π(a' | s'))
+        later_actions, later_log_probs = model.frozen(later).policy.draw(settings["later_noise"])
+        targets = returns + discounts * (model.target(later).min_q(later_actions) - alpha * later_log_probs)
+        estimates = now.critics("q", steps.actions)
+        squares = steps.masked(0.5 * xp.sum((estimates - stop_gradient(targets)) ** 2, axis=0))
+        critic_loss = steps.mean(squares * settings["importance"][:, None] if self.prioritized else squares)
 
-    wanted = -taken.shape[-1] if sac.target_entropy is None else sac.target_entropy
-    loss, entropy = critic_loss + actor_loss, -steps.mean(stop_gradient(log_probs))
-    metrics = {
-        "critic_loss": critic_loss,
-        "actor_loss": actor_loss,
-        "entropy": entropy,
-        "q_mean": steps.mean(estimates[0]),
-    }
-    if sac.entropy_weight is None:
-        loss, metrics["entropy_weight"] = loss + log_weight * (entropy - wanted), weight
-    if sac.prioritized:
-        metrics["errors"] = xp.max(xp.sqrt(stop_gradient(squares)), axis=1)
-    return loss, metrics
+        # The actor: minimise α log π(a | s) - min Q(s, a)
+        actions, log_probs = now.detached.policy.draw(settings["noise"])
+        actor_loss = steps.mean(alpha * log_probs - now.frozen.min_q(actions))
 
-
-def _draw(model: Model, outputs: Nested, noise: Array) -> tuple[Array, Array]:
-    """Flat actions between -1 and 1, and their log-probabilities."""
-    actions, log_probs, start = [], 0, 0
-    for field, part in zip(nested.leaves(model.distribution.fields), nested.leaves(outputs), strict=True):
-        action, log_prob = field.draw(part, noise[..., start : start + field.count])
-        actions.append(action)
-        log_probs, start = log_probs + log_prob, start + field.count
-    return namespace(noise).concat(actions, axis=-1), log_probs
-
-
-def soft_learner(sac: SoftSettings, setup: Setup) -> tuple[Learner, Inputs]:
-    """The learner, and what draws the noise for its loss."""
-    model, rng = setup.model("squashed"), streams.generator(setup.seed, "critics")
-    dimensions, network = model.distribution.size // 2, setup.network
-    critics = [
-        MLP(name, [model.critic_size + dimensions, *network.hidden, 1], network.activation) for name in ("q1", "q2")
-    ]
-    log_weight = np.array([math.log(sac.initial_entropy_weight)], np.float32)
-    learner = setup.learner(
-        model,
-        partial(soft_loss, sac, critics),
-        weights=critics[0].initial_weights(rng) | critics[1].initial_weights(rng) | {"log_entropy_weight": log_weight},
-        extra_losses=sac.extra_losses,
-        max_grad_norm=sac.max_grad_norm,
-        targets=("q1/", "q2/", "encoder/", "critic_encoder/", "network/", "memory/"),
-        target_tau=sac.tau,
-    )
-
-    def noise(count: int, size: int) -> dict[str, Array]:
-        return {
-            "noise": learner.rng.standard_normal((count, size, sac.steps_per_window(setup), 2, dimensions), np.float32)
-        }
-
-    return learner, noise
+        # The entropy weight: α falls while the entropy is above its target
+        entropy = -steps.mean(stop_gradient(log_probs))
+        wanted = -settings["noise"].shape[-1] if self.target_entropy is None else self.target_entropy
+        loss, metrics = critic_loss + actor_loss, {"critic_loss": critic_loss, "actor_loss": actor_loss}
+        metrics |= {"entropy": entropy, "q_mean": steps.mean(stop_gradient(estimates)[0])}
+        if self.entropy_weight is None:
+            loss, metrics["entropy_weight"] = loss + log_alpha * (entropy - wanted), alpha
+        if self.prioritized:
+            metrics["errors"] = xp.max(xp.sqrt(stop_gradient(squares)), axis=1)
+        return loss, metrics

@@ -7,7 +7,8 @@ import gymnasium
 import numpy as np
 
 from swath import nested
-from swath.envs.calibration import is_continuous
+from swath.envs.calibration import is_continuous, true_bounds
+from swath.envs.group import Spaces
 from swath.episodes.spaces import fields, middle_and_radius
 from swath.errors import InputError
 from swath.frameworks import namespace
@@ -60,3 +61,21 @@ def _rescale(actions: Array, space: Any) -> Array:
         return actions
     middle, radius = middle_and_radius(space)
     return constant(middle, actions) + constant(radius, actions) * actions
+
+
+def unit_space(space: Any) -> gymnasium.Space[Any]:
+    """The space of the actions that `RescaleActions` is given."""
+    if isinstance(space, gymnasium.spaces.Dict):
+        return gymnasium.spaces.Dict([(key, unit_space(part)) for key, part in space.items()])
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return gymnasium.spaces.Tuple([unit_space(part) for part in space])
+    return gymnasium.spaces.Box(-1, 1, space.shape, space.dtype.type) if is_continuous(space) else space
+
+
+def require_bounds(env: Spaces) -> None:
+    for name, space in nested.named_leaves(fields(env.action, "action"), "action"):
+        if name in env.calibration.action_ranges and not np.isfinite(true_bounds(space)).all():
+            raise InputError(
+                f"this algorithm or rescale_actions needs continuous, bounded actions, and {name} is {space}, which is "
+                "as good as unbounded; give the env the bounds that matter, or use ppo without that connector"
+            )

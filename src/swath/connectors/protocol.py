@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 from swath.errors import InputError, suggest
 
-Place = Literal["env_to_model", "model_to_env", "learner"]
+Place = Literal["env_to_model", "model_to_env", "learner", "replay"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 MAX_LOOKBACK = 10_000
 
@@ -21,6 +21,7 @@ def connector(
     | `env_to_model`, `on_episodes` | an `Episode` with that lookback | the input for its last observation |
     | `model_to_env` | actions `(B, ...)` | actions |
     | `learner` | an `EpisodeBatch`; or, `on_episodes`, an `Episode` | the same |
+    | `replay` | `Windows`, each time that they are drawn | the same |
 
     A class may also have `setup(observation_space, action_space)`.
     """
@@ -35,6 +36,11 @@ def connector(
 
 def place_of(part: Any) -> Place:
     return getattr(part, "place", "env_to_model")
+
+
+def is_for_learner(part: Any) -> bool:
+    """Whether it leaves acting alone, and so is no part of a policy."""
+    return place_of(part) in ("learner", "replay")
 
 
 def lookback_of(part: Any) -> int:
@@ -62,5 +68,6 @@ def check_connector(part: Any) -> None:
         raise InputError(f"the connector {name} has the unknown place {place}; {suggest(place, get_args(Place))}")
     if not isinstance(lookback, int) or not 0 <= lookback <= MAX_LOOKBACK:
         raise InputError(f"the connector {name} needs a whole lookback from 0 to {MAX_LOOKBACK:,}, not {lookback!r}")
-    if place == "model_to_env" and (lookback or on_episodes(part)):
-        raise InputError(f"the connector {name} is model_to_env, so it sees actions alone: no lookback or episodes")
+    if place in ("model_to_env", "replay") and (lookback or on_episodes(part)):
+        seen = "windows" if place == "replay" else "actions"
+        raise InputError(f"the connector {name} is {place}, so it sees {seen} alone: no lookback or episodes")

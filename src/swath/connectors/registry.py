@@ -7,8 +7,9 @@ from typing import Any
 import gymnasium
 
 from swath.connectors.actions import ClipActions, RescaleActions
+from swath.connectors.infos import InfoColumn
 from swath.connectors.observations import History, Normalize, ScaleImages, flatten
-from swath.connectors.protocol import check_connector, is_own, place_of
+from swath.connectors.protocol import check_connector, is_for_learner, is_own
 from swath.connectors.rewards import ClipRewards, NormalizeRewards, ScaleRewards
 from swath.files import references
 
@@ -22,6 +23,7 @@ BUILT_IN: dict[str, Any] = {
     "scale_rewards": ScaleRewards,
     "clip_rewards": ClipRewards,
     "normalize_rewards": NormalizeRewards,
+    "info_column": InfoColumn,
 }
 
 
@@ -31,7 +33,7 @@ def make_connector(reference: Any) -> Any:
     A user's learner connector is the very object, which a hook may steer. Any other is part of a policy, and a copy.
     """
     check_connector(part := references.build(reference, "connector", BUILT_IN))
-    return part if is_own(part) and place_of(part) == "learner" else copy.deepcopy(part)
+    return part if is_own(part) and is_for_learner(part) else copy.deepcopy(part)
 
 
 def make_connectors(

@@ -13,15 +13,11 @@ from swath.episodes import infos as info_columns
 from swath.episodes import rows
 from swath.episodes.episode import Episode
 from swath.episodes.infos import Infos
-from swath.episodes.rows import Chunks
+from swath.episodes.rows import OBSERVATION_SIDE, RESERVED, Chunks
 from swath.episodes.spaces import MASK_KEY, flat_mask
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
 from swath.nested import Array, Nested
-
-OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs", "centred", "env_t")
-"""Columns that fill the end row too. All others belong to actions, and are zero there."""
-RESERVED = frozenset({*OBSERVATION_SIDE, "actions", "rewards", "versions", "t", "terminated", "truncated"})
 
 
 def require_free_names(names: Iterable[str], reserved: frozenset[str]) -> None:

@@ -21,6 +21,9 @@ from swath.frameworks import namespace
 from swath.frameworks.maths import integers
 from swath.nested import Array, Nested
 
+OBSERVATION_SIDE = ("observations", "action_masks", "frames", "inputs", "centred", "env_t")
+"""Columns that fill the end row too. All others belong to actions, and are zero there."""
+RESERVED = frozenset({*OBSERVATION_SIDE, "actions", "rewards", "versions", "t", "terminated", "truncated"})
 STATE = "state_out"
 """The column of a policy's memory after each step, which it is handed back as `View.state` at the next."""
 

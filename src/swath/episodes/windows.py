@@ -3,8 +3,11 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from swath import nested
 from swath.episodes import spaces
+from swath.episodes.rows import RESERVED
 from swath.errors import InputError, suggest
 from swath.frameworks import framework_of
 from swath.frameworks.maths import masked, masked_mean
@@ -33,6 +36,17 @@ class Windows:
     """How many of `span` precede the window."""
     is_full: bool = False
     """Whether it is known that there is no padding, which saves masking."""
+
+    @staticmethod
+    def at(columns: dict[str, Nested], rows: Array, mask: Array | None = None, span: Array | None = None) -> "Windows":
+        """The inverse of `places`."""
+        burn_in = 0 if span is None else span.shape[-1] - rows.shape[-1] - 1
+        return Windows(columns, rows, rows >= 0 if mask is None else mask, None, None, span, burn_in, mask is None)
+
+    @property
+    def places(self) -> tuple[Array, Array | None, Array | None]:
+        """The arrays that say where in the columns the windows lie. There is a mask only if it may be needed."""
+        return self.rows, None if self.is_full else self.mask, self.span
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -93,6 +107,23 @@ class Windows:
     def later(self, steps: Array) -> "Windows":
         """The same windows with each entry moved on by its number of `steps`, for a model to read."""
         return Windows(self.columns, self.rows + steps, self.mask, None, None, self.span, self.burn_in, self.is_full)
+
+    def with_columns(self, **values: Array) -> "Windows":
+        """A copy in which `rewards`, or columns of your own, have these values `(N, size, ...)`."""
+        ops, count = framework_of(self.rows), len(self.columns["rewards"])
+        mask, rows = ops.to_numpy((self.mask, self.rows))
+        rows = np.where(mask, rows, count).ravel()  # padding goes to a spare row
+
+        def column(name: str, new: Array) -> Array:
+            if name in RESERVED - {"rewards"}:
+                raise InputError(f"of the columns that every batch has, only rewards can be replaced, not {name}")
+            if tuple(np.shape(new)[: self.rows.ndim]) != tuple(self.rows.shape):
+                raise InputError(f"{name} has the shape {np.shape(new)}, and the windows {tuple(self.rows.shape)}")
+            flat = ops.xp.reshape(new, (len(rows), *new.shape[self.rows.ndim :]))
+            whole = ops.xp.zeros((count + 1, *flat.shape[1:]), dtype=flat.dtype, device=flat.device)
+            return ops.assign(whole, rows, flat)[:count]
+
+        return replace(self, columns=self.columns | {name: column(name, new) for name, new in values.items()})
 
     def mean(self, values: Array) -> Array:
         """The mean of one value per step, leaving out padding."""

@@ -41,14 +41,18 @@ def build(reference: Any, what: str, built_in: Mapping[str, Any]) -> Any:
         if arguments:
             raise InputError(f"the {what} {name} takes no arguments, because it is not a class")
         return target
-    parameters = inspect.signature(target).parameters
+    return call(target, arguments, f"{what} {name}")
+
+
+def call(maker: Any, arguments: dict[str, Any], what: str) -> Any:
+    parameters = inspect.signature(maker).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for key in arguments.keys() - parameters.keys():
-            raise InputError(f"the {what} {name} has no argument {key}; {suggest(key, parameters)}")
+            raise InputError(f"the {what} has no argument {key}; {suggest(key, parameters)}")
     try:
-        return target(**arguments)
+        return maker(**arguments)
     except TypeError as error:
-        raise InputError(f"cannot make the {what} {name}: {error}") from error
+        raise InputError(f"cannot make the {what}: {error}") from error
 
 
 def resolve(name: str, what: str, built_in: Mapping[str, Any]) -> Any:

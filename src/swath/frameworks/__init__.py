@@ -19,7 +19,7 @@ class Framework(Protocol):
     """The array API namespace."""
 
     def dense(self, x: Array, weight: Array, bias: Array) -> Array:
-        """`x @ weight + bias`."""
+        """`x @ weight + bias`. The weight and the bias may be stacks, and then so may `x`."""
 
     def matmul(self, x: Array, weight: Array) -> Array: ...
 

@@ -19,6 +19,11 @@ def sigmoid(x: Array) -> Array:
     return framework_of(x).sigmoid(x)
 
 
+def huber(errors: Array) -> Array:
+    """Half the square of errors up to 1, and straight beyond."""
+    return framework_of(errors).huber(errors)
+
+
 def softplus(x: Array) -> Array:
     """`log(1 + exp(x))`, finite for every finite `x`."""
     xp = namespace(x)
@@ -38,6 +43,8 @@ def integers(start: int, stop: int, like: Array) -> Array:
 
 def constant(values: Any, like: Array) -> Array:
     """NumPy `values` in the framework, dtype and device of `like`."""
+    if type(like) is np.ndarray:
+        return np.asarray(values, like.dtype)
     return namespace(like).asarray(values, dtype=like.dtype, device=getattr(like, "device", None))
 
 

@@ -45,10 +45,18 @@ class _OneDnnDense(torch.autograd.Function):
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
+    large = x.shape[-2] * weight.shape[-2] * weight.shape[-1] >= 1 << 22 if x.ndim > 1 else False
+    by_onednn = large and _onednn_linear is not None and x.is_cpu and x.dtype == torch.float32
+    if weight.ndim == 3:
+        if not by_onednn:
+            return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
+        members = zip(
+            x.unbind() if x.ndim == 3 else [x] * len(weight), weight.unbind(), bias[:, 0].unbind(), strict=True
+        )
+        return torch.stack([dense(*each) for each in members])
     if x.ndim != 2:
         return x @ weight + bias
-    large = x.shape[0] * weight.numel() >= 1 << 22
-    if large and _onednn_linear is not None and x.is_cpu and bias.ndim == 1 and x.dtype == torch.float32:
+    if by_onednn and bias.ndim == 1:
         return _OneDnnDense.apply(x, weight, bias)  # type: ignore[no-untyped-call]
     return torch.addmm(bias, x, weight)
 

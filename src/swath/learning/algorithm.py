@@ -1,17 +1,25 @@
 """What the training loop asks of an algorithm, and what it gives one."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, ClassVar, Protocol, Self
 
+import pydantic
+
+from swath.connectors.registry import reward_normalizer
 from swath.envs import streams
 from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
-from swath.learning.learner import Learner, Loss, Placement
-from swath.learning.losses import scalars
+from swath.errors import InputError, suggest
+from swath.learning.learner import Learner, Options
+from swath.learning.losses import Loss, scalars
+from swath.learning.optimizer import Placement
+from swath.learning.rules import RATE, LibraryRule, read_rule
 from swath.nested import Weights
-from swath.networks.network import Head, Model, Network
-from swath.settings import Schedule, Settings, scheduled
+from swath.networks.critics import Critics
+from swath.networks.network import Network
+from swath.networks.settings import NetworkSettings
+from swath.settings import Schedule, Settings, scheduled, scheduled_or_none
 
 Update = Callable[[Learner, EpisodeBatch, dict[str, float]], dict[str, Any]]
 
@@ -21,7 +29,8 @@ class Setup:
     """The parts of a run that an algorithm builds on."""
 
     spaces: Spaces
-    network: Network = Network()  # noqa: RUF009
+    network: NetworkSettings = NetworkSettings()  # noqa: RUF009
+    """The config's section of that name."""
     connectors: Sequence[Any] = ()
     placement: Placement = Placement()  # noqa: RUF009
     seed: int = 0
@@ -31,20 +40,41 @@ class Setup:
     workers: int = 1
     envs: int = 1
     """Over all workers."""
+    optimizer: Any = "adam"
+    has_critic_rate: bool = False
 
-    def model(self, head: Head = "actor_critic", more_connectors: Sequence[Any] = ()) -> Model:
-        """The config's connectors, encoder and memory, under the head `actor_critic`, `squashed`, `q` or `dueling`."""
-        seed = streams.integer(self.seed, "network")
-        return Model(self.spaces, self.network, [*self.connectors, *more_connectors], head, seed)
+    def seed_for(self, purpose: str) -> int:
+        """A seed that follows from the run's, and is independent of those for other purposes."""
+        return streams.integer(self.seed, purpose)
 
-    def learner(self, model: Model, loss: Loss, **options: Any) -> Learner:
-        """Adam on `loss(model, windows, settings)`, which returns a loss, or a loss and a dict of metrics.
+    def model(
+        self, head: Any = "actor_critic", more_connectors: Sequence[Any] = (), critics: Mapping[str, Critics] = {}
+    ) -> Network:
+        """The config's connectors and network, under a head and with any `critics`, by name.
 
-        The options are `max_grad_norm`, `adam_epsilon`, `extra_losses`, further `weights` to train, and `targets`:
-        prefixes of the weights whose slow copies move `target_tau` of the way every `target_every` steps.
+        The built-in heads are `actor_critic`, `squashed`, `q` and `dueling`. A `Head` of your own takes the place of
+        `actor_critic`, or of the one that its attribute `replaces` names.
         """
-        given: dict[str, Any] = {"seed": self.seed, "start_from": self.start_from, "time_limit": self.time_limit}
-        return Learner(model, loss, self.placement, **options, **given)
+        settings = self.network
+        if not isinstance(head, str):
+            settings = replace(settings, head=settings.head or head)
+            head = getattr(next(iter(head)) if isinstance(head, Mapping) else head, "replaces", "actor_critic")
+        connectors = [*self.connectors, *more_connectors]
+        return Network(self.spaces, settings, connectors, head, self.seed_for("network"), critics)
+
+    def reward_normalizer(self, gamma: float, wanted: bool | None = None) -> list[Any]:
+        """For `more_connectors`: `normalize_rewards`, by default unless the config scales or normalizes rewards."""
+        return reward_normalizer(self.connectors, wanted, gamma)
+
+    def learner(self, model: Network, loss: Loss, **options: Any) -> Learner:
+        """Minimises `loss(model, windows, settings)`, which returns a loss, or a loss and a dict of metrics.
+
+        [Writing an algorithm](algorithms.md#learners) lists the options.
+        """
+        for name in options.keys() - (known := [each.name for each in fields(Options)]):
+            raise InputError(f"a learner has no option {name}; {suggest(name, known)}")
+        given = {name: getattr(self, name) for name in ("seed", "start_from", "time_limit", "has_critic_rate")}
+        return Learner(model, loss, Options(**{"optimizer": self.optimizer} | options), self.placement, **given)
 
     def trainer(self, learner: Learner, update: Update) -> "Trainer":
         """Acts with the learner's policy, and gives each batch to `update(learner, batch, settings)`."""
@@ -74,22 +104,30 @@ class Trainer(Protocol):
 class BatchTrainer:
     def __init__(self, learner: Learner, update: Update) -> None:
         self.learner, self.policy, self.lookback, self._update = learner, learner.policy, learner.lookback, update
+        self.get_state, self.set_state, self.close = learner.get_state, learner.set_state, learner.close
+
+    def agent_update(self, settings: dict[str, float]) -> Weights:
+        return self.policy.weights
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         return scalars(self._update(self.learner, batch, settings))
 
-    def get_state(self) -> dict[str, Any]:
-        return self.learner.get_state()
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.learner.set_state(state)
-
-    def close(self) -> None:
-        self.learner.close()
+def _checked_rule(optimizer: Any) -> Any:
+    try:
+        read_rule(optimizer)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return optimizer
 
 
 class Algorithm(Settings):
     """An algorithm's settings. A subclass lists them as fields and has `start`."""
+
+    optimizer: Annotated[Any, pydantic.AfterValidator(_checked_rule)] = "adam"
+    """`adam`, `adamw` or any rule of Optax or `torch.optim`, as a name or `{name: adamw, weight_decay: 0.01}`."""
+    critic_learning_rate: Annotated[float | Schedule | None, pydantic.PlainValidator(scheduled_or_none)] = None
+    """For the layers that only critics use. By default `learning_rate`."""
 
     defaults: ClassVar[dict[str, Any]] = {}
     """Its own defaults for the rest of the config."""
@@ -101,14 +139,24 @@ class Algorithm(Settings):
     uses_framework: ClassVar[bool] = True
     """Whether it learns under JAX or PyTorch."""
 
+    @pydantic.model_validator(mode="after")
+    def _refuse_idle_optimizer(self) -> Self:
+        for name, field in () if self.uses_framework else Algorithm.model_fields.items():
+            if getattr(self, name) != field.default:
+                raise ValueError(f"{name} does not apply, since this algorithm takes no gradient steps")
+        return self
+
     def start(self, setup: Setup) -> Trainer:
         """Build the model, the learner and the trainer for one policy of a run."""
         raise NotImplementedError
 
     def schedulable(self) -> dict[str, float | Schedule]:
-        """The settings that schedules and hooks may change."""
+        """The settings that schedules and hooks may change. An optimizer with a rate of its own takes no other."""
+        rule = read_rule(self.optimizer)
         return {
-            name: getattr(self, name)
+            name: value
             for name, field in type(self).model_fields.items()
-            if any(getattr(each, "func", None) is scheduled for each in field.metadata)
+            if any(getattr(each, "func", None) in (scheduled, scheduled_or_none) for each in field.metadata)
+            and (value := getattr(self, name)) is not None
+            and not (name == RATE and isinstance(rule, LibraryRule) and rule.has_own_rate)
         }

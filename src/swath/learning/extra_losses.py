@@ -1,5 +1,6 @@
 """`ExtraLoss`: a loss of the user's on windows, added to any gradient-based algorithm's own."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Real
@@ -11,7 +12,9 @@ from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.signatures import require_function
 from swath.nested import Weights
-from swath.networks.network import Model
+from swath.networks.network import Network
+from swath.networks.parts import float_weights
+from swath.settings import Schedule, scheduled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,13 +24,14 @@ class ExtraLoss:
     """A loss on windows to add to an algorithm's own. `extra_loss` says the same as a decorator."""
 
     loss: Callable[..., Any]
-    """`loss(model, windows)` gives a scalar. Every window is full: there is no padding to leave out."""
+    """`loss(model, windows)` gives a scalar, or that and a dict of metrics. No window has padding."""
     window: int = 1
     stride: int = 1
-    weight: float = 1.0
+    weight: float | Schedule | Mapping[str, Any] = 1.0
+    """A number or a schedule. Hooks can set it as `weight/<name>`."""
     count: int | None = None
     """Windows per minibatch. By default, enough to see each about once an epoch."""
-    initial_weights: Mapping[str, Any] | Callable[[Model, np.random.Generator], Weights] | None = None
+    initial_weights: Mapping[str, Any] | Callable[[Network, np.random.Generator], Weights] | None = None
     """Trainable arrays of its own, by name, which it finds in `model.weights`."""
     name: str = ""
 
@@ -36,22 +40,30 @@ class ExtraLoss:
         require_function(self.loss, "an extra loss", "model", "windows")
         if callable(self.initial_weights):
             require_function(self.initial_weights, "initial_weights", "model", "rng")
-        if not (isinstance(self.weight, Real) and np.isfinite(self.weight)):
-            raise InputError(f"the extra loss {self.name} needs a finite number as its weight, not {self.weight!r}")
+        if not (isinstance(self.weight, Real) and math.isfinite(self.weight)):
+            try:
+                object.__setattr__(self, "weight", scheduled(self.weight))
+            except ValueError:
+                needed = "a finite number or a schedule"
+                raise InputError(
+                    f"the extra loss {self.name} needs {needed} as its weight, not {self.weight!r}"
+                ) from None
         for key in ("window", "stride", *(() if self.count is None else ("count",))):
             if type(value := getattr(self, key)) is not int or value < 1:
                 raise InputError(f"the extra loss {self.name} needs a whole {key} of 1 or more, not {value!r}")
 
-    def own_weights(self, model: Model, rng: np.random.Generator) -> Weights:
+    @property
+    def setting(self) -> str:
+        return f"weight/{self.name}"
+
+    def weight_in(self, settings: Mapping[str, Any]) -> Any:
+        if isinstance(self.weight, Schedule) and self.setting not in settings:
+            raise InputError(f"the schedule of the extra loss {self.name} needs the settings that update was given")
+        return settings.get(self.setting, self.weight)
+
+    def own_weights(self, model: Network, rng: np.random.Generator) -> Weights:
         given = self.initial_weights(model, rng) if callable(self.initial_weights) else self.initial_weights or {}
         return float_weights(given, f"the initial_weights of the extra loss {self.name}")
-
-
-def float_weights(given: Any, what: str) -> Weights:
-    try:
-        return {str(name): np.array(value, np.float32) for name, value in given.items()}
-    except (AttributeError, TypeError, ValueError):
-        raise InputError(f"{what} must be a flat dict from names to arrays of numbers") from None
 
 
 def extra_loss(**options: Any) -> Callable[[Function], Function]:

@@ -1,9 +1,8 @@
 """`Learner`: trains a model on a loss, under JAX or PyTorch."""
 
 import logging
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,17 +14,20 @@ from swath.envs import streams
 from swath.episodes import rows
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
-from swath.errors import InputError, LearningError, suggest, whole_number
+from swath.errors import InputError, suggest, whole_number
 from swath.files.signatures import require_function
 from swath.frameworks import framework_of
-from swath.learning.extra_losses import float_weights, make_extra_losses
-from swath.learning.losses import Loss as Loss
-from swath.learning.losses import TotalLoss
+from swath.learning import warm_starts
+from swath.learning.extra_losses import ExtraLoss, make_extra_losses
+from swath.learning.frameworks import make_optimizer
+from swath.learning.groups import framework_for, members, plan_moves
+from swath.learning.losses import INPUTS, Loss, TotalLoss
 from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
-from swath.learning.optimizer import Layout, Objective, make_optimizer
-from swath.learning.warm_starts import fitting, is_acting
+from swath.learning.optimizer import Layout, Objective, Placement, Term, require_number, take_steps
+from swath.learning.rules import Group, LibraryRule
 from swath.nested import Array, Nested, Weights
-from swath.networks.network import Model
+from swath.networks.network import RESERVED, Network
+from swath.networks.parts import float_weights
 from swath.networks.predictions import BoundModel
 from swath.policies.network_policy import NetworkPolicy
 
@@ -33,15 +35,19 @@ log = logging.getLogger("swath")
 
 
 @dataclass(frozen=True)
-class Placement:
-    """Where a learner runs."""
+class Options:
+    """What `setup.learner` takes beside the model and the loss."""
 
-    framework: str = "jax"
-    device: str = "auto"
-    learners: int = 1
-    acting_device: str = "cpu"
-    cluster: Mapping[str, Any] | None = None
-    """The options of the Ray backend, if it is in use."""
+    optimizer: Any = "adam"
+    adam_epsilon: float = 1e-8
+    max_grad_norm: float | None = None
+    groups: Sequence[Group] = ()
+    weights: Weights | None = None
+    statistics: Weights | None = None
+    targets: Sequence[str] = ()
+    target_every: int = 1
+    target_tau: float = 1.0
+    extra_losses: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)
@@ -55,91 +61,51 @@ class Loaded:
     """The rows of `on_device`, which is padded so that few shapes are compiled."""
 
 
-@dataclass(frozen=True)
-class Minibatches:
-    """Windows of `columns` for each of a number of steps: arrays are `(steps, N, ...)`."""
-
-    columns: dict[str, Nested]
-    rows: Array
-    mask: Array | None
-    """None if there is no padding."""
-    inputs: dict[str, Array] = field(default_factory=dict)
-    """Whatever else the loss needs for each window, such as its noise. It finds them among its settings."""
-    span: Array | None = None
-    """As in `Windows`."""
-
-
 class Learner:
     """Holds a model's weights and takes gradient steps on a loss, under JAX or PyTorch. `Setup.learner` makes one."""
 
+    _counted: Weights
+    """The statistics of observations, which are counted on the host."""
+
     def __init__(
         self,
-        model: Model,
+        model: Network,
         loss: Loss,
-        placement: Placement = Placement(),
+        options: Options,
+        placement: Placement,
         *,
         seed: int = 0,
-        weights: Weights | None = None,
         start_from: Weights | None = None,
-        extra_losses: Sequence[Any] = (),
         time_limit: int | None = None,
-        targets: Sequence[str] = (),
-        **objective: Any,
+        has_critic_rate: bool = False,
     ) -> None:
-        require_function(loss, "a loss", "model", "windows", "settings")
-        options = ("max_grad_norm", "adam_epsilon", "target_every", "target_tau", "targets", "weights", "extra_losses")
-        for name in objective.keys() - options:
-            raise InputError(f"a learner has no option {name}; {suggest(name, options)}")
-        placement = replace(placement, framework=model.encoder.framework or placement.framework)
-        self.model, self.placement = model, placement
+        self.model, self.time_limit, self.rng = model, time_limit, streams.generator(seed, "minibatches")
         self.connectors = LearnerPipeline(model.learner_connectors, model.pipeline.lookback > 0)
-        self.extra_losses = make_extra_losses(extra_losses)
-        self.time_limit = time_limit
+        self.extra_losses = make_extra_losses(options.extra_losses)
         for extra in self.extra_losses:
             if extra.window > (time_limit or extra.window):
                 raise InputError(
                     f"the extra loss {extra.name} has a window of {extra.window}, "
                     f"longer than any episode: they end after {time_limit} steps"
                 )
-        self.rng = streams.generator(seed, "minibatches")
-        rng = streams.generator(seed, "weights")
-        trained, self._statistics = model.initial_weights(rng)
-        self._policy_names = [*trained, *self._statistics]
-        private = [extra.own_weights(model, rng) for extra in self.extra_losses]
-        for more in (float_weights(weights or {}, "weights"), *private):
-            for name in more.keys() & (trained | self._statistics).keys():
-                raise InputError(f"two weights are named {name}")
-            trained |= more
-        self.policy = NetworkPolicy(model, self._for_policy(trained), placement.framework, placement.acting_device)
-        if start_from is not None:
-            start = fitting(start_from, trained)
-            # Without one of the weights that it acted with, the earlier policy would be another function.
-            acting = {name for name in start_from.keys() - trained.keys() if is_acting(name)} | {*self._policy_names}
-            try:
-                self.policy.set_weights({name: x for name, x in (start | start_from).items() if name in acting})
-            except InputError as error:
-                raise InputError(f"init_from does not fit this env, network and connectors: {error}") from None
-            start |= self.policy.get_weights()
-            trained, self._statistics = (
-                {k: start.get(k, v) for k, v in d.items()} for d in (trained, self._statistics)
-            )
+        self._without_windows: dict[str, set[int]] = {extra.name: set() for extra in self.extra_losses}
+        trained, written, private = self._first_weights(options, seed, start_from)
 
-        targets = tuple(map(str, targets if isinstance(targets, list | tuple) else [targets]))
-        self._layout = Layout(trained, targets)
-        self._loss = TotalLoss(model, loss, self.extra_losses, list(trained), set().union(*private))
-        for prefix in set(targets) - {"encoder/", "critic_encoder/", "network/", "memory/"}:  # a model may lack these
-            if not any(name.startswith(prefix) for name in trained):
-                raise InputError(f"no weight's name begins with the target {prefix}; {suggest(prefix, trained)}")
-        whole = Objective(self._loss, targets=targets, heavy=model.heavy, **objective)
-        where = {"device": placement.device, "learners": placement.learners, "cluster": placement.cluster}
-        self.optimizer = make_optimizer(placement.framework, whole, self._layout, self._layout.pack(trained), **where)
+        self._loss = TotalLoss(model, loss, self.extra_losses, list(trained), private, list(written))
+        objective = self._objective(options, model.critic_prefixes if has_critic_rate else ())
+        self._rules = [move.rule.name for move in objective.moves if isinstance(move.rule, LibraryRule)]
+        module = model.inputs.module
+        framework = framework_for(objective.moves, module.framework if module else None, placement.framework)
+        self.placement = replace(placement, framework=framework)
+        self._layout = Layout(trained, _targets(options.targets, trained), tuple(f"{name}/" for name in model.critics))
+        self.policy = NetworkPolicy(model, self._of_policy(trained | written), framework, placement.acting_device)
+        self.optimizer = make_optimizer(self.placement, objective, self._layout, trained, written)
         self._predictors: dict[Any, Any] = {}
         # Only now, so that other learners' copies check nothing. The built-in losses are spared a second trace.
         is_built_in = str(getattr(getattr(loss, "func", loss), "__module__", "")).startswith("swath.")
         wanted = [not is_built_in, *(extra.weight for extra in self.extra_losses)]
         self._to_check = {self._loss.name(index) for index, each in enumerate(wanted) if each}
         self._loss.unchecked.update(self._to_check)
-        self._without_windows: dict[str, set[int]] = {extra.name: set() for extra in self.extra_losses}
 
     @property
     def lookback(self) -> int:
@@ -148,9 +114,7 @@ class Learner:
 
     def get_weights(self) -> Weights:
         """All that is trained, whether or not the policy uses it, and the statistics."""
-        return self._layout.unpack(self.optimizer.vector()) | self._statistics
-
-    # Learning from one batch
+        return nested.map_leaves(np.array, self.optimizer.weights() | self._counted)  # type: ignore[no-any-return]
 
     def load(self, batch: EpisodeBatch) -> Loaded:
         """Run the learner's connectors and move the batch to the device. The result's `batch` is what they gave."""
@@ -163,9 +127,9 @@ class Learner:
         """`function(model, steps)` at every row, as NumPy columns. Pass the same function each time."""
         if function not in self._predictors:
             self._predictors[function] = partial(_at_rows, self.model, function)
-        count, size = data.batch.num_rows, min(data.capacity, 256 if self.model.heavy else 1024)
+        count, size = data.batch.num_rows, min(data.capacity, 256 if self.model.convolves else 1024)
         blocks = (np.arange(start, start + size) for start in range(0, count, size))
-        parts = [self.optimizer.call(self._predictors[function], self._statistics, data.on_device, at) for at in blocks]
+        parts = [self.optimizer.call(self._predictors[function], self._counted, data.on_device, at) for at in blocks]
         return nested.take(
             nested.concatenate(framework_of(nested.leaves(parts[0])[0]).to_numpy(tuple(parts))), slice(count)
         )
@@ -184,7 +148,7 @@ class Learner:
 
         The loss also finds `columns`, one entry per row. With memory, it gets runs of `sequence_length` steps.
         """
-        chunks, steps = data.batch.chunks, data.batch.num_steps
+        chunks, steps, shares = data.batch.chunks, data.batch.num_steps, self.placement.learners
         epochs, columns = whole_number(epochs, "epochs", 1), nested.map_leaves(np.asarray, columns or {})
         for name, column in nested.named_leaves(columns):
             if column.shape[:1] != (data.batch.num_rows,):
@@ -192,109 +156,51 @@ class Learner:
                 raise InputError(f"the column {name} has the shape {column.shape}, and needs {needed}")
         size = minibatch_size or next_power_of_two(steps)
         if self.model.memory is None:
-            chosen, mask = deal(steps, size, epochs, self.rng, self.placement.learners)
+            chosen, mask = deal(steps, size, epochs, self.rng, shares)
             at = chunks.step_rows[chosen]
         else:
             lanes, filled = rows.lanes(chunks, length := min(sequence_length, size))
-            chosen, real = deal(
-                len(lanes),
-                size // length if minibatch_size else next_power_of_two(len(lanes)),
-                epochs,
-                self.rng,
-                self.placement.learners,
-            )
+            width = size // length if minibatch_size else next_power_of_two(len(lanes))
+            chosen, real = deal(len(lanes), width, epochs, self.rng, shares)
             at, mask = lanes[chosen], filled[chosen] & real[..., None]
         table = data.on_device | self.optimizer.put(padded(columns, data.capacity))
-        extras = [self._windows_for(each, data, table, len(at), min(size, at[0].size)) for each in self.extra_losses]
-        metrics = self.learn(Minibatches(table, at, None if mask.all() else mask), settings, extras)
+        extras = [self._windows_for(each, chunks, table, len(at), min(size, at[0].size)) for each in self.extra_losses]
+        metrics = self.learn(Windows(table, at, mask, is_full=mask.all()), settings, extras)
         self.observe(data.columns, chunks)
         return metrics
 
-    # Learning from given minibatches
-
     def learn(
-        self, minibatches: Minibatches, settings: dict[str, float], extras: Sequence[Minibatches | None] = ()
+        self,
+        windows: Windows,
+        settings: dict[str, float],
+        extras: Sequence[Windows | None] = (),
+        inputs: dict[str, Array] | None = None,
     ) -> dict[str, Any]:
-        """One gradient step per minibatch. `extras` has each extra loss's windows, or None to leave it out.
+        """One gradient step for each entry along the first axis of `windows`, which are `(steps, N, ...)`.
 
-        Scalar metrics are averaged over the steps, and others keep one entry for each. If a step fails, the
-        weights and Adam's state are those from before the first.
+        `extras` has each extra loss's windows, or None to leave it out. The loss finds `inputs` among its settings.
         """
-        if "learning_rate" not in settings:
-            raise InputError("the settings have no learning_rate; declare it as `learning_rate: swath.Scheduled`")
-        groups = {i: each for i, each in enumerate([minibatches, *extras]) if each is not None}
-        tables = {i: each.columns for i, each in groups.items() if not i or each.columns is not minibatches.columns}
-        count, stacks = (
-            len(minibatches.rows),
-            {i: (each.rows, each.mask, each.inputs, each.span) for i, each in groups.items()},
-        )
-        stacks = stacks if count == next_power_of_two(count) else padded(stacks, next_power_of_two(count))
-        undo = self.optimizer.keep()
-        try:
-            history = self.optimizer.run(self._statistics, tables, stacks, count, settings)
-            stopped = history.pop("stop", [0])[-1] > 0
-            metrics = {name: sum(x.tolist()) / len(x) if x.ndim == 1 else x for name, x in history.items()}
-            vector = self.optimizer.vector()
-            if not math.isfinite(metrics["loss"]) or not (math.isfinite(vector @ vector) or np.isfinite(vector).all()):
-                shown = ", ".join(f"{name} {value:.3g}" for name, value in metrics.items() if isinstance(value, float))
-                raise LearningError(f"an update was not finite ({shown}); lower the learning rate, or scale the data")
-        except BaseException:
-            undo()
-            raise
-        self.policy.adopt(self._for_policy(self._layout.unpack(vector)))
-        return metrics | {"gradient_steps": len(history["loss"]) - int(stopped)}
+        given = {index: each for index, each in enumerate([windows, *extras]) if each is not None}
+        tables = {i: each.columns for i, each in given.items() if not i or each.columns is not windows.columns}
+        stacks = {i: each.places for i, each in given.items()} | ({INPUTS: inputs} if inputs else {})
+        if (count := len(windows)) != next_power_of_two(count):
+            stacks = padded(stacks, next_power_of_two(count))
+        metrics = take_steps(self.optimizer, self._counted, tables, stacks, count, settings)
+        self.policy.follow(self._policy_weights)
+        return metrics
 
     def observe(self, columns: dict[str, Nested], chunks: rows.Chunks) -> None:
         """Count a batch's prepared columns in the statistics."""
-        self.set_statistics(self.model.updated_statistics(self.policy.weights, columns, chunks))
+        if self.model.counts_observations:
+            weights = self.policy.weights if self.model.inputs.module else self._counted
+            self.set_statistics(self.model.updated_statistics(weights, columns, chunks))
 
     def set_statistics(self, updated: Weights) -> None:
         if updated:
-            self._statistics = self._statistics | updated
-            self.policy.adopt(self.policy.weights | updated)
+            self._counted = self._counted | updated
+            self.policy.follow(self._policy_weights)
 
-    def get_state(self) -> dict[str, Any]:
-        return {
-            "names": self._layout.names,
-            "shapes": self._layout.shapes,
-            "optimizer": self.optimizer.get_state(),
-            "accepted": sorted(self._to_check - self._loss.unchecked),
-            "statistics": self._statistics,
-            "rng": self.rng.bit_generator.state,
-            "connectors": self.connectors.get_state(),
-            "without_windows": {name: sorted(envs) for name, envs in self._without_windows.items()},
-        }
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        if state["names"] != self._layout.names or len(state["optimizer"]["weights"]) != sum(self._layout.sizes):
-            shaping = "network, algorithm.dueling, algorithm.extra_losses or env.kwargs"
-            raise InputError(f"the checkpoint's weights do not fit this network; put back the run's own {shaping}")
-        self.optimizer.set_state(state["optimizer"])
-        self._statistics, self.rng.bit_generator.state = state["statistics"], state["rng"]
-        count = len(self.connectors.connectors)  # the last comes and goes with `normalize_rewards`
-        self.connectors.set_state([*state["connectors"], *[None] * count][:count])
-        self._without_windows = {name: set(envs) for name, envs in state["without_windows"].items()}
-        self._loss.unchecked.difference_update(state.get("accepted", self._to_check))  # older runs go on unchecked
-        self.policy.set_weights(self._for_policy(self.get_weights()))
-
-    def close(self) -> None:
-        self.optimizer.close()
-
-    def _for_policy(self, trained: Weights) -> Weights:
-        every = trained | self._statistics
-        return {name: every[name] for name in self._policy_names}
-
-    def _windows_for(self, extra: Any, data: Loaded, table: Nested, count: int, size: int) -> Minibatches | None:
-        """An extra loss's share of each of `count` minibatches of `size` steps."""
-        at, _ = rows.windows(data.batch.chunks, extra.window, extra.stride)
-        self.note_windows(extra, len(at) > 0, data.batch.chunks)
-        if len(at) == 0:
-            return None
-        width = extra.count or -(-size // extra.stride)
-        chosen = cycle(len(at), count, width + -width % self.placement.learners, self.rng)
-        return Minibatches(table, at[chosen], None)
-
-    def note_windows(self, extra: Any, found: bool, chunks: rows.Chunks) -> None:
+    def note_windows(self, extra: ExtraLoss, found: bool, chunks: rows.Chunks) -> None:
         """Refuse an extra loss that has had no window by the time that every env has finished an episode."""
         if found:
             self._without_windows.pop(extra.name, None)
@@ -307,9 +213,116 @@ class Learner:
                 log.warning("%s so far; it is left out until episodes are that long", message)
                 del self._without_windows[extra.name]
 
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "names": self._layout.names,
+            "shapes": self._layout.shapes,
+            "optimizer": self.optimizer.get_state(),
+            "rules": self._rule_names,
+            "accepted": sorted(self._to_check - self._loss.unchecked),
+            "statistics": self._counted,
+            "rng": self.rng.bit_generator.state,
+            "connectors": self.connectors.get_state(),
+            "without_windows": {name: sorted(envs) for name, envs in self._without_windows.items()},
+        }
 
-def _at_rows(model: Model, function: Any, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
-    result = function(BoundModel(model, weights), Windows(columns, at, at >= 0, is_full=True))
+    def set_state(self, state: dict[str, Any]) -> None:
+        state = warm_starts.upgraded(state, self._layout)
+        saved = state["names"], len(state["optimizer"]["weights"]), sorted(state["optimizer"]["statistics"])
+        if saved != (self._layout.names, sum(self._layout.sizes), sorted(self._loss.statistics)):
+            shaping = "network, algorithm.dueling, algorithm.extra_losses or env.kwargs"
+            raise InputError(f"the checkpoint's weights do not fit this network; put back the run's own {shaping}")
+        if state["rules"] != self._rule_names:
+            before, now = (" and ".join(each) or "adam" for each in (state["rules"], self._rule_names))
+            raise InputError(
+                f"the checkpoint has the state of {before}, and this run uses {now}; put back its optimizer, "
+                "critic_learning_rate and framework, or start a new run with init_from"
+            )
+        self.optimizer.set_state(state["optimizer"])
+        self._counted, self.rng.bit_generator.state = state["statistics"], state["rng"]
+        self.connectors.set_state(state["connectors"])
+        self._without_windows = {name: set(envs) for name, envs in state["without_windows"].items()}
+        self._loss.unchecked.difference_update(state.get("accepted", self._to_check))  # older runs go on unchecked
+        self.policy.set_weights(self._policy_weights())
+
+    def close(self) -> None:
+        self.optimizer.close()
+
+    @property
+    def _rule_names(self) -> list[str]:
+        return [f"{name} under {self.placement.framework}" for name in self._rules]
+
+    def _policy_weights(self) -> Weights:
+        return self._of_policy(self.optimizer.weights())
+
+    def _of_policy(self, weights: Weights) -> Weights:
+        every = weights | self._counted
+        return {name: every[name] for name in self._policy_names}
+
+    def _first_weights(
+        self, options: Options, seed: int, start_from: Weights | None
+    ) -> tuple[Weights, Weights, set[str]]:
+        """Those that are trained, the statistics that a loss may write, and the names of the extra losses' own."""
+        trained, written = self.model.initial_weights(rng := streams.generator(seed, "weights"))
+        self._policy_names = [*trained, *written]
+        is_counted = ("connectors/", "critic_connectors/", "network/")
+        counted = {name: written.pop(name) for name in list(written) if name.startswith(is_counted)}
+        private = [extra.own_weights(self.model, rng) for extra in self.extra_losses]
+        critics, their_statistics = self.model.initial_critic_weights(streams.generator(seed, "critics"))
+        for into, more in (
+            *((trained, each) for each in (critics, float_weights(options.weights or {}, "weights"), *private)),
+            *((written, each) for each in (their_statistics, float_weights(options.statistics or {}, "statistics"))),
+        ):
+            for name in more.keys() & {*trained, *written, *counted}:
+                raise InputError(f"two weights are named {name}")
+            into |= more
+        if start_from is not None:
+            start = warm_starts.taken_over(start_from, trained | written | counted, self._policy_names)
+            trained, written, counted = (
+                {k: start.get(k, x) for k, x in d.items()} for d in (trained, written, counted)
+            )
+        self._counted = counted
+        return trained, written, set().union(*private)
+
+    def _objective(self, options: Options, critics: tuple[str, ...]) -> Objective:
+        require_number(options.adam_epsilon, "adam_epsilon")
+        names, groups = self._loss.trained, options.groups
+        if critics and not any(name.startswith(critics) for name in names):
+            raise InputError("critic_learning_rate does not apply: this model has no critic apart from its actor")
+        terms: list[tuple[Term, int]] = [(self._loss, 1)]
+        for group, own in zip(groups, members(groups, names), strict=False):
+            terms += [(self._loss.of_group(group.loss, own), group.every)] if group.loss else []
+        for loss in (self._loss.loss, *filter(None, (group.loss for group in groups))):
+            require_function(loss, "a loss", "model", "windows", "settings")
+        moves = plan_moves(groups, names, options.optimizer, options.adam_epsilon, critics)
+        return Objective(
+            terms, moves, options.max_grad_norm, options.target_tau, options.target_every, self.model.convolves
+        )
+
+    def _windows_for(
+        self, extra: ExtraLoss, chunks: rows.Chunks, table: Nested, count: int, size: int
+    ) -> Windows | None:
+        """An extra loss's share of each of `count` minibatches of `size` steps."""
+        at, _ = rows.windows(chunks, extra.window, extra.stride)
+        self.note_windows(extra, len(at) > 0, chunks)
+        if len(at) == 0:
+            return None
+        width = extra.count or -(-size // extra.stride)
+        return Windows.at(table, at[cycle(len(at), count, width + -width % self.placement.learners, self.rng)])
+
+
+def _targets(given: Any, weights: Weights) -> tuple[str, ...]:
+    targets = tuple(map(str, given if isinstance(given, list | tuple) else [given]))
+    for prefix in set(targets) - {*RESERVED}:  # a model may lack some of its usual parts
+        if not any(name.startswith(prefix) for name in weights):
+            raise InputError(f"no weight's name begins with the target {prefix}; {suggest(prefix, weights)}")
+    return targets
+
+
+def _at_rows(model: Network, function: Any, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
+    result = function(bound := BoundModel(model, weights), Windows.at(columns, at))
     if {tuple(getattr(leaf, "shape", ()))[:1] for leaf in nested.leaves(result)} != {tuple(at.shape)}:
         raise InputError("a function for predict must return arrays with an entry for each step")
+    if bound.written:
+        raise InputError("only a loss can write statistics, not a function for predict")
     return result

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,15 +11,18 @@ import numpy as np
 
 from swath.episodes.windows import Windows
 from swath.errors import InputError
-from swath.frameworks import framework_of, namespace
+from swath.frameworks import framework_of, namespace, stop_gradient
 from swath.learning.extra_losses import ExtraLoss
+from swath.learning.optimizer import WRITTEN, Term
 from swath.nested import Array, Nested, Weights
-from swath.networks.network import Model
+from swath.networks.network import Network
 from swath.networks.predictions import BoundModel
 
 log = logging.getLogger("swath")
 Loss = Callable[[BoundModel, Windows, dict[str, Array]], Array | tuple[Array, dict[str, Array]]]
 """`(model, windows, settings)` to a loss and metrics. A metric `stop` above 0 ends the update before that step."""
+INPUTS = -1
+"""The key in a minibatch of whatever else the loss needs for each window, such as its noise."""
 _FEATURES = "<features>"
 
 
@@ -31,30 +35,40 @@ class _Probed(BoundModel):
 
 @dataclass(frozen=True)
 class TotalLoss:
-    """`groups` has the windows of the algorithm's loss at 0, and those of each extra loss from 1 on."""
+    """A minibatch has the windows of the algorithm's loss at 0, and those of each extra loss from 1 on."""
 
-    model: Model
+    network: Network
     loss: Loss
     extras: list[ExtraLoss]
     trained: list[str]
     private: set[str]
     """The weights that belong to extra losses."""
+    statistics: list[str]
+    """Those that a loss may write."""
     unchecked: set[str] = field(default_factory=set)
     """The names of the terms whose effect is to be checked when they are next computed."""
 
     def __call__(
-        self, weights: Weights, tables: Nested, groups: Nested, settings: dict[str, Array]
+        self, weights: Weights, tables: Nested, minibatch: Nested, settings: dict[str, Array]
     ) -> tuple[Array, dict[str, Array]]:
-        bound, data = BoundModel(self.model, weights), (tables, groups, settings)
+        bound, data = BoundModel(self.network, weights), (tables, minibatch, settings)
         total, metrics = self._checked(0, weights, data) or self._term(0, bound, *data)
         for index, extra in enumerate(self.extras, 1):
-            if index in groups:
-                value, _ = self._checked(index, weights, data) or self._term(index, bound, *data)
-                total, metrics[f"loss/{extra.name}"] = total + extra.weight * value, value
+            if index in minibatch:
+                value, own = self._checked(index, weights, data) or self._term(index, bound, *data)
+                total, metrics[f"loss/{extra.name}"] = total + extra.weight_in(settings) * value, value
+                metrics |= {key if key.startswith(WRITTEN) else f"{extra.name}/{key}": x for key, x in own.items()}
         return total, metrics
+
+    def of_group(self, loss: Loss, names: list[str]) -> Term:
+        """A group's own loss, which trains only the weights with these `names`."""
+        return partial(replace(self, loss=loss, extras=[], unchecked=set())._within, set(names))
 
     def name(self, index: int) -> str:
         return f"the extra loss {self.extras[index - 1].name}" if index else "the loss"
+
+    def _within(self, names: set[str], weights: Weights, *data: Any) -> tuple[Array, dict[str, Array]]:
+        return self({name: x if name in names else stop_gradient(x) for name, x in weights.items()}, *data)
 
     def _checked(self, index: int, weights: Weights, data: tuple[Any, ...]) -> Any:
         """Refuse a term that cannot train what it is meant to. Returns the term, if the check computed it."""
@@ -62,11 +76,11 @@ class TotalLoss:
             return None
         own, ops = {key: weights[key] for key in self.trained}, framework_of(some := weights[self.trained[0]])
         own[_FEATURES] = ops.xp.sum(ops.xp.zeros_like(some))
-        found, term = ops.reached(lambda each: self._term(index, _Probed(self.model, weights | each), *data), own)
+        found, term = ops.reached(lambda each: self._term(index, _Probed(self.network, weights | each), *data), own)
         if _FEATURES in found and found <= self.private | {_FEATURES}:
             raise InputError(
                 f"{name} cannot train the policy through features, since this network computes them "
-                "with no trained weights; read model(windows).hidden, or set network.memory or network.module. "
+                "with no trained weights; read model(windows).hidden, or set network.trunk or network.memory. "
                 "To train only the loss's own weights, read model(windows).inputs"
             )
         if not found:
@@ -79,22 +93,29 @@ class TotalLoss:
         return term
 
     def _term(
-        self, index: int, bound: BoundModel, tables: Nested, groups: Nested, settings: dict[str, Array]
+        self, index: int, bound: BoundModel, tables: Nested, minibatch: Nested, settings: dict[str, Array]
     ) -> tuple[Array, dict[str, Array]]:
-        (at, mask, inputs, span), xp = groups[index], bound.xp
-        burn_in = 0 if span is None else span.shape[1] - at.shape[1] - 1
-        columns, full = tables.get(index, tables[0]), mask is None
-        windows = Windows(columns, at, at >= 0 if full else mask, span=span, burn_in=burn_in, is_full=full)
+        windows = Windows.at(tables.get(index, tables[0]), *minibatch[index])
         if index:
-            value, metrics = self.extras[index - 1].loss(bound, windows), {}
+            result = self.extras[index - 1].loss(bound, windows)
         else:
-            result = self.loss(bound, windows, settings | inputs)
-            value, metrics = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
-        is_scalar = getattr(value, "shape", None) == () and namespace(value) is xp and "float" in str(value.dtype)
+            result = self.loss(bound, windows, settings | minibatch.get(INPUTS, {}))
+        value, metrics = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+        is_scalar = getattr(value, "shape", None) == () and namespace(value) is bound.xp and "float" in str(value.dtype)
         if not is_scalar or not isinstance(metrics, Mapping):
-            more = "" if index else ", or that and a dict of metrics"
-            raise InputError(f"{self.name(index)} must return one scalar float, computed with model.xp{more}")
-        return value, {name: _metric(name, x, value) for name, x in metrics.items()}
+            raise InputError(
+                f"{self.name(index)} must return one scalar float from model.xp, or that and a dict of metrics"
+            )
+        metrics = {name: _metric(name, x, value) for name, x in metrics.items()}
+        while bound.written:
+            name, new = bound.written.popitem()
+            if name not in self.statistics:
+                cure = "declare it as setup.learner(..., statistics={name: first_value})"
+                raise InputError(f"{self.name(index)} writes {name}, which is no statistic; {cure}")
+            if (new := _metric(name, new, value)).shape != (old := bound.weights[name]).shape:
+                raise InputError(f"the statistic {name} has the shape {tuple(old.shape)}, not {tuple(new.shape)}")
+            metrics[WRITTEN + name] = bound.xp.astype(stop_gradient(new), old.dtype)
+        return value, metrics
 
 
 def _metric(name: str, value: Any, loss: Array) -> Array:

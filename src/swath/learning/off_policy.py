@@ -1,50 +1,31 @@
-"""What off-policy algorithms have in common: the settings of replay and exploration, and a trainer on them."""
+"""What off-policy algorithms have in common: the settings of replay, and a trainer on them."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pydantic
 
-from swath.envs import streams
+from swath import nested
+from swath.connectors.rewards import NormalizeRewards
+from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
+from swath.episodes.windows import Windows
 from swath.errors import InputError
 from swath.learning.algorithm import Algorithm, Setup, Trainer
+from swath.learning.exploration import ExplorationSettings, require_shares
+from swath.learning.extra_losses import ExtraLoss
 from swath.learning.learner import Learner
-from swath.learning.replaying import Ratio, Replaying
+from swath.learning.losses import scalars
 from swath.nested import Array
-from swath.policies.explorers import Exploring, epsilon_greedy
-from swath.replay.buffer import ReplayBuffer
-from swath.settings import Count, Fraction, NonNegative, Positive, Schedule, Scheduled, Settings, Whole
+from swath.networks.network import Network
+from swath.replay.buffer import NoWindowError, ReplayBuffer
+from swath.settings import Count, Fraction, NonNegative, Positive, Scheduled, Whole
 
 Inputs = Callable[[int, int], dict[str, Array]]
-
-
-def require_shares(settings: Settings, *names: str) -> None:
-    """Refuse what is above 1. This waits for training to start, so that any stored run can still be opened."""
-    for name in names:
-        value = getattr(settings, name)
-        values = (value.start, value.end) if isinstance(value, Schedule) else value if type(value) is tuple else [value]
-        if (most := max(filter(None, values), default=0)) > 1:
-            raise InputError(f"algorithm.{name} must be from 0 to 1, not {most:g}")
-
-
-class ExplorationSettings(Settings):
-    explorer: Any = "epsilon_greedy"
-    """`greedy`, `epsilon_greedy`, `softmax`, `gaussian`, `stochastic`, or a function of `(choice, amount)`."""
-    exploration: Scheduled = Schedule(start=1.0, end=0.05, fraction=0.1)
-    """The explorer's amount: ε, a temperature or a deviation."""
-    worker_exploration: tuple[NonNegative | None, ...] = ()
-    """An amount of its own for each worker. Null follows `exploration`."""
-
-    def exploring(self, policy: Any) -> Exploring:
-        if (behaviour := Exploring(policy, self.explorer)).explorer is epsilon_greedy:
-            require_shares(self, "exploration", "worker_exploration")
-        return behaviour
-
-    def amounts(self, settings: dict[str, float], workers: int) -> list[float]:
-        if len(self.worker_exploration) not in (0, workers):
-            raise InputError(f"worker_exploration lists {len(self.worker_exploration)} amounts for {workers} workers")
-        return [settings["exploration"] if own is None else own for own in self.worker_exploration or (None,)]
+MAX_BURST = 32
+"""The most updates that are drawn together, and so share one set of priorities."""
+MAX_BURST_BYTES = 1 << 24
 
 
 class OffPolicy(Algorithm, ExplorationSettings):
@@ -102,45 +83,154 @@ class OffPolicy(Algorithm, ExplorationSettings):
 
 
 class ReplayTrainer:
-    """`replay` takes the place of the buffer that the settings describe."""
+    """What `OffPolicy.trainer` makes. `replay` takes the place of the buffer that the settings describe."""
 
     def __init__(
         self, algorithm: OffPolicy, setup: Setup, learner: Learner, inputs: Inputs | None = None, replay: Any = None
     ) -> None:
-        if algorithm.extra_losses and not learner.extra_losses:
-            raise InputError("this algorithm ignores extra_losses; its start must pass them to setup.learner")
-        require_shares(algorithm, "priority_exponent", "importance_exponent")
+        model, place = learner.model, learner.placement
         if replay is None:
-            place, seed = learner.placement, streams.integer(setup.seed, "replay")
             device = f"{place.framework}:{place.device}" if algorithm.replay_on_device else None
             size, alpha = algorithm.buffer_size, algorithm.priority_exponent
-            replay = ReplayBuffer(size, algorithm.prioritized, seed, alpha=alpha, device=device)
-        self.algorithm, self.workers, self.learner, self.replay = algorithm, setup.workers, learner, replay
-        self.replaying = Replaying(
-            learner,
-            replay,
-            Ratio(algorithm.updates_per_step, algorithm.learning_starts),
-            batch_size=algorithm.batch_size,
-            window=algorithm.steps_per_window(setup) + algorithm.n_step - 1,
-            burn_in=algorithm.burn_in,
-            prioritized=algorithm.prioritized,
-            inputs=inputs,
-        )
+            replay = ReplayBuffer(size, algorithm.prioritized, setup.seed_for("replay"), alpha=alpha, device=device)
+        self.algorithm, self.learner, self.replay = algorithm, learner, replay
+        self._refuse_misfits()
         self.policy, self.behaviour = learner.policy, algorithm.exploring(learner.policy)
-        self.lookback = learner.connectors.lookback
+        self.lookback, self._workers, self._inputs = learner.connectors.lookback, setup.workers, inputs
+        self._window, self._steps = algorithm.steps_per_window(setup) + algorithm.n_step - 1, 0
+        self._past = {
+            "lookback": model.pipeline.device_lookback,
+            "burn_in": algorithm.burn_in if model.memory else None,
+        }
+        fields = {"observations": model.spaces.observation, "actions": model.action_space}
+        row = {name: spaces.zeros(spaces.fields(space, name), 1) for name, space in fields.items()}
+        replay.require_room(
+            row | {"observations": model.pipeline.narrowed(row["observations"]), "rewards": np.zeros(1)}
+        )
+        rows = algorithm.batch_size * (self._window + model.lookback + 1)
+        per_update = sum(leaf.nbytes for leaf in nested.leaves(row)) * rows
+        self._burst = 1 << max(min(MAX_BURST, MAX_BURST_BYTES // per_update).bit_length() - 1, 0)
 
     def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
-        return self.behaviour.update(self.algorithm.amounts(settings, self.workers), self.replaying.warming_up)
+        amounts = self.algorithm.amounts(settings, self._workers)
+        return self.behaviour.update(amounts, warming_up=self._steps < self.algorithm.learning_starts)
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        self.replaying.add(batch)
-        return self.replaying.learn(batch, settings)
+        """Add `self.observed(batch)` to `self.replay`, and `learn`."""
+        self.replay.add(self.observed(batch))
+        return self.learn(batch, settings)
+
+    def observed(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """Real experience as replay holds it: after the learner's connectors, and counted in the statistics."""
+        stored = self.stored(self.learner.connectors(batch, for_replay=True))
+        if self.learner.model.counts_observations:
+            self.learner.observe(stored.table, stored.chunks)
+        return stored
+
+    def stored(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """Any experience with just the columns that the learner reads, in the form that it reads them."""
+        return for_replay(self.learner.model, batch)
+
+    def learn(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        """Take the updates that this batch's steps have earned. Returns their mean metrics."""
+        before, self._steps, history = self._earned, self._steps + batch.num_steps, []
+        due, beta = self._earned - before, settings.get("importance_exponent", 1.0)
+        while due:
+            count = min(self._burst, 1 << due.bit_length() - 1)  # powers of two: few shapes to compile
+            due -= count
+            try:
+                windows = self._draw(count, self.algorithm.batch_size, self._window, pad=True, beta=beta)
+            except NoWindowError as error:  # no step has its whole past stored yet, or a shard has just been lost
+                if len(self.replay) == getattr(self.replay, "capacity", None):
+                    raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None
+                continue
+            history.append(scalars(self._learn_from(windows, batch, settings)))
+        return _combined(history) | {"replay_size": len(self.replay)}
 
     def get_state(self) -> dict[str, Any]:
-        return self.replaying.get_state()
+        counts = self._steps, self._earned
+        return {"learner": self.learner.get_state(), "replay": self.replay.get_state(), "counts": counts}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.replaying.set_state(state)
+        self.learner.set_state(state["learner"])
+        self.replay.set_state(state["replay"])
+        self._steps = state["counts"][0]
 
     def close(self) -> None:
         self.learner.close()
+
+    @property
+    def _earned(self) -> int:
+        """The updates for all steps so far, whatever the size of the batches that brought them."""
+        return int(max(self._steps - self.algorithm.learning_starts, 0) * self.algorithm.updates_per_step + 1e-9)
+
+    def _learn_from(self, windows: Windows, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+        count, size = len(windows), self.algorithm.batch_size
+        inputs = self._inputs(count, size) if self._inputs else {}
+        if type(inputs) is not dict or any(np.shape(x)[:2] != (count, size) for x in nested.leaves(inputs)):
+            raise InputError("inputs(updates, windows) must return a dict of arrays with those first two axes")
+        if self.algorithm.prioritized:
+            weights = windows.weights.reshape(count, -1)  # type: ignore[union-attr]
+            inputs["importance"] = weights / weights.max(axis=1, keepdims=True)
+        extras = [self._draw_extra(extra, count, batch) for extra in self.learner.extra_losses]
+        metrics = self.learner.learn(windows, settings, extras, inputs)
+        errors = metrics.pop("errors", None)
+        if self.algorithm.prioritized:
+            if errors is None or np.size(errors) != count * size:
+                raise InputError(
+                    'with prioritized, the loss must return (loss, {"errors": errors}), where errors has one '
+                    f"number for each window: the shape ({size},)"
+                )
+            self.replay.update_priorities(windows.indices, np.abs(errors).ravel() + 1e-6)
+        return metrics
+
+    def _draw(self, count: int, size: int, window: int, **options: Any) -> Windows:
+        """`(count, size, window)`."""
+        drawn = self.learner.connectors.drawn(
+            self.replay.sample(count * size, window, **self._past, **options), self.replay
+        )
+        rows, mask, span = (
+            None if x is None else x.reshape(count, size, -1) for x in (drawn.rows, drawn.mask, drawn.span)
+        )
+        return Windows(drawn.columns, rows, mask, drawn.indices, drawn.weights, span, drawn.burn_in, drawn.is_full)
+
+    def _draw_extra(self, extra: ExtraLoss, count: int, batch: EpisodeBatch) -> Windows | None:
+        size = extra.count or self.algorithm.batch_size
+        try:
+            windows = self._draw(count, size + -size % self.learner.placement.learners, extra.window, uniform=True)
+        except NoWindowError:
+            windows = None
+        self.learner.note_windows(extra, windows is not None, batch.chunks)
+        return windows
+
+    def _refuse_misfits(self) -> None:
+        algorithm, learner = self.algorithm, self.learner
+        require_shares(algorithm, "priority_exponent", "importance_exponent")
+        if algorithm.extra_losses and not learner.extra_losses:
+            raise InputError("this algorithm ignores extra_losses; its start must pass them to setup.learner")
+        if any(isinstance(part, NormalizeRewards) for part in learner.connectors.connectors):
+            raise InputError("normalize_rewards would leave replay with rewards of many scales; use scale_rewards")
+        if learner.connectors.reads_replay and not isinstance(self.replay, ReplayBuffer):
+            raise InputError("a connector reads the replay buffer, and this algorithm draws from several")
+        if algorithm.batch_size % learner.placement.learners:
+            raise InputError(
+                f"batch_size {algorithm.batch_size} cannot be shared by {learner.placement.learners} learners"
+            )
+
+
+def for_replay(model: Network, batch: EpisodeBatch) -> EpisodeBatch:
+    batch.chunks.require_lookback(model.lookback)
+    columns = model.pipeline.prepare(batch.table if model.pipeline.runs_on_host else batch.columns, batch.chunks)
+    unread = ("frames", "versions", "t", "terminated", "truncated")
+    columns = {name: column for name, column in columns.items() if name not in unread}
+    return EpisodeBatch(columns, batch.chunks, {}, batch.observation_space, batch.action_space)
+
+
+def _combined(history: list[dict[str, Any]]) -> dict[str, Any]:
+    if len(history) < 2:
+        return history[0] if history else {"gradient_steps": 0}
+    means = {}
+    for name in dict.fromkeys(name for each in history for name in each):
+        values, steps = zip(*((each[name], each["gradient_steps"]) for each in history if name in each), strict=True)
+        means[name] = float(np.average(values, weights=steps if any(steps) else None))
+    return means | {"gradient_steps": sum(each["gradient_steps"] for each in history)}

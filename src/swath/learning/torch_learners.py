@@ -1,6 +1,6 @@
 """Several learners under PyTorch: each finds the gradient of its share of a minibatch.
 
-The driver is rank 0. It alone runs Adam, and it broadcasts the weights, so the ranks cannot drift apart.
+The driver is rank 0. It alone runs the update rules, and it broadcasts the weights, so the ranks cannot drift apart.
 """
 
 import tempfile
@@ -120,9 +120,9 @@ class Rank(TorchOptimizer):
         # Clones, or the history of metrics would keep every step's gradient.
         return gradient, {name: x.reshape(parts[name].shape).clone() for name, x in zip(parts, sums, strict=True)}
 
-    def _adam(self, gradient: Array, learning_rate: float) -> None:
+    def _move(self, gradient: Array, settings: dict[str, float]) -> None:
         if self._rank == 0:
-            super()._adam(gradient, learning_rate)
+            super()._move(gradient, settings)
         self._collective("broadcast", self._state["weights"], 0)
 
 
@@ -144,7 +144,7 @@ class Learners(Rank):
 
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
-    ) -> dict[str, Array]:
+    ) -> tuple[dict[str, Array], bool]:
         for each in nested.leaves(minibatches):
             if each.shape[1] % self._size:
                 raise InputError(f"a batch of {each.shape[1]} cannot be shared equally by {self._size} learners")
@@ -154,13 +154,13 @@ class Learners(Rank):
         for rank in self._others:
             self.backend.send(rank, "take_part", shared, shares[rank], count, settings)
         with torch_ops.averaging(self._mean):
-            metrics: dict[str, Array] = self._together(partial(super().run, fixed, data, shares[0], count, settings))
-        return metrics
+            history, is_finite = self._together(partial(super().run, fixed, data, shares[0], count, settings))
+        return history, is_finite
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._require_others()
         for rank in self._others:
-            self.backend.send(rank, "set_state", dict(state) | {"mean": (), "variance": ()})
+            self.backend.send(rank, "set_state", dict(state) | {"mean": (), "variance": (), "rules": None})
         self._together(partial(super().set_state, state))
 
     def close(self) -> None:

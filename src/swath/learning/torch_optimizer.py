@@ -1,17 +1,21 @@
 """Gradient steps under PyTorch."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from swath import nested
 from swath.frameworks import torch_ops
-from swath.learning.optimizer import TARGET, Layout, Objective
+from swath.learning.optimizer import WRITTEN, Layout, Objective
+from swath.learning.rules import Adam, LibraryRule, Move
 from swath.nested import Array, Nested, Weights
+from swath.networks.predictions import TARGET
 
 SMALL_STEP = 20_000_000
 """Rows times weights."""
@@ -27,21 +31,29 @@ class TorchOptimizer:
 
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
-    ) -> dict[str, Array]:
+    ) -> tuple[dict[str, Array], bool]:
         with self._threads_for(math.prod(nested.leaves(minibatches)[0].shape[1:])):
-            return self._steps_on(fixed, data, minibatches, count, settings)
+            history = self._steps_on(fixed, data, minibatches, count, settings)
+            kept = self._state["weights"], *self._state["statistics"].values()
+            return history, all(math.isfinite(x.sum()) or bool(x.isfinite().all()) for x in kept)
 
     def _steps_on(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
         weights, history = self._named | self.put(fixed), []
-        on_cpu, data = self.device.type == "cpu", self.put(data)
+        on_cpu, data, statistics = self.device.type == "cpu", self.put(data), self._state["statistics"]
         minibatches = minibatches if on_cpu else self.put(minibatches)  # NumPy slices faster; a GPU wants one transfer
         for index in range(count):
-            loss, metrics = self._objective.loss(weights, data, self.put(nested.take(minibatches, index)), settings)
+            arguments = weights, data, self.put(nested.take(minibatches, index)), settings
+            (loss, metrics), *more = (
+                term(*arguments) for term, n in self._objective.terms if (self._steps + 1) % n == 0
+            )
+            for value, own in more:
+                loss, metrics = loss + value, metrics | own
             parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
             with torch.no_grad():  # in PyTorch 2.5 the zeros for an unused weight require a gradient
                 gradient = torch.cat([part.ravel() for part in parts], out=self._gradient)
+            written = {name: metrics.pop(WRITTEN + name) for name in statistics if WRITTEN + name in metrics}
             gradient, metrics = self._agree(gradient, metrics | {"loss": loss})
             history.append(metrics)
             if (limit := self._objective.max_grad_norm) is not None:
@@ -50,7 +62,10 @@ class TorchOptimizer:
                     gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
             if metrics.get("stop", 0) > 0:
                 break
-            self._apply(gradient, settings["learning_rate"])
+            # All are read before any is written, since one may be written with another's value.
+            for name, value in {name: self._mean(x).clone() for name, x in written.items()}.items():
+                statistics[name].copy_(value)
+            self._apply(gradient, settings)
         names = {name: None for each in history for name in each}  # a loss may give a metric at only some steps
         found = {name: [each[name] for each in history if name in each] for name in names}
         if on_cpu:
@@ -62,22 +77,29 @@ class TorchOptimizer:
             return function(self._named | self.put(fixed), *self.put(arguments))
 
     def keep(self) -> Callable[[], None]:
-        steps, kept = self._steps, {name: each.clone() for name, each in self._state.items()}
-        return lambda: TorchOptimizer.set_state(self, torch_ops.to_numpy(kept) | {"steps": steps})
+        return partial(TorchOptimizer.set_state, self, self._copy(torch.clone))
 
-    def vector(self) -> Array:
-        return self._state["weights"].cpu().numpy().copy()
+    def weights(self) -> Weights:
+        statistics = {name: _to_host(x) for name, x in self._state["statistics"].items()}
+        return self._layout.unpack(_to_host(self._state["weights"])) | statistics
 
     def get_state(self) -> dict[str, Any]:
-        return {name: each.cpu().numpy().copy() for name, each in self._state.items()} | {"steps": self._steps}
+        return self._copy(_to_host)
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self._state = self.put({name: np.array(each, np.float32) for name, each in state.items()})
-        self._steps, self._gradient = int(state["steps"]), torch.empty_like(self._state["weights"])
+        own = {name: state[name] for name in ("weights", "targets", "mean", "variance", "statistics")}
+        self._state = nested.map_leaves(torch.clone, self.put(own))
+        self._steps, self._gradient = int(state["steps"]), torch.zeros_like(self._state["weights"])
         # Each weight is a leaf of its own that shares the vector's memory, so no step has to cut the vector up.
         trained = {name: x.detach().requires_grad_() for name, x in self._layout.unpack(self._state["weights"]).items()}
         self._trained = list(trained.values())
-        self._named = trained | self._layout.unpack(self._state["targets"], TARGET)
+        self._named = trained | self._layout.unpack(self._state["targets"], TARGET) | self._state["statistics"]
+        self._turn = self._gradient.new_zeros(())
+        self._spans = [self._layout.spans(move.names) for move in self._objective.moves]
+        self._rules = {move.names: self._library_rule(move) for move in self._objective.library_moves}
+        for rule, saved in zip(self._rules.values(), state["rules"] or (), strict=False):
+            saved = nested.map_leaves(lambda x: torch.tensor(x) if isinstance(x, np.ndarray) else x, saved)
+            rule.load_state_dict(rule.state_dict() | {"state": saved})
 
     def close(self) -> None:
         pass
@@ -86,7 +108,7 @@ class TorchOptimizer:
     def _threads_for(self, rows: int) -> Iterator[None]:
         """Small steps gain nothing from more threads, and on a busy machine they wait for each other at length."""
         threads = torch.get_num_threads()
-        if threads == 1 or self._objective.heavy or rows * sum(self._layout.sizes) > SMALL_STEP:
+        if threads == 1 or self._objective.convolves or rows * sum(self._layout.sizes) > SMALL_STEP:
             yield
             return
         torch.set_num_threads(1)
@@ -99,33 +121,78 @@ class TorchOptimizer:
         """Where there are several learners, their joint gradient and metrics."""
         return gradient, metrics
 
-    def _apply(self, gradient: Array, learning_rate: float) -> None:
+    def _mean(self, x: Array) -> Array:
+        """Over the learners."""
+        return x
+
+    def _copy(self, copy: Callable[[Array], Array]) -> dict[str, Any]:
+        rules = [_tensors(copy, rule.state_dict()["state"]) for rule in self._rules.values()]
+        return {**nested.map_leaves(copy, self._state), "steps": self._steps, "rules": rules}
+
+    def _apply(self, gradient: Array, settings: dict[str, float]) -> None:
         state, objective = self._state, self._objective
-        self._adam(gradient, learning_rate)
         self._steps += 1
-        if objective.targets and self._steps % objective.target_every == 0:
+        self._move(gradient, settings)
+        if len(state["targets"]) and self._steps % objective.target_every == 0:
             state["targets"].lerp_(state["weights"][: len(state["targets"])], objective.target_tau)
 
-    def _adam(self, gradient: Array, learning_rate: float) -> None:
+    def _move(self, gradient: Array, settings: dict[str, float]) -> None:
+        for move, spans in zip(self._objective.moves, self._spans, strict=True):
+            if self._steps % move.every:
+                continue
+            rate = move.rate_in(settings)
+            for at in spans if move.weight_decay else ():
+                self._state["weights"][at] *= 1 - rate * move.weight_decay
+            if isinstance(move.rule, Adam):
+                self._adam(move.rule, spans, gradient, rate, self._steps // move.every)
+                continue
+            rule = self._rules[move.names]
+            for group in () if rate is None else rule.param_groups:
+                group["lr"] = rate
+            if gradient is not self._gradient:
+                self._gradient.copy_(gradient)
+            rule.step()
+
+    def _adam(self, adam: Adam, spans: list[slice], gradient: Array, rate: float, turn: int) -> None:
         """The kernel behind `torch.optim.Adam(fused=True)`, which for a small network spends longer in Python."""
-        state, epsilon = self._state, self._objective.adam_epsilon
-        state["steps"].fill_(self._steps + 1)
-        vectors: Any = [state["weights"]], [gradient], [state["mean"]], [state["variance"]], [], [state["steps"]]
+        whole = self._state["weights"], gradient, self._state["mean"], self._state["variance"]
+        is_all = spans == [slice(0, len(gradient))]
+        vectors: Any = [[x] if is_all else [x[at] for at in spans] for x in whole]
+        vectors += [[], [self._turn.fill_(turn)] * len(spans)]
         torch._fused_adam_(
             *vectors,
-            lr=learning_rate,
-            beta1=0.9,
-            beta2=0.999,
+            lr=rate,
+            beta1=adam.betas[0],
+            beta2=adam.betas[1],
             weight_decay=0.0,
-            eps=epsilon,
+            eps=adam.eps or 0.0,
             amsgrad=False,
             maximize=False,
         )
 
+    def _library_rule(self, move: Move) -> Any:
+        """Its parameters and their gradients are views of the two vectors. A trial on copies finds a misfit now."""
+        rule = cast(LibraryRule, move.rule)
+        kinds = inspect.getmembers(torch.optim, lambda x: inspect.isclass(x) and x is not torch.optim.Optimizer)
+        make = rule.found_in("torch.optim", {name.lower(): kind for name, kind in kinds})
 
-def make(objective: Objective, layout: Layout, device: str, learners: int, cluster: Any = None) -> TorchOptimizer:
-    if learners == 1:
-        return TorchOptimizer(objective, layout, device)
-    from swath.learning.torch_learners import Learners
+        def made(weights: Array) -> Any:
+            parameters = []
+            for at, shape in self._layout.places(move.names).values():
+                parameters.append(torch.nn.Parameter(weights[at].view(shape)))
+                parameters[-1].grad = self._gradient[at].view(shape)
+            return make(parameters, **({} if move.rate is None else {"lr": 1e-3}), **rule.arguments)
 
-    return Learners(objective, layout, device, learners, cluster)
+        try:
+            made(self._state["weights"].clone()).step()
+        except (TypeError, ValueError, RuntimeError, AttributeError) as error:
+            raise rule.refusal(error) from error
+        return made(self._state["weights"])
+
+
+def _tensors(function: Callable[[Array], Array], value: Nested) -> Nested:
+    return nested.map_leaves(lambda x: function(x) if isinstance(x, torch.Tensor) else x, value)
+
+
+def _to_host(x: Array) -> Array:
+    return x.detach().to("cpu", copy=True).numpy()

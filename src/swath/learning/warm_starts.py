@@ -1,14 +1,19 @@
-"""The weights that a learner trained, by name, for another learner to start from."""
+"""What an earlier learner trained, for this one to start from or to go on with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from swath.errors import InputError
+from swath.learning.optimizer import Layout
 from swath.nested import Array, Weights
+from swath.networks.network import SHARED
+from swath.policies.network_policy import checked_weights
 
 _PACKED = "\n"
 """Ends each name in the key of a vector that holds several weights, whose shapes only a learner can tell."""
+_VECTORS = ("weights", "targets", "mean", "variance")
 
 
 def trained_weights(trainer_state: Any) -> Weights:
@@ -19,24 +24,55 @@ def trained_weights(trainer_state: Any) -> Weights:
     if not isinstance(state, Mapping) or not state.keys() >= {"names", "optimizer", "statistics"}:
         return {}
     names, vector = state["names"], state["optimizer"]["weights"]
-    trained = _cut(vector, names, state["shapes"]) if "shapes" in state else {_PACKED.join([*names, ""]): vector}
-    return trained | dict(state["statistics"])
+    if "shapes" not in state:  # format 1
+        return {_PACKED.join([*names, ""]): vector, **state["statistics"]}
+    trained = _cut(vector, dict(zip(names, state["shapes"], strict=True)))
+    return {**trained, **state["statistics"], **state["optimizer"].get("statistics", {})}
 
 
-def fitting(given: Mapping[str, Array], like: Weights) -> Weights:
-    """Those of `given` that have a name and a shape of `like`."""
-    found = dict(given)
-    for key, vector in given.items():
-        names = key.split(_PACKED)[:-1]
-        if names and like.keys() >= set(names) and len(vector) == sum(like[name].size for name in names):
-            found = _cut(vector, names, [like[name].shape for name in names]) | found
-    return {name: x for name, x in found.items() if name in like and np.shape(x) == like[name].shape}
+def taken_over(given: Mapping[str, Array], like: Weights, of_policy: Sequence[str]) -> Weights:
+    """Those of `given` that have a name and a shape of `like`. All of the policy's must."""
+    found, shapes = {name: x for name, x in given.items() if _PACKED not in name}, {k: x.shape for k, x in like.items()}
+    for key in given.keys() - found.keys():
+        found = _of_format_1(given[key], key.split(_PACKED)[:-1], shapes) | found
+    # Without one of the weights that it acted with, the earlier policy would be another function.
+    acting = {
+        name for name in found.keys() - like.keys() if name.startswith((*SHARED, "connectors/", "actor/", "head/"))
+    }
+    own = {name: like[name] for name in of_policy}
+    try:
+        policy = checked_weights({name: x for name, x in found.items() if name in acting or name in own}, own)
+    except InputError as error:
+        raise InputError(f"init_from does not fit this env, network and connectors: {error}") from None
+    return {name: x for name, x in found.items() if np.shape(x) == shapes.get(name)} | policy
 
 
-def is_acting(name: str) -> bool:
-    return name.startswith(("connectors/", "encoder/", "network/", "memory/", "actor/")) and _PACKED not in name
+def upgraded(state: dict[str, Any], layout: Layout) -> dict[str, Any]:
+    """A learner's state in the present format."""
+    if "rules" in state:
+        return state
+    names, optimizer = state["names"], state["optimizer"] | {"statistics": {}, "rules": None}
+    shapes = dict(zip(layout.names, layout.shapes, strict=True))
+    if names != layout.names and _of_format_1(optimizer["weights"], names, shapes).keys() == shapes.keys():
+        for key in _VECTORS:
+            whole = np.concatenate([optimizer[key], optimizer["weights"][len(optimizer[key]) :]])
+            optimizer[key] = layout.pack(_of_format_1(whole, names, shapes))[: len(optimizer[key])]
+        names = layout.names
+    return state | {"names": names, "optimizer": optimizer, "rules": []}
 
 
-def _cut(vector: Array, names: list[str], shapes: list[tuple[int, ...]]) -> Weights:
-    parts = np.split(vector, np.cumsum([np.prod(shape, dtype=int) for shape in shapes]))
-    return {name: part.reshape(shape) for name, shape, part in zip(names, shapes, parts, strict=False)}
+def _of_format_1(vector: Array, names: list[str], shapes: dict[str, tuple[int, ...]]) -> Weights:
+    """The weights in a vector, or none if they do not fit. SAC's critics were apart then, as `q1/` and `q2/`."""
+    stacked = {name[2:]: shape for name, shape in shapes.items() if name.startswith("q/") and name not in names}
+    known = shapes | {f"q{i}/{name}": shape[1:] for name, shape in stacked.items() for i in (1, 2)}
+    if not known.keys() >= set(names) or len(vector) != sum(np.prod(known[name], dtype=int) for name in names):
+        return {}
+    found = _cut(vector, {name: known[name] for name in names})
+    for name in (name for name in stacked if f"q1/{name}" in found):
+        found[f"q/{name}"] = np.stack([found.pop(f"q{i}/{name}") for i in (1, 2)])
+    return found
+
+
+def _cut(vector: Array, shapes: dict[str, tuple[int, ...]]) -> Weights:
+    parts = np.split(vector, np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()]))
+    return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)}

@@ -1,15 +1,14 @@
-"""Action distributions, as pure functions of a network's outputs. Arrays may have any leading axes."""
+"""The built-in action distributions, field by field. Arrays may have any leading axes."""
 
 import itertools
 import math
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from swath import nested
-from swath.envs.calibration import is_continuous
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.frameworks import framework_of, namespace
@@ -24,7 +23,7 @@ MAX_WHOLE_ACTIONS = 10_000
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 
 
-class _Field:
+class Field:
     """One field of an action space. `size` is how many outputs it needs from the network."""
 
     size: int
@@ -42,7 +41,7 @@ class _Field:
         return namespace(flat).reshape(flat, (-1, *flat.shape[1:-1], *self.space.shape))
 
 
-class Categorical(_Field):
+class Categorical(Field):
     """Discrete, MultiDiscrete and whole-numbered Box actions, from the logits of each choice side by side."""
 
     def __init__(self, space: Any) -> None:
@@ -87,7 +86,7 @@ class Categorical(_Field):
         return [log_softmax(logits[..., part]) for part in self._parts] if self._is_multi else [log_softmax(logits)]
 
 
-class Bernoulli(_Field):
+class Bernoulli(Field):
     """MultiBinary actions, from one logit each."""
 
     def __init__(self, space: Any) -> None:
@@ -107,7 +106,7 @@ class Bernoulli(_Field):
         return namespace(logits).sum(softplus(logits) - sigmoid(logits) * logits, axis=-1)
 
 
-class Gaussian(_Field):
+class Gaussian(Field):
     """Box actions, from means followed by log deviations. The network gives only the means."""
 
     def __init__(self, space: Any) -> None:
@@ -116,7 +115,12 @@ class Gaussian(_Field):
 
     def sample(self, outputs: Array, noise: Noise) -> Array:
         mean, log_std = self._split(outputs)
-        return self._shaped(mean + np.exp(log_std) * noise.normal(self.count))
+        return self._shaped(mean + namespace(outputs).exp(log_std) * noise.normal(self.count))
+
+    def draw(self, outputs: Array, normal: Array) -> tuple[Array, Array]:
+        mean, log_std = self._split(outputs)
+        actions = self._shaped(mean + namespace(outputs).exp(log_std) * normal)
+        return actions, self.log_prob(outputs, actions)
 
     def mode(self, outputs: Array) -> Array:
         return self._shaped(outputs[..., : self.count])
@@ -133,7 +137,7 @@ class Gaussian(_Field):
         return outputs[..., : self.count], outputs[..., self.count :]
 
 
-class SquashedGaussian(_Field):
+class SquashedGaussian(Field):
     """Bounded Box actions as the tanh of a Gaussian (Haarnoja et al., 2018), stretched to the bounds.
 
     The network gives means and log deviations. Densities are those of the action between -1 and 1.
@@ -143,94 +147,65 @@ class SquashedGaussian(_Field):
         super().__init__(space)
         self.size = 2 * self.count
         self._middle, self._radius = map(np.ravel, spaces.middle_and_radius(space))
+        self._is_unit = not self._middle.any() and (self._radius == 1).all()
 
     def draw(self, outputs: Array, normal: Array) -> tuple[Array, Array]:
-        """A flat action between -1 and 1, and its log-probability, both differentiable in `outputs`."""
+        """An action and its log-probability, both differentiable in `outputs`."""
         xp = namespace(outputs)
         log_std = clip(outputs[..., self.count :], -20.0, 2.0)
         raw = outputs[..., : self.count] + xp.exp(log_std) * normal
         # log(1 - tanh(raw)²), in a form that stays finite where tanh rounds to 1.
         log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
-        return xp.tanh(raw), xp.sum(-0.5 * normal * normal - log_std - _LOG_SQRT_TAU - log_slope, axis=-1)
+        log_prob = xp.sum(-0.5 * normal * normal - log_std - _LOG_SQRT_TAU - log_slope, axis=-1)
+        return self._stretched(xp.tanh(raw)), log_prob
 
     def sample(self, outputs: Array, noise: Noise) -> Array:
-        deviation = np.exp(np.clip(outputs[..., self.count :], -20.0, 2.0))
-        return self._stretched(np.tanh(outputs[..., : self.count] + deviation * noise.normal(self.count)))
+        xp = namespace(outputs)
+        deviation = xp.exp(xp.clip(outputs[..., self.count :], -20.0, 2.0))
+        return self._stretched(xp.tanh(outputs[..., : self.count] + deviation * noise.normal(self.count)))
 
     def mode(self, outputs: Array) -> Array:
         return self._stretched(namespace(outputs).tanh(outputs[..., : self.count]))
 
-    def to_unit(self, actions: Array) -> Array:
-        """Stored actions as flat ones between -1 and 1."""
-        flat = as_float(self._flat(actions))
-        return (flat - constant(self._middle, flat)) / constant(np.where(self._radius > 0, self._radius, 1), flat)
-
     def _stretched(self, unit: Array) -> Array:
-        return self._shaped(constant(self._middle, unit) + constant(self._radius, unit) * unit)
+        return self._shaped(
+            unit if self._is_unit else constant(self._middle, unit) + constant(self._radius, unit) * unit
+        )
 
 
-class ActionDistribution:
-    """Independent distributions for the fields of an action space. `outputs` are nested like the actions."""
+@dataclass(slots=True)
+class Independent:
+    """A distribution for each field of the actions. `fields` and their `outputs` are nested like the actions."""
 
-    def __init__(
-        self, space: gymnasium.Space[Any], squashed: bool = False, ranges: Mapping[str, tuple[Array, Array]] = {}
-    ) -> None:
-        """`ranges` has the middle and radius, by field, in whose units a Gaussian's outputs and deviation are."""
-        self._spaces = spaces.fields(space, "action")
-        self.fields = nested.map_named(lambda name, leaf: _field(name, leaf, squashed), self._spaces, "action")
-        self._sizes = nested.map_leaves(lambda field: field.size, self.fields)
-        self.size: int = sum(nested.leaves(self._sizes))
-        self._gaussians = [pair for pair in nested.named_leaves(self.fields, "action") if type(pair[1]) is Gaussian]
-        self._ranges = {name: (m, r, np.log(r)) for name, (m, r) in ranges.items() if m.any() or (r != 1).any()}
+    fields: Any
+    outputs: Nested
 
-    def initial_weights(self, log_std: float) -> dict[str, Array]:
-        """A Gaussian's deviation is a weight of its own, the same for every observation."""
-        return {f"log_std/{name}": np.full(field.count, log_std, np.float32) for name, field in self._gaussians}
+    def sample(self, noise: Noise) -> Nested:
+        if not isinstance(self.fields, dict | tuple):
+            return self.fields.sample(self.outputs, noise)
+        return nested.map_leaves(lambda field, part: field.sample(part, noise), self.fields, self.outputs)
 
-    def outputs(self, weights: dict[str, Array], flat: Array, masks: Array | None) -> Nested:
-        """From the network's `(..., size)` outputs and flat action masks."""
-        outputs = flat if type(self._sizes) is int else spaces.split_last_axis(flat, self._sizes)
-        if masks is not None:
-            outputs = nested.map_leaves(_mask, outputs, spaces.split_masks(masks, self._spaces))
-        if not self._gaussians:
-            return outputs
+    def mode(self) -> Nested:
+        if not isinstance(self.fields, dict | tuple):
+            return self.fields.mode(self.outputs)
+        return nested.map_leaves(lambda field, part: field.mode(part), self.fields, self.outputs)
 
-        def with_deviation(name: str, x: Array) -> Array:
-            log_std = weights.get(f"log_std/{name}")
-            if name in self._ranges:
-                middle, radius, log_radius = (
-                    e if type(x) is np.ndarray else constant(e, x) for e in self._ranges[name]
-                )
-                x, log_std = middle + radius * x, log_std + log_radius
-            return _beside(x, log_std)
-
-        return nested.map_named(with_deviation, outputs, "action")
-
-    def sample(self, outputs: Nested, noise: Noise) -> Nested:
-        if isinstance(self.fields, _Field):
-            return self.fields.sample(outputs, noise)  # type: ignore[attr-defined]
-        return nested.map_leaves(lambda field, part: field.sample(part, noise), self.fields, outputs)
-
-    def mode(self, outputs: Nested) -> Nested:
-        if isinstance(self.fields, _Field):
-            return self.fields.mode(outputs)  # type: ignore[attr-defined]
-        return nested.map_leaves(lambda field, part: field.mode(part), self.fields, outputs)
-
-    def log_prob(self, outputs: Nested, actions: Nested) -> Array:
-        each = nested.map_leaves(lambda field, *parts: field.log_prob(*parts), self.fields, outputs, actions)
+    def log_prob(self, actions: Nested) -> Array:
+        each = nested.map_leaves(lambda field, *parts: field.log_prob(*parts), self.fields, self.outputs, actions)
         return _total(nested.leaves(each))
 
-    def entropy(self, outputs: Nested) -> Array:
-        return _total(nested.leaves(nested.map_leaves(lambda field, part: field.entropy(part), self.fields, outputs)))
+    def entropy(self) -> Array:
+        each = nested.map_leaves(lambda field, part: field.entropy(part), self.fields, self.outputs)
+        return _total(nested.leaves(each))
 
-
-def _field(name: str, space: Any, squashed: bool) -> _Field:
-    is_box = is_continuous(space)
-    if squashed and not (is_box and np.isfinite([space.low, space.high]).all()):
-        raise InputError(f"this algorithm needs continuous, bounded actions, and {name} is {space}")
-    if is_box:
-        return SquashedGaussian(space) if squashed else Gaussian(space)
-    return Bernoulli(space) if isinstance(space, gymnasium.spaces.MultiBinary) else Categorical(space)
+    def draw(self, normal: Array) -> tuple[Nested, Array]:
+        """Continuous actions and their log-probabilities, as differentiable functions of standard normal noise."""
+        fields = nested.named_leaves(self.fields, "action")
+        drawn, start = {}, 0
+        for (name, field), part in zip(fields, nested.leaves(self.outputs), strict=True):
+            drawn[name] = field.draw(part, normal[..., start : (start := start + field.count)])
+        actions = nested.map_named(lambda name, _: drawn[name][0], self.fields, "action")
+        return actions, _total(log_prob for _, log_prob in drawn.values())
 
 
 def _whole_values(box: gymnasium.spaces.Box) -> list[tuple[int, int]]:
@@ -241,21 +216,6 @@ def _whole_values(box: gymnasium.spaces.Box) -> list[tuple[int, int]]:
             "make it a Box of floats, and round them in the env"
         )
     return choices
-
-
-def _beside(means: Array, log_std: Array | None) -> Array:
-    if log_std is None:
-        return means
-    if type(means) is np.ndarray:  # a worker's path, in two calls fewer
-        both = np.empty((*means.shape[:-1], 2 * len(log_std)), means.dtype)
-        both[..., : len(log_std)], both[..., len(log_std) :] = means, log_std
-        return both
-    xp = namespace(means)
-    return xp.concat([means, xp.zeros_like(means) + log_std], axis=-1)
-
-
-def _mask(logits: Array, legal: Array | None) -> Array:
-    return logits if legal is None else namespace(logits).where(legal, logits, ILLEGAL)
 
 
 def _total(terms: Any) -> Array:

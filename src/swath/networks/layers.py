@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,43 +29,116 @@ def uniform(rng: np.random.Generator, inputs: int, *shape: int) -> Array:
     return (rng.uniform(-1, 1, shape) / math.sqrt(inputs)).astype(np.float32)
 
 
+def _elu(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.where(x > 0, x, xp.exp(xp.where(x > 0, 0.0, x)) - 1)
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": lambda x: framework_of(x).tanh(x),
+    "relu": lambda x: framework_of(x).relu(x),
+    "elu": _elu,
+    "gelu": lambda x: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),  # the tanh form
+    "silu": lambda x: x * sigmoid(x),
+}
+
+
+def normalized(x: Array) -> Array:
+    """Layer normalization along the last axis (Ba et al., 2016)."""
+    xp = namespace(x)
+    centred = x - xp.mean(x, axis=-1, keepdims=True)
+    return centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + 1e-5)
+
+
 class MLP:
     """Dense layers of these `sizes`, input first, with an activation between them.
 
-    With a `gain` for the last layer, weights start orthogonal, which suits policy gradients.
+    With a `gain` for the last layer, weights start orthogonal, which suits policy gradients. `layer_norm` comes
+    before each activation. With `residual`, a hidden layer as wide as the one before adds that one's output to its
+    own. A `count` stacks that many networks along a new first axis of the weights and the result.
     """
 
-    def __init__(self, name: str, sizes: Sequence[int], activation: str = "tanh", gain: float | None = None):
-        if activation not in (known := ("tanh", "relu")):
-            raise InputError(f"unknown activation {activation}; {suggest(activation, known)}")
-        self._shapes = list(itertools.pairwise(sizes))
-        if (count := sum(map(math.prod, self._shapes))) > MAX_WEIGHTS:
+    def __init__(
+        self,
+        name: str,
+        sizes: Sequence[int],
+        activation: str = "tanh",
+        gain: float | None = None,
+        *,
+        layer_norm: bool = False,
+        residual: bool = False,
+        count: int | None = None,
+    ) -> None:
+        if activation not in ACTIVATIONS:
+            raise InputError(f"unknown activation {activation}; {suggest(activation, ACTIVATIONS)}")
+        self.size, self._shapes = sizes[-1], list(itertools.pairwise(sizes))
+        if (total := (count or 1) * sum(map(math.prod, self._shapes))) > MAX_WEIGHTS:
             raise InputError(
-                f"the layers of {name}, of sizes {list(sizes)}, would have {count:,} weights, and the limit is "
-                f"{MAX_WEIGHTS:,}; lower network.hidden, or make the inputs smaller"
+                f"the layers of {name or 'a part'}, of sizes {list(sizes)}, would have {total:,} weights, and the "
+                f"limit is {MAX_WEIGHTS:,}; lower network.hidden, or make the inputs smaller"
             )
-        self._names = [(f"{name}/{i}/weight", f"{name}/{i}/bias") for i in range(len(self._shapes))]
-        self._activation, self._gain = activation, gain
+        self._activation, self._gain, self._layer_norm, self._count = activation, gain, layer_norm, count
+        self._layers: list[tuple[Any, ...]] = [
+            (
+                *(f"{name}/{i}/{key}".lstrip("/") for key in ("weight", "bias", "scale", "shift")),
+                residual and i > 0 and a == b,
+            )
+            for i, (a, b) in enumerate(self._shapes)
+        ]
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        weights = {}
-        for (weight, bias), (inputs, outputs) in zip(self._names, self._shapes, strict=True):
-            if self._gain is None:
-                weights[weight], weights[bias] = (uniform(rng, inputs, inputs, outputs), uniform(rng, inputs, outputs))
-            else:
-                gain = self._gain if weight == self._names[-1][0] else math.sqrt(2)
-                weights[weight], weights[bias] = (orthogonal(rng, inputs, outputs, gain), np.zeros(outputs, np.float32))
-        return weights
+        if self._count is None:
+            return self._draw(rng)
+        members = [self._draw(rng) for _ in range(self._count)]
+        return {name: np.stack([np.atleast_2d(each[name]) for each in members]) for name in members[0]}
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        ops = framework_of(x)
         if x.ndim > 2:  # folded once here, not in every layer
-            return self(weights, x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
-        activation = ops.relu if self._activation == "relu" else ops.tanh
-        for weight, bias in self._names[:-1]:
-            x = activation(ops.dense(x, weights[weight], weights[bias]))
-        weight, bias = self._names[-1]
-        return ops.dense(x, weights[weight], weights[bias])
+            folded = self(weights, x.reshape(-1, x.shape[-1]))
+            return folded.reshape(*folded.shape[:-2], *x.shape[:-1], -1)
+        return self.output(weights, self.hidden(weights, x))
+
+    def hidden(self, weights: Weights, x: Array) -> Array:
+        """The last hidden layer's output. With a `count`, each network may have its own inputs: `(count, B, ...)`."""
+        dense, activation = framework_of(x).dense, ACTIVATIONS[self._activation]
+        for weight, bias, scale, shift, adds in self._layers[:-1]:
+            y = dense(x, weights[weight], weights[bias])
+            if self._layer_norm:
+                y = normalized(y) * weights[scale] + weights[shift]
+            x = x + activation(y) if adds else activation(y)
+        return x
+
+    def output(self, weights: Weights, hidden: Array) -> Array:
+        """The last layer alone."""
+        weight, bias = self._layers[-1][:2]
+        return framework_of(hidden).dense(hidden, weights[weight], weights[bias])
+
+    def _draw(self, rng: np.random.Generator) -> Weights:
+        weights = {}
+        for (weight, bias, scale, shift, _), (inputs, outputs) in zip(self._layers, self._shapes, strict=True):
+            is_last, zeros = weight == self._layers[-1][0], np.zeros(outputs, np.float32)
+            if self._gain is None:
+                weights[weight], weights[bias] = uniform(rng, inputs, inputs, outputs), uniform(rng, inputs, outputs)
+            elif outputs:
+                weights[weight] = orthogonal(rng, inputs, outputs, self._gain if is_last else math.sqrt(2))
+                weights[bias] = zeros
+            if self._layer_norm and not is_last:
+                weights[scale], weights[shift] = zeros + 1, zeros.copy()
+        return weights
+
+
+class Trunk(MLP):
+    """Hidden layers with no output layer after them."""
+
+    def __init__(self, name: str, sizes: Sequence[int], **options: Any) -> None:
+        super().__init__(name, [*sizes, 0], **options)
+        self.size = sizes[-1]
+
+    def initial_weights(self, rng: np.random.Generator) -> Weights:
+        return {name: x for name, x in super().initial_weights(rng).items() if x.size}
+
+    def __call__(self, weights: Weights, x: Array) -> Array:
+        return self.hidden(weights, x)
 
 
 class CNN:
@@ -99,57 +173,3 @@ class CNN:
             kernel, bias = weights[f"{self._name}/{index}/kernel"], weights[f"{self._name}/{index}/bias"]
             x = ops.relu(ops.convolve(x, kernel, bias, stride))
         return ops.relu(self._dense(weights, ops.xp.reshape(x, (-1, self._flat))))
-
-
-class Memory:
-    """An LSTM or a GRU of `size` units. Its state is one vector, which begins with its output."""
-
-    def __init__(self, kind: str, inputs: int, size: int) -> None:
-        self.size, self._inputs = size, inputs
-        self.state_size, self._gates = (2 * size, 4) if kind == "lstm" else (size, 3)
-        self._cell: Callable[[Array, Array, Array], Array] = _lstm if kind == "lstm" else _gru
-
-    def initial_weights(self, rng: np.random.Generator) -> Weights:
-        def per_gate(inputs: int) -> Array:
-            return np.concatenate([orthogonal(rng, inputs, self.size, 1.0) for _ in range(self._gates)], axis=1)
-
-        bias = np.zeros(self._gates * self.size, np.float32)
-        bias[: self.size] = 1.0  # both cells' first gate keeps the old state, so they start by remembering
-        return {"memory/input": per_gate(self._inputs), "memory/recurrent": per_gate(self.size), "memory/bias": bias}
-
-    def step(self, weights: Weights, x: Array, state: Array) -> Array:
-        """The next state."""
-        return self._cell(self._project(weights, x), state, weights["memory/recurrent"])
-
-    def unroll(self, weights: Weights, x: Array, stored: Array, carry: Array, first: Array | None = None) -> Array:
-        """The state after each of `(N, T, ...)` steps. Where `carry` is false, a step starts from `stored`."""
-        ops = framework_of(x)
-
-        def step(state: Array, inputs: tuple[Array, ...]) -> Array:
-            projected, stored, carry = inputs
-            return self._cell(projected, ops.xp.where(carry, state, stored), weights["memory/recurrent"])
-
-        inputs = self._project(weights, _swap(x)), _swap(stored), _swap(carry[..., None])
-        return _swap(ops.scan(step, stored[:, 0, :] if first is None else first, inputs))
-
-    def _project(self, weights: Weights, x: Array) -> Array:
-        return framework_of(x).dense(x, weights["memory/input"], weights["memory/bias"])
-
-
-def _swap(x: Array) -> Array:
-    return namespace(x).permute_dims(x, (1, 0, 2))
-
-
-def _lstm(projected: Array, state: Array, recurrent: Array) -> Array:
-    ops = framework_of(state)
-    output, cell = ops.split(state, 2)
-    keep, write, read, candidate = ops.split(ops.dense(output, recurrent, projected), 4)
-    cell = sigmoid(keep) * cell + sigmoid(write) * ops.xp.tanh(candidate)
-    return ops.xp.concat([sigmoid(read) * ops.xp.tanh(cell), cell], axis=-1)
-
-
-def _gru(projected: Array, state: Array, recurrent: Array) -> Array:
-    ops = framework_of(state)
-    (keep, read, candidate), own = ops.split(projected, 3), ops.split(ops.matmul(state, recurrent), 3)
-    candidate = ops.xp.tanh(candidate + sigmoid(read + own[1]) * own[2])
-    return candidate + sigmoid(keep + own[0]) * (state - candidate)

@@ -1,104 +1,82 @@
-"""`Model`: connectors, an encoder, memory and heads, as pure functions of weights and raw rows."""
+"""`Network`: connectors, an encoder, memory, a head and critics, as pure functions of weights and raw rows.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+```
+connectors → encoder → trunk → memory ─┬→ actor's MLP → head → distribution
+                                       └→ critics
+```
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from swath import nested
-from swath.connectors.actions import ClipActions, RescaleActions
+from swath.connectors.actions import ClipActions, RescaleActions, require_bounds, unit_space
 from swath.connectors.calibrating import applicable
 from swath.connectors.observations import Normalize
 from swath.connectors.pipeline import Pipeline
-from swath.connectors.protocol import place_of
+from swath.connectors.protocol import is_for_learner, place_of
 from swath.connectors.registry import make_connectors
-from swath.envs.calibration import is_continuous, true_bounds
+from swath.envs.calibration import is_continuous
 from swath.envs.group import Spaces
 from swath.episodes import rows
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rows import STATE
-from swath.episodes.spaces import MASK_KEY, fields
+from swath.episodes.spaces import MASK_KEY, fields, mask_sizes
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
-from swath.frameworks import framework_of, load_framework, namespace, stop_gradient
+from swath.frameworks import load_framework, namespace, stop_gradient
 from swath.nested import Array, Nested, Weights
-from swath.networks.distributions import ActionDistribution
-from swath.networks.encoders import BuiltInEncoder, Encoder, TorchEncoder, user_encoder
-from swath.networks.layers import MLP, Memory
+from swath.networks.critics import ActionVectors, Critics
+from swath.networks.encoders import FieldEncoder
+from swath.networks.heads import HEADS, Ranges
+from swath.networks.inputs import Inputs, floats
+from swath.networks.layers import MLP, Trunk
+from swath.networks.memories import MEMORIES, Recurrence
+from swath.networks.modules import make_module
+from swath.networks.parts import Mounted, make_part
+from swath.networks.settings import NetworkSettings
 
-Head = Literal["actor_critic", "squashed", "q", "dueling"]
+SHARED = ("encoder/", "network/", "trunk/", "memory/")
+"""The prefixes of the weights before actor and critics part."""
+RESERVED = (*SHARED, "actor/", "head/", "log_std/", "critic/", "critic_encoder/", "connectors/", "critic_connectors/")
 
 
-@dataclass(frozen=True)
 class Network:
-    """The shape of a network. Actor and critic share the encoder and the memory, and have an MLP each."""
+    """The model of an algorithm. It holds no weights. `Setup.model` makes one."""
 
-    hidden: Sequence[int] = (64, 64)
-    activation: str = "tanh"
-    memory: str = "none"
-    memory_size: int = 64
-    log_std: float = 0.0
-    """The first log deviation of continuous actions, in units of half their range."""
-    critic_only: Sequence[str] = ()
-    """Keys of a Dict observation that only the critic sees."""
-    module: Any = None
-    """The user's own encoder or whole network."""
-
-
-class Model:
-    """`head` says what the network gives: a distribution and a value, a squashed Gaussian, or Q-values."""
+    size: int
+    """The number of features that the actor reads."""
+    action_space: gymnasium.Space[Any]
+    """The space of stored actions."""
 
     def __init__(
         self,
         spaces: Spaces,
-        network: Network = Network(),
+        settings: NetworkSettings,
         connectors: Sequence[Any] = (),
-        head: Head = "actor_critic",
+        head: str = "actor_critic",
         seed: int = 0,
+        critics: Mapping[str, Critics] = {},
     ) -> None:
-        if head not in get_args(Head):
-            raise InputError(f"unknown head {head}; {suggest(head, get_args(Head))}")
-        self.spaces, self.network, self.head = spaces, network, head
+        if head not in HEADS:
+            raise InputError(f"unknown head {head}; {suggest(head, HEADS)}")
+        self.settings, self.head_name, self.use = settings, head, HEADS[head]
         parts = make_connectors(connectors, spaces.observation, spaces.action)
-        self._calibration = applicable(spaces, parts, network.module is not None)
-        self.connectors = [each for each, part in zip(connectors, parts, strict=True) if place_of(part) != "learner"]
-        self.learner_connectors = [part for part in parts if place_of(part) == "learner"]
-        self.action_connectors = [part for part in parts if place_of(part) == "model_to_env"]
-        self.action_space = spaces.action
-        """The space of stored actions."""
-        if any(isinstance(part, RescaleActions) for part in self.action_connectors):
-            self.action_space = _unit_space(spaces.action)
-        if head == "squashed" or self.action_space is not spaces.action:
-            _require_bounds(spaces)
-        self.distribution = ActionDistribution(self.action_space, head == "squashed")
-        if any(is_continuous(part.space) for part in nested.leaves(self.distribution.fields)):
-            self.action_connectors += make_connectors([ClipActions], spaces.observation, spaces.action)
-
-        to_model = [part for part in parts if place_of(part) == "env_to_model"]
-        hidden = [MASK_KEY, *network.critic_only]
-        self.pipeline = Pipeline(to_model, spaces.observation, spaces.action, hidden, calibration=self._calibration)
-        self.encoder: Encoder = (
-            BuiltInEncoder("encoder", self.pipeline.example)
-            if network.module is None
-            else user_encoder(network.module, self.pipeline.example, seed)
-        )
-        self.size = sum(self.encoder.sizes)
-        """The number of features that the heads read."""
-        self.memory = None if network.memory == "none" else Memory(network.memory, self.size, network.memory_size)
-        self.size = self.memory.size if self.memory else self.size
-        self._critic_inputs = self._build_critic_inputs(to_model) if network.critic_only else None
-        self.critic_size = self.size + (self._critic_inputs[1].sizes[0] if self._critic_inputs else 0)
-        self._reads_raw_vectors = self.pipeline.changes_nothing and getattr(self.encoder, "changes_nothing", False)
-        self._build_heads()
-        if len(self.encoder.sizes) > 1 and self._calibration.action_ranges and not spaces.calibration.is_settled:
-            self._calibration = replace(self._calibration, action_ranges=self._ranges_of_whole_network())
-        if head == "actor_critic":
-            self.distribution = ActionDistribution(self.action_space, ranges=self._calibration.action_ranges)
-        self.spaces = replace(spaces, calibration=self._calibration)
-        if network.critic_only and head in ("q", "dueling"):
-            raise InputError("network.critic_only needs an algorithm with a critic apart from its actor")
+        sees_inputs = settings.module is not None or settings.encoder is not None
+        self.spaces = replace(spaces, calibration=applicable(spaces, parts, sees_inputs))
+        self.connectors = [each for each, part in zip(connectors, parts, strict=True) if not is_for_learner(part)]
+        self.learner_connectors = list(filter(is_for_learner, parts))
+        self._build_actions(spaces, [part for part in parts if place_of(part) == "model_to_env"])
+        self._build_features([part for part in parts if place_of(part) == "env_to_model"], seed)
+        self._build_actor(is_calibrated=spaces.calibration.is_settled)
+        self._build_critics(critics)
+        if settings.encoder is not None or settings.head is not None or settings.memory not in ("none", *MEMORIES):
+            self._try_out()
 
     @property
     def lookback(self) -> int:
@@ -106,42 +84,53 @@ class Model:
         return max(self.pipeline.lookback, self.memory is not None)
 
     @property
-    def heavy(self) -> bool:
-        return self.encoder.heavy or bool(self._critic_inputs and self._critic_inputs[1].heavy)
+    def action_size(self) -> int:
+        """The numbers in an action, with a discrete one counted as one-hot."""
+        return self._action_vectors.size
 
     @property
-    def has_statistics(self) -> bool:
-        return bool(self.pipeline.initial_statistics or self._critic_inputs or self.encoder.framework)
+    def critic_prefixes(self) -> tuple[str, ...]:
+        """Those of the weights that only critics use. With Q-values as its outputs, the actor's MLP is the critic."""
+        own = ("actor/", "head/") if self.use.is_greedy else ()
+        return (*own, "critic/", "critic_encoder/", *(f"{name}/" for name in self.critics))
+
+    @property
+    def target_prefixes(self) -> tuple[str, ...]:
+        """Those of all the weights that the critics' estimates depend on, which a target network copies."""
+        return (*self.critic_prefixes, *(SHARED if self.shares_features else ()))
+
+    @property
+    def convolves(self) -> bool:
+        return any(each.convolves for each in self._all_inputs)
+
+    @property
+    def counts_observations(self) -> bool:
+        return any(each.pipeline.initial_statistics or each.module for each in self._all_inputs)
 
     def initial_weights(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
-        """Those that gradients train, and the statistics that they do not."""
-        trained, statistics = self.encoder.initial_weights(rng)
-        statistics |= self.pipeline.initial_statistics
-        if self._critic_inputs:
-            statistics |= self._critic_inputs[0].initial_statistics
-            trained |= self._critic_inputs[1].initial_weights(rng)[0]
-        for layer in (self.memory, self._actor, self._critic):
-            if isinstance(layer, MLP | Memory):
-                trained |= layer.initial_weights(rng)
-        return trained | self.distribution.initial_weights(self.network.log_std), statistics
+        """Of the policy: those that gradients train, and the statistics that they do not."""
+        started = [each.start(rng) for each in (*self._all_inputs, self.memory) if each]
+        started += [(each.initial_weights(rng), {}) for each in (self.actor, self._critic, self._trunk) if each]
+        return _joined([*started, self.head.start(rng)])
+
+    def initial_critic_weights(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
+        """The same of the critics that the algorithm asked for, which are no part of the policy."""
+        return _joined([each.start(rng) for _, each in self.critics.values()])
 
     # Acting
 
-    def step(self, weights: Weights, raw: Nested, state: Array, masks: Array) -> tuple[Nested, Array | None]:
-        """Outputs and the next state, for a batch of agents. `raw` is what `pipeline.present` gives."""
-        features = raw if self._reads_raw_vectors else self.encoder(weights, self.pipeline(weights, raw))
+    def step(self, weights: Weights, raw: Nested, state: Array) -> tuple[Array, Array | None]:
+        """What the head reads and the next state, for a batch of agents. `raw` is what `pipeline.present` gives."""
+        features = self.inputs(weights, raw)
+        if self._trunk is not None:
+            features = self._trunk(weights, features)
         if self.memory is not None:
             state = self.memory.step(weights, features, state)
             features = state[:, : self.size]
-        return self.outputs(weights, features, masks), state
+        return self.outputs(weights, features), state
 
-    def outputs(self, weights: Weights, features: Array, masks: Array | None) -> Nested:
-        """Logits, means and log deviations, or Q-values, nested like the actions."""
-        flat = self._actor(weights, features)
-        if self.head == "dueling":
-            advantages = flat[..., 1:]
-            flat = flat[..., :1] + advantages - namespace(flat).mean(advantages, axis=-1, keepdims=True)
-        return self.distribution.outputs(weights, flat, masks)
+    def outputs(self, weights: Weights, features: Array) -> Array:
+        return features[..., :-1] if self.actor is None else self.actor(weights, features)
 
     def to_env(self, actions: Nested) -> Nested:
         if len(self.action_connectors) > 1 or (
@@ -163,12 +152,9 @@ class Model:
         return self.pipeline.prepare(columns, batch.chunks)
 
     def features(self, weights: Weights, windows: Windows) -> Array:
-        """What the heads read at each step of `windows`. Memory starts from the state that acted."""
+        """What the actor reads at each step of `windows`. Memory starts from the state that acted."""
         columns, at = windows.columns, windows.rows
-        if self._reads_raw_vectors:
-            features = framework_of(at).take(columns["observations"], at)
-        else:
-            features = per_row(at, lambda flat: self.encoder(weights, self.inputs(weights, columns, flat)))
+        features = self._encoded(weights, columns, at)
         if self.memory is None:
             return features
         stored = rows.previous(columns, STATE, at)
@@ -179,110 +165,176 @@ class Model:
     def span_features(self, weights: Weights, windows: Windows) -> Array:
         """Memory's output along replayed `windows` and one row further. No gradient reaches the burn-in."""
         assert self.memory is not None and windows.span is not None
-        columns, span, cut = windows.columns, windows.span, windows.burn_in
+        memory, columns, span, cut = self.memory, windows.columns, windows.span, windows.burn_in
         stored, carry = rows.previous(columns, STATE, span), rows.continues(span)
 
         def unroll(weights: Weights, part: slice, first: Array | None = None) -> Array:
-            assert self.memory is not None
-            x = per_row(span[:, part], lambda at: self.encoder(weights, self.inputs(weights, columns, at)))
-            return self.memory.unroll(weights, x, stored[:, part, :], carry[:, part], first)
+            x = self._encoded(weights, columns, span[:, part])
+            return memory.unroll(weights, x, stored[:, part, :], carry[:, part], first)
 
         warm = unroll(nested.map_leaves(stop_gradient, weights), slice(cut))[:, -1, :] if cut else None
         return unroll(weights, slice(cut, None), warm)[..., : self.size]
 
-    def inputs(self, weights: Weights, columns: dict[str, Nested], at: Array) -> Nested:
-        """What the connectors give the encoder, at `(B,)` rows."""
-        return self.pipeline(weights, self.pipeline.gather(columns, at))
-
-    def critic_features(self, weights: Weights, windows: Windows, features: Array) -> Array:
-        """`features`, followed by those of the inputs that only the critic sees."""
-        if self._critic_inputs is None:
-            return features
-        pipeline, encoder = self._critic_inputs
-        own = per_row(
-            windows.rows, lambda at: encoder(weights, pipeline(weights, pipeline.gather(windows.columns, at)))
-        )
-        return namespace(features).concat([features, own], axis=-1)
-
-    def values(self, weights: Weights, critic_features: Array) -> Array:
-        if self._critic is None:
+    def values(self, weights: Weights, features: Array) -> Array:
+        if not self.use.on_policy:
             raise InputError("this algorithm's model has no state values")
-        return self._critic(weights, critic_features)[..., 0]
+        return features[..., -1] if self._critic is None else self._critic(weights, features)[..., 0]
+
+    def estimates(self, name: str, weights: Weights, features: Array, actions: Nested) -> Array:
+        if name not in self.critics:
+            raise InputError(f"the model has no critics named {name}; give them to setup.model as critics=")
+        critics, layers = self.critics[name]
+        if critics.reads_actions == (actions is None):
+            raise InputError(f"the critics {name} take {'actions' if critics.reads_actions else 'no actions'}")
+        if critics.reads_actions:
+            features = namespace(features).concat([features, self._action_vectors(actions)], axis=-1)
+        return layers(weights, features) if critics.outputs else layers(weights, features)[..., 0]
 
     def updated_statistics(self, weights: Weights, columns: dict[str, Nested], chunks: rows.Chunks) -> Weights:
         """The statistics after counting each new observation of prepared NumPy columns once."""
-        if not self.has_statistics:
-            return {}
         at = chunks.new_observation_rows
-        updated = self.pipeline.updated_statistics(weights, columns, at)
-        if self._critic_inputs:
-            updated |= self._critic_inputs[0].updated_statistics(weights, columns, at)
-        if isinstance(self.encoder, TorchEncoder):
-            sample = at[:: -(-len(at) // 1024)]
-            updated |= self.encoder.updated_buffers(weights, self.inputs(weights | updated, columns, sample))
-        return updated
+        return {k: x for each in self._all_inputs for k, x in each.updated_statistics(weights, columns, at).items()}
 
-    def _build_critic_inputs(self, connectors: list[Any]) -> tuple[Pipeline, Encoder]:
-        """Of the connectors, only `normalize` applies to these: the others were written for the actor's."""
-        space = self.spaces.observation
-        keys = list(space.keys()) if isinstance(space, gymnasium.spaces.Dict) else []
-        for key in set(self.network.critic_only) - set(keys):
-            raise InputError(f"network.critic_only names {key}, which the observation lacks; {suggest(key, keys)}")
-        normalize = [part for part in connectors if isinstance(part, Normalize)][:1]
-        hidden = [key for key in keys if key not in self.network.critic_only]
-        pipeline = Pipeline(normalize, space, self.spaces.action, hidden, "critic_connectors", self._calibration)
-        return pipeline, BuiltInEncoder("critic_encoder", pipeline.example)
+    def _encoded(self, weights: Weights, columns: dict[str, Nested], at: Array) -> Array:
+        features = self.inputs.at(weights, columns, at)
+        return features if self._trunk is None else self._trunk(weights, features)
 
-    def _ranges_of_whole_network(self) -> dict[str, tuple[Array, Array]]:
-        """Means that start well within the bounds are taken to be in the env's own units."""
-        ops, (trained, fixed) = (
-            load_framework(str(self.encoder.framework)),
-            self.initial_weights(np.random.default_rng(0)),
-        )
-        features = self.encoder(*ops.to_device((trained | fixed, self.pipeline.example), ops.find_device("cpu")))
-        first = self.distribution.mode(self.outputs(trained, ops.to_numpy(features), None))
-        means, ranges = dict(nested.named_leaves(first, "action")), self._calibration.action_ranges
-        return {key: (m, r) for key, (m, r) in ranges.items() if (abs(means[key][0].ravel() - m) > 0.9 * r).any()}
+    # Assembling
 
-    def _build_heads(self) -> None:
-        hidden, activation, on_policy = (self.network.hidden, self.network.activation, self.head == "actor_critic")
-        outputs = self.distribution.size + (self.head == "dueling")
-        self._actor: Callable[[Weights, Array], Array]
-        self._critic: Callable[[Weights, Array], Array] | None
-        if len(self.encoder.sizes) == 1:
-            self._actor = MLP("actor", [self.size, *hidden, outputs], activation, 0.01 if on_policy else None)
-            self._critic = MLP("critic", [self.critic_size, *hidden, 1], activation, 1.0) if on_policy else None
+    def _build_actions(self, env: Spaces, connectors: list[Any]) -> None:
+        rescales = any(isinstance(part, RescaleActions) for part in connectors)
+        if self.use.needs_bounds or rescales:
+            require_bounds(env)
+        self.action_space, self.action_connectors = unit_space(env.action) if rescales else env.action, connectors
+        if any(map(is_continuous, nested.leaves(fields(env.action, "action")))):
+            self.action_connectors += make_connectors([ClipActions], env.observation, env.action)
+
+    def _build_features(self, connectors: list[Any], seed: int) -> None:
+        settings, env = self.settings, self.spaces
+        keys = list(env.observation.keys()) if isinstance(env.observation, gymnasium.spaces.Dict) else []
+        for name in ("actor_only", "critic_only"):
+            for key in set(getattr(settings, name)) - set(keys):
+                raise InputError(f"network.{name} names {key}, which the observation lacks; {suggest(key, keys)}")
+            if getattr(settings, name) and self.use.is_greedy:
+                raise InputError(f"network.{name} needs an algorithm with a critic apart from its actor")
+        for key in set(settings.actor_only) & set(settings.critic_only):
+            raise InputError(f"{key} is in both network.actor_only and network.critic_only")
+        if settings.module is not None and settings.encoder is not None:
+            raise InputError("network.module and network.encoder each replace the encoder; leave out one")
+
+        hidden = [MASK_KEY, *settings.critic_only]
+        self.pipeline = Pipeline(connectors, env.observation, env.action, hidden, calibration=env.calibration)
+        if settings.module is not None:
+            self.inputs = Inputs(
+                self.pipeline, make_module(settings.module, floats(self.pipeline.example), seed), "network/"
+            )
+        else:
+            example = self.pipeline.example
+            shape = nested.map_leaves(lambda leaf: list(leaf.shape[1:]), example)
+            own = settings.encoder and make_part(settings.encoder, "encoder", {}, input_shape=shape)
+            self.inputs = Inputs(self.pipeline, own or FieldEncoder(example), "encoder/")
+        self.size, self._trunk, self.memory = self.inputs.size, None, None
+        if settings.trunk:
+            self._trunk = Trunk("trunk", [self.size, *settings.trunk], gain=self._gain(1.0), **settings.layers)
+            self.size = self._trunk.size
+        if settings.memory != "none":
+            cell = make_part(settings.memory, "memory", MEMORIES, input_size=self.size, size=settings.memory_size)
+            self.memory = Recurrence(cell)
+            self.size = self.memory.size
+
+        self.shares_features, self.critic_inputs = not settings.actor_only, None
+        if settings.actor_only or settings.critic_only:
+            # Of the connectors, only `normalize` applies to these: the others were written for the actor's.
+            normalize = [part for part in connectors if isinstance(part, Normalize)][:1]
+            hidden = [MASK_KEY, *(settings.actor_only or set(keys) - set(settings.critic_only))]
+            pipeline = Pipeline(normalize, env.observation, env.action, hidden, "critic_connectors", env.calibration)
+            self.critic_inputs = Inputs(pipeline, FieldEncoder(pipeline.example), "critic_encoder/")
+        self._all_inputs = [self.inputs, *filter(None, [self.critic_inputs])]
+
+    def _build_actor(self, is_calibrated: bool) -> None:
+        settings, ranges = self.settings, self.spaces.calibration.action_ranges
+        self.head = self._head(ranges)
+        self.actor: MLP | None = None
+        self._critic: MLP | None = None
+        if not (self.inputs.module and self.inputs.module.is_whole):
+            hidden = self._critic_hidden if self.use.is_greedy else settings.hidden
+            self.actor = MLP("actor", [self.size, *hidden, self.head.size], gain=self._gain(0.01), **settings.layers)
             return
-        if not on_policy or self.memory or self._critic_inputs:
+        if not self.use.on_policy or self.memory or self.critic_inputs or self._trunk:
             raise InputError(
                 "a network that returns policy outputs and values is a whole actor and critic; to use it with "
-                "memory, critic_only or an off-policy algorithm, return features alone"
+                "memory, trunk, actor_only, critic_only or an off-policy algorithm, return features alone"
             )
-        if self.encoder.sizes[0] != outputs:
-            raise InputError(f"the network gives {self.encoder.sizes[0]} policy outputs; the actions need {outputs}")
-        self._actor, self._critic = (lambda _, x: x[..., :-1]), (lambda _, x: x[..., -1:])
+        if self.size - 1 != self.head.size:
+            raise InputError(f"the network gives {self.size - 1} policy outputs; the actions need {self.head.size}")
+        if ranges and not is_calibrated:
+            ranges = self._ranges_of_whole_network(ranges)
+            self.spaces = replace(self.spaces, calibration=replace(self.spaces.calibration, action_ranges=ranges))
+            self.head = self._head(ranges)
+
+    def _build_critics(self, critics: Mapping[str, Critics]) -> None:
+        settings, self._action_vectors = self.settings, ActionVectors(self.action_space)
+        size = self.size * self.shares_features + (self.critic_inputs.size if self.critic_inputs else 0)
+        if self.use.on_policy and self.actor:
+            self._critic = MLP("critic", [size, *self._critic_hidden, 1], gain=1.0, **settings.layers)
+        self.critics: dict[str, tuple[Critics, Mounted]] = {}
+        for name, each in critics.items():
+            if f"{name}/" in RESERVED or not isinstance(each, Critics):
+                raise InputError(f"critics are swath.Critics, by names that the model does not use; not {name}: {each}")
+            layers = each.build(size + self.action_size * each.reads_actions, self._critic_hidden, **settings.layers)
+            self.critics[name] = each, Mounted(layers, "critic", f"{name}/", "inputs")
+        widths = (settings.hidden, self._critic_hidden, settings.trunk)
+        if settings.residual and not any(a == b for each in widths for a, b in pairwise(each)):
+            raise InputError("network.residual needs two layers of one width in a row, as in hidden: [256, 256]")
+
+    @property
+    def _critic_hidden(self) -> Sequence[int]:
+        return self.settings.hidden if self.settings.critic_hidden is None else self.settings.critic_hidden
+
+    def _gain(self, on_policy: float) -> float | None:
+        return on_policy if self.use.on_policy else None
+
+    def _head(self, ranges: Ranges) -> Mounted:
+        sizes: dict[str, Any] = {"action_space": self.action_space}
+        if (own := self.settings.head) is None:
+            sizes |= {"log_std": self.settings.log_std, "ranges": ranges if self.use.on_policy else {}}
+        head = make_part(own or self.use.head, "head", {}, **sizes)
+        return Mounted(head, "head", "head/" if own else "log_std/", "outputs", "masks")
+
+    def _ranges_of_whole_network(self, ranges: Ranges) -> dict[str, tuple[Array, Array]]:
+        """Means that start well within the bounds are taken to be in the env's own units."""
+        self.head = self._head({})
+        weights, outputs = self._first_features()
+        means = dict(nested.named_leaves(self.head(weights, outputs[:, :-1], None).mode(), "action"))
+        return {key: (m, r) for key, (m, r) in ranges.items() if (abs(means[key][0].ravel() - m) > 0.9 * r).any()}
+
+    def _first_features(self) -> tuple[Weights, Array]:
+        """Untrained weights, and the encoder's result for a blank batch of two."""
+        weights, statistics = self.initial_weights(np.random.default_rng(0))
+        ops = load_framework(self.inputs.module.framework if self.inputs.module else "numpy")
+        arguments = ops.to_device((weights | statistics, floats(self.pipeline.example)), ops.find_device("cpu"))
+        return weights | statistics, ops.to_numpy(self.inputs.encoder(*arguments))
+
+    def _try_out(self) -> None:
+        """Run the user's parts on blank data, so that they fail before training does."""
+
+        def require(part: Mounted, result: Any, size: int) -> Array:
+            if (shape := np.shape(result)) != (2, size):
+                raise InputError(f"for a batch of 2, {part.title} returns the shape {shape}, and should {(2, size)}")
+            return result
+
+        with np.errstate(all="ignore"):
+            weights, x = self._first_features()
+            require(self.inputs.encoder, x, self.inputs.size)
+            if self.memory:
+                x, state = self._trunk(weights, x) if self._trunk else x, np.zeros((2, self.memory.state_size), "f")
+                require(self.memory, self.memory.step(weights, x, state), self.memory.state_size)
+            masks = np.ones((2, sum(mask_sizes(fields(self.action_space, "action")))), bool)
+            distribution = self.head(weights, np.zeros((2, self.head.size), "f"), masks if self.spaces.masked else None)
+        if missing := [name for name in self.use.needs if not hasattr(distribution, name)]:
+            raise InputError(f"this algorithm needs {self.head.title} to return something with {' and '.join(missing)}")
 
 
-def per_row(at: Array, function: Callable[[Array], Nested]) -> Nested:
-    """Apply a function of `(B,)` rows to rows of any shape."""
-    if at.ndim == 1:
-        return function(at)
-    xp = namespace(at)
-    return nested.map_leaves(lambda x: xp.reshape(x, (*at.shape, *x.shape[1:])), function(xp.reshape(at, (-1,))))
-
-
-def _unit_space(space: Any) -> gymnasium.Space[Any]:
-    if isinstance(space, gymnasium.spaces.Dict):
-        return gymnasium.spaces.Dict([(key, _unit_space(part)) for key, part in space.items()])
-    if isinstance(space, gymnasium.spaces.Tuple):
-        return gymnasium.spaces.Tuple([_unit_space(part) for part in space])
-    return gymnasium.spaces.Box(-1, 1, space.shape, space.dtype.type) if is_continuous(space) else space
-
-
-def _require_bounds(env: Spaces) -> None:
-    for name, space in nested.named_leaves(fields(env.action, "action"), "action"):
-        if name in env.calibration.action_ranges and not np.isfinite(true_bounds(space)).all():
-            raise InputError(
-                f"this algorithm or rescale_actions needs continuous, bounded actions, and {name} is {space}, which is "
-                "as good as unbounded; give the env the bounds that matter, or use ppo without that connector"
-            )
+def _joined(started: Sequence[tuple[Weights, Weights]]) -> tuple[Weights, Weights]:
+    trained, statistics = ({name: x for each in started for name, x in each[side].items()} for side in (0, 1))
+    return trained, statistics

@@ -26,13 +26,12 @@ class _Block:
 
 
 class Noise:
-    """Each call gives `(B, size)` fresh numbers for the slots that are acting.
-
-    They are drawn in blocks of many steps. `keys` has one entry per slot, so that a slot's numbers do not
-    depend on which others share its worker; or a single entry, for one stream that serves all `count`.
-    """
+    """Each call gives `(B, size)` fresh random numbers, for the `B` agents that are acting."""
 
     def __init__(self, seed: int, keys: Sequence[tuple[int, ...]], count: int) -> None:
+        """Numbers are drawn in blocks of many steps. `keys` has one entry per slot, so that a slot's numbers do not
+        depend on which others share its worker; or a single entry, for one stream that serves all `count`.
+        """
         self._seed, self._keys, self._count = seed, keys, count
         self._blocks: dict[tuple[str, int], _Block] = {}
         self.slots: Array | slice = slice(None)
@@ -46,6 +45,10 @@ class Noise:
     def gumbel(self, size: int) -> Array:
         """The largest of logits plus these is a draw from their softmax."""
         return self._next("gumbel", size)
+
+    def generator(self) -> np.random.Generator:
+        """For this step's draws from any other distribution. It is slower, and serves all `B` together."""
+        return np.random.default_rng(self.uniform(1).view(np.uint64).ravel())
 
     def get_state(self) -> dict[tuple[str, int], Any]:
         return {kind: (block.states, block.used) for kind, block in self._blocks.items()}

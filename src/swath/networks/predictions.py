@@ -1,26 +1,28 @@
 """A model as a loss sees it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from swath import nested
 from swath.episodes.windows import Windows
 from swath.frameworks import framework_of, namespace, stop_gradient
-from swath.frameworks.maths import integers
+from swath.frameworks.maths import clip, integers
 from swath.nested import Array, Nested, Weights
-from swath.networks.network import Model, per_row
+from swath.networks.network import Network
 
 TARGET = "<target>"
-"""The prefix of the slow copies of weights. It is no path, so that a user's own `target/` stays apart."""
+"""The prefix of the target network's weights. It is no path, so that a user's own `target/` stays apart."""
 
 
 @dataclass(frozen=True)
 class BoundModel:
     """A model with the weights that are being differentiated: what a loss is given."""
 
-    model: Model
+    network: Network
     weights: Weights
+    """The weights and the statistics, by name."""
+    written: Weights = field(default_factory=dict, repr=False)
     _unrolled: dict[int, tuple[Array, Array]] = field(default_factory=dict, repr=False)
 
     @property
@@ -30,24 +32,29 @@ class BoundModel:
 
     @cached_property
     def frozen(self) -> "BoundModel":
-        """The same model, through which no gradient reaches the weights."""
-        return BoundModel(self.model, nested.map_leaves(stop_gradient, self.weights))
+        """The current network, with gradients stopped at its weights."""
+        return BoundModel(self.network, nested.map_leaves(stop_gradient, self.weights), self.written)
 
     @cached_property
     def target(self) -> "BoundModel":
-        """The model with the slow copies of its weights, where it has any."""
+        """The target network. Weights that have no target copy are the current ones, with gradients stopped."""
         own = {name: x for name, x in self.weights.items() if not name.startswith(TARGET)}
-        slow = {name: self.weights[TARGET + name] for name in own if TARGET + name in self.weights}
-        return BoundModel(self.model, {name: stop_gradient(x) for name, x in own.items() if name not in slow} | slow)
+        copies = {name: self.weights[TARGET + name] for name in own if TARGET + name in self.weights}
+        rest = {name: stop_gradient(x) for name, x in own.items() if name not in copies}
+        return BoundModel(self.network, rest | copies, self.written)
 
     def __call__(self, windows: Windows) -> "Prediction":
         return Prediction(self, windows)
 
+    def write(self, name: str, value: Array) -> None:
+        """Give one of the learner's `statistics` a new value, from the next gradient step on."""
+        self.written[name] = value
+
     def features(self, windows: Windows) -> Array:
-        if self.model.memory is None or windows.span is None:
-            return self.model.features(self.weights, windows)
+        if self.network.memory is None or windows.span is None:
+            return self.network.features(self.weights, windows)
         if id(windows.span) not in self._unrolled:  # a step and what follows it share one pass
-            self._unrolled[id(windows.span)] = windows.span, self.model.span_features(self.weights, windows)
+            self._unrolled[id(windows.span)] = windows.span, self.network.span_features(self.weights, windows)
         places = windows.rows - windows.span[:, windows.burn_in, None]
         return self._unrolled[id(windows.span)][1][integers(0, len(places), like=places)[:, None], places]
 
@@ -58,58 +65,85 @@ class Prediction:
 
     bound: BoundModel
     windows: Windows
-
-    @property
-    def model(self) -> Model:
-        return self.bound.model
-
-    @property
-    def weights(self) -> Weights:
-        return self.bound.weights
+    source: "Prediction | None" = None
+    """Whose features it shares, with gradients stopped."""
 
     @cached_property
     def inputs(self) -> Nested:
         """What the connectors gave."""
-        return per_row(self.windows.rows, lambda at: self.model.inputs(self.weights, self.windows.columns, at))
+        return self.bound.network.inputs.connected(self.bound.weights, self.windows)
 
     @cached_property
     def features(self) -> Array:
-        """What the encoder and the memory gave. For vectors and no memory, these are the inputs."""
-        return self.bound.features(self.windows)
+        """What the encoder, the trunk and the memory gave. For vectors and none of these, they are the inputs."""
+        return stop_gradient(self.source.features) if self.source else self.bound.features(self.windows)
 
     @cached_property
     def hidden(self) -> Array:
         """The actor's last hidden layer, through which a loss trains the policy. Without one, the features."""
-        x, network, ops = self.features, self.model.network, framework_of(self.windows.rows)
-        for index in range(len(network.hidden) if "actor/0/bias" in self.weights else 0):
-            x = ops.dense(x, self.weights[f"actor/{index}/weight"], self.weights[f"actor/{index}/bias"])
-            x = getattr(ops, network.activation)(x)
-        return x
+        actor = self.bound.network.actor
+        return self.features if actor is None else actor.hidden(self.bound.weights, self.features)
+
+    @cached_property
+    def policy(self) -> Any:
+        """The distribution of actions that the head gives."""
+        if (masks := self.windows.action_masks) is not None:
+            # A final observation may allow nothing, yet a time-out must bootstrap from it.
+            masks = masks | ~self.bound.xp.any(masks, axis=-1, keepdims=True)
+        network, weights = self.bound.network, self.bound.weights
+        return network.head(weights, network.outputs(weights, self.features), masks)
 
     @cached_property
     def outputs(self) -> Nested:
         """Logits, means followed by log deviations, or Q-values."""
-        if (masks := self.windows.action_masks) is not None:
-            # A final observation may allow nothing, yet a time-out must bootstrap from it.
-            masks = masks | ~self.bound.xp.any(masks, axis=-1, keepdims=True)
-        return self.model.outputs(self.weights, self.features, masks)
-
-    @cached_property
-    def critic_features(self) -> Array:
-        return self.model.critic_features(self.weights, self.windows, self.features)
-
-    @cached_property
-    def values(self) -> Array:
-        """The critic's."""
-        return self.model.values(self.weights, self.critic_features)
+        return self.policy.outputs
 
     @cached_property
     def mode(self) -> Nested:
         """The greedy actions."""
-        return self.model.distribution.mode(self.outputs)
+        return self.policy.mode()
 
     def log_prob(self, actions: Nested) -> Array:
-        return self.model.distribution.log_prob(self.outputs, actions)
+        return self.policy.log_prob(actions)
 
     def entropy(self) -> Array:
-        return self.model.distribution.entropy(self.outputs)
+        return self.policy.entropy()
+
+    def value_of(self, actions: Array) -> Array:
+        """Of Q-values, those of these Discrete actions."""
+        first, values = int(self.bound.network.action_space.start), self.outputs  # type: ignore[attr-defined]
+        # Padding holds zeros, which need not be among the actions.
+        return framework_of(values).pick(values, clip(actions - first, 0, values.shape[-1] - 1) if first else actions)
+
+    @cached_property
+    def values(self) -> Array:
+        """The state values of an `actor_critic` model."""
+        return self.bound.network.values(self.bound.weights, self._critic_features)
+
+    def critics(self, name: str, actions: Nested = None) -> Array:
+        """The estimates `(count, N, size)` of the critics that `setup.model` was given under this name."""
+        return self.bound.network.estimates(name, self.bound.weights, self._critic_features, actions)
+
+    def min_q(self, actions: Nested) -> Array:
+        """The lowest estimate of the critics named `q`."""
+        return self.bound.xp.min(self.critics("q", actions), axis=0)
+
+    @cached_property
+    def frozen(self) -> "Prediction":
+        """The same as `model.frozen(windows)`, without a second pass through the encoder."""
+        return Prediction(self.bound.frozen, self.windows, self)
+
+    @cached_property
+    def detached(self) -> "Prediction":
+        """The same prediction, whose gradients stop short of the layers that actor and critics share."""
+        return replace(self, source=self) if self.bound.network.shares_features else self
+
+    @cached_property
+    def _critic_features(self) -> Array:
+        if self.source:
+            return stop_gradient(self.source._critic_features)
+        network = self.bound.network
+        if network.critic_inputs is None:
+            return self.features
+        own = network.critic_inputs.at(self.bound.weights, self.windows.columns, self.windows.rows)
+        return self.bound.xp.concat([self.features, own], axis=-1) if network.shares_features else own

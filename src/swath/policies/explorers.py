@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -24,17 +24,21 @@ class Choice:
     """What an explorer chooses from, for a batch of agents."""
 
     view: View
-    outputs: Nested
-    """Q-values, at -1e9 where illegal; or the parameters of the policy's distribution."""
     distribution: Any
+    """What the head gave."""
+
+    @property
+    def outputs(self) -> Nested:
+        """Q-values, at -1e9 where illegal; or the parameters of the policy's distribution."""
+        return self.distribution.outputs
 
     @property
     def greedy(self) -> Nested:
-        return self.distribution.mode(self.outputs)
+        return self.distribution.mode()
 
     def sample(self) -> Nested:
         """A draw from the policy's own distribution, or from the softmax of Q-values."""
-        return self.distribution.sample(self.outputs, self.view.noise)
+        return self.distribution.sample(self.view.noise)
 
     def random(self) -> Nested:
         """Uniform among the legal actions."""
@@ -80,8 +84,8 @@ def epsilon_greedy(choice: Choice, epsilon: float) -> Nested:
 def softmax(choice: Choice, temperature: float) -> Nested:
     """Each legal action with a probability that grows as `exp(Q / temperature)`."""
     scores = choice.outputs + temperature * choice.view.noise.gumbel(choice.outputs.shape[1])
-    masks = choice.view.action_masks
-    return choice.distribution.mode(scores if masks is None else np.where(masks, scores, -np.inf))
+    masks, space = choice.view.action_masks, cast(gymnasium.spaces.Discrete, choice.view.action_space)
+    return (scores if masks is None else np.where(masks, scores, -np.inf)).argmax(-1) + space.start
 
 
 def gaussian(choice: Choice, deviation: float) -> Nested:
@@ -100,7 +104,7 @@ BUILT_IN = {each.__name__: each for each in (greedy, stochastic, epsilon_greedy,
 class Exploring:
     """`policy` with an explorer's choices, and with uniformly random ones while it warms up.
 
-    The policy needs `outputs(view)`, `distribution` and `action_space`. With `records_values`, each step
+    The policy needs `decide(view)` and `action_space`. With `records_values`, each step
     keeps its action's value and the best one's.
     """
 
@@ -136,11 +140,12 @@ class Exploring:
         self.policy.set_weights(own)
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
-        outputs, extras = self.policy.outputs(view)
+        distribution, extras = self.policy.decide(view)
         view.action_space = self.policy.action_space
-        choice = Choice(view, outputs, self.policy.distribution)
+        choice = Choice(view, distribution)
         actions = choice.random() if self._warming_up else self.explorer(choice, self._amount)
         if self._records_values:
+            outputs = choice.outputs
             extras["best_values"] = outputs.max(axis=1)
             extras["action_values"] = outputs[np.arange(len(outputs)), actions - self.policy.action_space.start]
         return actions, extras

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from swath import nested
-from swath.connectors.protocol import name_of
+from swath.connectors.protocol import is_own, name_of
 from swath.connectors.registry import is_built_in, make_connector
 from swath.episodes import spaces
 from swath.episodes.rows import Recent
@@ -15,7 +15,7 @@ from swath.files import atomic
 from swath.frameworks import namespace
 from swath.frameworks.maths import integers
 from swath.nested import Array, Nested
-from swath.networks.network import Model
+from swath.networks.network import Network
 from swath.policies.network_policy import NetworkPolicy
 
 
@@ -33,11 +33,13 @@ def export_onnx(policy: Any, path: str | os.PathLike[str]) -> dict[str, dict[str
     try:
         outputs = _step(model, {name: xp.asarray(value) for name, value in policy.weights.items()}, inputs)
     except Exception as error:
-        if not (own := [name_of(make_connector(each)) for each in model.connectors if not is_built_in(each)]):
+        own = [f"the connector {name_of(make_connector(each))}" for each in model.connectors if not is_built_in(each)]
+        own += [each.title for each in (model.inputs.encoder, model.memory, model.head) if each and is_own(each.part)]
+        if not own:
             raise
         cause = error.__cause__ or error
         raise InputError(
-            f"cannot export the connector {' or '.join(own)}: {type(cause).__name__}: {cause}; write it on "
+            f"cannot export {' or '.join(own)}: {type(cause).__name__}: {cause}; write it on "
             "swath.namespace(x), index every axis, reshape the batch with -1 and do not branch on values"
         ) from error
     named = {"inputs": dict(nested.named_leaves(inputs)), "outputs": dict(nested.named_leaves(outputs))}
@@ -50,12 +52,14 @@ def export_onnx(policy: Any, path: str | os.PathLike[str]) -> dict[str, dict[str
     return {side: {name: _type_text(x) for name, x in arrays.items()} for side, arrays in named.items()}
 
 
-def _exportable(policy: Any) -> Model:
+def _exportable(policy: Any) -> Network:
     if not isinstance(policy, NetworkPolicy):
         raise InputError(f"only a policy with a network can be exported, not a {type(policy).__name__}; use its player")
     model = policy.model
-    if model.network.module is not None:
-        raise InputError("only built-in networks can be exported; for your own, use its framework's ONNX exporter")
+    if model.settings.module is not None:
+        raise InputError(
+            "a network.module cannot be exported; write it as a swath.Encoder, or use its framework's ONNX exporter"
+        )
     if model.pipeline.runs_on_host:
         parts = map(make_connector, model.connectors)
         name = next(name_of(part) for part in parts if getattr(part, "on_episodes", False))
@@ -63,11 +67,11 @@ def _exportable(policy: Any) -> Model:
     return model
 
 
-def _blanks(model: Model) -> dict[str, Nested]:
+def _blanks(model: Network) -> dict[str, Nested]:
     """The graph's inputs for a batch of none, which give their names, shapes and dtypes."""
     seen, lookback = spaces.fields(model.spaces.observation, "observation"), model.pipeline.lookback
     if isinstance(seen, dict):
-        seen = {key: part for key, part in seen.items() if key not in model.network.critic_only}
+        seen = {key: part for key, part in seen.items() if key not in model.settings.critic_only}
     actions = spaces.fields(model.spaces.action, "action")
     inputs = {"observation": spaces.zeros(seen, 0), "state": {}}
     if model.spaces.masked and not (isinstance(seen, dict) and spaces.MASK_KEY in seen):
@@ -85,15 +89,15 @@ def _blanks(model: Model) -> dict[str, Nested]:
     return inputs
 
 
-def _step(model: Model, weights: dict[str, Array], inputs: dict[str, Nested]) -> dict[str, Nested]:
+def _step(model: Network, weights: dict[str, Array], inputs: dict[str, Nested]) -> dict[str, Nested]:
     """What a `Player` does in one call, as a pure function."""
     raw, state, lookback = _without_masks(inputs["observation"]), inputs["state"], model.pipeline.lookback
     if lookback:
         t = state["steps"][:, None] + integers(-lookback, 1, like=state["steps"])
         rewards = _newest(_appended(state["rewards"], inputs["reward"]))
         raw = Recent(_appended(state["observations"], raw), state["actions"], rewards, t)
-    outputs, memory = model.step(weights, model.pipeline.centred(raw), state.get("memory"), _masks(inputs))
-    actions = _in_dtypes(model, model.distribution.mode(outputs))
+    outputs, memory = model.step(weights, model.pipeline.centred(raw), state.get("memory"))
+    actions = _in_dtypes(model, model.head(weights, outputs, _masks(inputs)).mode())
     following = {"memory": memory}
     if lookback:
         following |= {
@@ -116,7 +120,7 @@ def _without_masks(observation: Nested) -> Nested:
     return {key: part for key, part in observation.items() if key != spaces.MASK_KEY}
 
 
-def _in_dtypes(model: Model, actions: Nested) -> Nested:
+def _in_dtypes(model: Network, actions: Nested) -> Nested:
     fields, xp = spaces.fields(model.spaces.action, "action"), namespace(nested.leaves(actions)[0])
     return nested.map_leaves(lambda space, x: xp.astype(x, getattr(xp, space.dtype.name)), fields, actions)
 

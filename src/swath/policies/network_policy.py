@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.frameworks import load_framework
 from swath.nested import Array, Nested, Weights
-from swath.networks.network import Model
+from swath.networks.distributions import Independent
+from swath.networks.network import Network
 from swath.policies.player import Player
 from swath.policies.protocol import View
 
@@ -20,36 +22,43 @@ from swath.policies.protocol import View
 class NetworkPolicy:
     """A network with its connectors. Small built-in ones act in NumPy, and others through their framework."""
 
-    def __init__(self, model: Model, weights: Weights, framework: str = "numpy", device: str = "cpu") -> None:
+    def __init__(self, model: Network, weights: Weights, framework: str = "numpy", device: str = "cpu") -> None:
         self.model, self.weights, self.device = model, weights, device
-        self.framework = model.encoder.framework or (framework if model.encoder.heavy else "numpy")
+        module = model.inputs.module
+        self.framework = module.framework if module else framework if model.inputs.convolves else "numpy"
         self.lookback = model.pipeline.lookback
         self.row_lookback = model.lookback
         """What a learner needs before each chunk in order to see what this policy saw."""
         self.state_size = model.memory.state_size if model.memory else 0
-        self.is_greedy = model.head in ("q", "dueling")
-        self.distribution, self.action_space = model.distribution, model.action_space
+        self.is_greedy, self.action_space = model.use.is_greedy, model.action_space
         self.to_env = model.to_env if model.action_connectors else None
         self._compiled: Callable[..., Any] | None = None
         self._on_device: tuple[Any, Weights] | None = None
+        self._fetch: Callable[[], Weights] = dict
 
     def __repr__(self) -> str:
         count = sum(each.size for each in self.weights.values())
-        return f"NetworkPolicy({self.model.head}, {count:,} weights, actions {self.model.spaces.action})"
+        return f"NetworkPolicy({self.model.head_name}, {count:,} weights, actions {self.model.spaces.action})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_compiled": None, "_on_device": None}
+        return {"weights": self.weights} | vars(self) | {"_compiled": None, "_on_device": None, "_fetch": dict}
+
+    @cached_property
+    def weights(self) -> Weights:
+        """They are never changed in place."""
+        return self._fetch()
+
+    def follow(self, fetch: Callable[[], Weights]) -> None:
+        """Take new weights when they are next needed, and not before, since they may have to come from a device."""
+        vars(self).pop("weights", None)
+        self._fetch, self._on_device = fetch, None
 
     def get_weights(self) -> Weights:
         """A copy of the network's weights and the connectors' statistics."""
         return {name: value.copy() for name, value in self.weights.items()}
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        self.adopt(checked_weights(weights, self.weights))
-
-    def adopt(self, weights: Weights) -> None:
-        """Take weights that are known to fit and will not be changed in place, without a copy."""
-        self.weights, self._on_device = weights, None
+        self.weights, self._on_device = checked_weights(weights, self.weights), None
 
     def greedy(self) -> "NetworkPolicy":
         """A copy that takes the likeliest action."""
@@ -60,32 +69,37 @@ class NetworkPolicy:
     def player(self, greedy: bool = True, seed: int = 0) -> Player:
         """Something to play single episodes with, on the present weights."""
         policy = self.greedy() if greedy else copy.copy(self)
-        return Player(policy, self.model.spaces, seed, self.model.network.critic_only)
+        return Player(policy, self.model.spaces, seed, self.model.settings.critic_only)
 
     def check_spaces(self, observation_space: Any, action_space: Any) -> None:
         require_same((self.model.spaces.observation, self.model.spaces.action), observation_space, action_space)
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
-        outputs, extras = self.outputs(view)
+        distribution, extras = self.decide(view)
         if self.is_greedy:
-            return self.model.distribution.mode(outputs), extras
-        if self.model.head == "actor_critic":
-            extras["outputs"] = outputs
-        return self.model.distribution.sample(outputs, view.noise), extras
+            return distribution.mode(), extras
+        actions = distribution.sample(view.noise)
+        if self.model.use.on_policy and self.model.settings.head is None:
+            extras["outputs"] = distribution.outputs
+        elif self.model.use.on_policy:
+            extras["log_probs"] = np.asarray(distribution.log_prob(actions), np.float32)
+        return actions, extras
 
-    def outputs(self, view: View) -> tuple[Nested, dict[str, Nested]]:
-        """The network's outputs, and the extras that must be stored whatever action is taken."""
-        raw = self.model.pipeline.present(view.observations, view.recent)
+    def decide(self, view: View) -> tuple[Any, dict[str, Nested]]:
+        """The head's distribution, and the extras that must be stored whatever action is taken."""
+        model, weights = self.model, self.weights
+        raw = model.pipeline.present(view.observations, view.recent)
         if self.framework == "numpy":
-            outputs, state = self.model.step(self.weights, raw, view.state, view.action_masks)
+            outputs, state = model.step(weights, raw, view.state)
         else:
-            outputs, state = self._step_in_framework(raw, view.state, view.action_masks)
-        return outputs, {} if state is None else {STATE: state}
+            outputs, state = self._step_in_framework(raw, view.state)
+        return model.head(weights, outputs, view.action_masks), {} if state is None else {STATE: state}
 
     def finish(self, columns: dict[str, Nested]) -> dict[str, Nested]:
-        """Log-probabilities are worked out for a whole fragment at once, which halves a single env's step."""
+        """The built-in head's log-probabilities are worked out for a whole fragment at once, which halves a step."""
         if "outputs" in columns:
-            columns["log_probs"] = self.model.distribution.log_prob(columns.pop("outputs"), columns["actions"])
+            distribution = Independent(self.model.head.part.fields, columns.pop("outputs"))
+            columns["log_probs"] = distribution.log_prob(columns["actions"])
         return columns
 
     def _step_in_framework(self, *arguments: Nested) -> tuple[Nested, Array | None]:

@@ -1,5 +1,6 @@
 """A policy as one file: its spaces and weights, with its network and connectors or its tiling."""
 
+import inspect
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from swath.connectors.protocol import place_of
+from swath.connectors.protocol import is_for_learner
 from swath.connectors.registry import describe_connector, is_built_in, make_connector
 from swath.envs.calibration import Calibration
 from swath.envs.group import Spaces
@@ -16,7 +17,9 @@ from swath.episodes import spaces
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.states import load_state
-from swath.networks.network import Model, Network
+from swath.networks.memories import MEMORIES
+from swath.networks.network import Network
+from swath.networks.settings import PARTS, NetworkSettings
 from swath.policies import migrating
 from swath.policies.network_policy import NetworkPolicy
 from swath.policies.protocol import RandomPolicy
@@ -39,6 +42,7 @@ def load_policy(
 
     `name` picks one of several. Built-in parts need no framework. A policy with parts of your own needs them
     passed as `network` and `connectors`, or `allow_imports=True` to import the modules that the file names.
+    `network` is a module, or parts by their keys in the config, as in `{"head": Beta}`.
     """
     return build_policy(pick(read_policies(path), name, path), network, connectors, allow_imports)
 
@@ -69,7 +73,7 @@ def _build_network(
     state: dict[str, Any], env: Spaces, network: Any, connectors: Sequence[Any], allow_imports: bool
 ) -> NetworkPolicy:
     state = state | recipe_of(state)
-    own = [each for each in connectors if not is_built_in(each) and place_of(make_connector(each)) != "learner"]
+    own = [each for each in connectors if not is_built_in(each) and not is_for_learner(make_connector(each))]
     needed = sum(not is_built_in(each) for each in state["connectors"])
     if own and len(own) != needed:
         raise InputError(f"the policy has {needed} custom connectors, and {len(own)} were passed")
@@ -77,13 +81,27 @@ def _build_network(
         each if is_built_in(each) else own.pop(0) if own else _named(each, "connectors=", allow_imports)
         for each in state["connectors"]
     ]
-    if network is None and state["network"]["module"] is not None:
-        network = _named(state["network"]["module"], "network=", allow_imports)
-    model = Model(env, Network(**state["network"] | {"module": network}), listed, state["head"])
+    is_section = isinstance(network, Mapping) and network.keys() <= {each.name for each in fields(NetworkSettings)}
+    given, stored = network if is_section else {"module": network}, state["network"]
+    parts = {key: _part(key, stored.get(key), given.get(key), allow_imports) for key in PARTS if key in stored}
+    model = Network(env, NetworkSettings(**stored | parts), listed, state["head"])
     trained, statistics = model.initial_weights(np.random.default_rng(0))
     policy = NetworkPolicy(model, trained | statistics)
     policy.set_weights(state["weights"])
     return policy
+
+
+def is_built_in_part(reference: Any) -> bool:
+    return reference in (None, "none", *MEMORIES)
+
+
+def _part(key: str, stored: Any, given: Any, allow_imports: bool) -> Any:
+    """A class or function that is given alone gets the arguments that were stored with it."""
+    if given is None:
+        argument = "network=" if key == "module" else f'network={{"{key}": ...}}'
+        return stored if is_built_in_part(stored) else _named(stored, argument, allow_imports)
+    is_maker = inspect.isclass(given) or inspect.isroutine(given)
+    return {given: references.split(stored)[1]} if is_maker and isinstance(stored, Mapping) else given
 
 
 def policy_file(path: str | os.PathLike[str]) -> Path:
@@ -150,15 +168,17 @@ def _describe_table(policy: Table) -> dict[str, Any]:
     return state
 
 
-def _describe_network(model: Model) -> dict[str, Any]:
+def _describe_network(model: Network) -> dict[str, Any]:
     from swath.files.documents import write_document  # which keeps the types of a part's arguments
 
-    network = {field.name: getattr(model.network, field.name) for field in fields(Network)}
+    settings = vars(model.settings)
     recipe = {
-        "network": references.describe(network) | {"module": references.describe_part(network["module"])},
+        "network": {
+            key: (references.describe_part if key in PARTS else references.describe)(x) for key, x in settings.items()
+        },
         "connectors": [describe_connector(each) for each in model.connectors],
     }
-    return {"kind": "network", "head": model.head, "recipe": write_document(recipe)}
+    return {"kind": "network", "head": model.head_name, "recipe": write_document(recipe)}
 
 
 def _named(reference: Any, argument: str, allow_imports: bool) -> Any:

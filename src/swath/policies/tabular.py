@@ -13,7 +13,7 @@ from swath.envs.group import Spaces
 from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.nested import Array, Nested
-from swath.networks.distributions import ILLEGAL, Categorical
+from swath.networks.distributions import ILLEGAL, Categorical, Independent
 from swath.policies.network_policy import checked_weights
 from swath.policies.player import Player
 from swath.policies.protocol import View
@@ -61,7 +61,7 @@ class TabularPolicy(Table):
         if not isinstance(env.action, gymnasium.spaces.Discrete):
             raise InputError(f"a table of action values needs Discrete actions, not {env.action}; try ppo or sac")
         super().__init__(env, tiling, int(env.action.n), initial_value)
-        self.action_space, self.distribution = env.action, Categorical(env.action)
+        self.action_space, self._field = env.action, Categorical(env.action)
 
     def values(self, observations: Any) -> Array:
         """The action values `(B, actions)` of a sequence of observations."""
@@ -78,9 +78,9 @@ class TabularPolicy(Table):
         return Player(self.greedy(), self.spaces, seed)
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
-        return self.distribution.mode(self.outputs(view)[0]), {}
+        return self.decide(view)[0].mode(), {}
 
-    def outputs(self, view: View) -> tuple[Array, dict[str, Nested]]:
+    def decide(self, view: View) -> tuple[Independent, dict[str, Nested]]:
         """Action values. One of the best, at random, is a bit higher, so that every explorer breaks ties."""
         values = self._look_up(view.observations)
         if view.action_masks is not None:
@@ -88,7 +88,7 @@ class TabularPolicy(Table):
         best = np.maximum.reduce(values, axis=1, keepdims=True)
         winners = ((values == best) + view.noise.uniform(values.shape[1])).argmax(axis=1)
         values[np.arange(len(values)), winners] = np.nextafter(best[:, 0], np.inf)
-        return values, {}
+        return Independent(self._field, values), {}
 
 
 class StateValues(Table):

@@ -13,9 +13,9 @@ import numpy as np
 
 from swath import nested
 from swath.episodes import rows as row_arithmetic
-from swath.episodes.batch import OBSERVATION_SIDE, RESERVED, EpisodeBatch
+from swath.episodes.batch import EpisodeBatch
 from swath.episodes.links import STEP, Links
-from swath.episodes.rows import STATE
+from swath.episodes.rows import OBSERVATION_SIDE, RESERVED, STATE
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest, whole_number
 from swath.files.states import load_state, save_state
@@ -202,6 +202,14 @@ class ReplayBuffer:
         starts = rows[:, before]
         indices, weights = self._links.numbers(starts), selection.weights(starts, beta)
         return Windows(self._gather(rows, before), at, mask, indices, weights, span, longest, window == 1 or not pad)
+
+    def following(self, indices: Any, window: int) -> Windows:
+        """Padded windows that start at these stored steps, and hold what is stored of the rest of their episodes."""
+        if len(starts := self._still_stored(indices := np.ravel(indices), indices)[0]) != indices.size:
+            raise InputError("some of these steps are not stored; they may have been overwritten")
+        rows, _, lengths = self._links.around(starts, 0, whole_number(window, "window", 1))
+        at, mask = self._ops.to_device(row_arithmetic.block(len(starts), 0, window, lengths), self._device)
+        return Windows(self._gather(rows, 0), at, mask, indices)
 
     def _draw(self, count: int, selection: Any, candidates: Any, what: str) -> Any:
         """Draw and reject, which is exact and nearly always quick; failing that, list all that qualify."""

@@ -10,8 +10,9 @@ from swath import nested
 from swath.envs.checks import Checker
 from swath.envs.group import Event
 from swath.episodes import spaces
-from swath.episodes.batch import RESERVED, EpisodeBatch, require_free_names
+from swath.episodes.batch import EpisodeBatch, require_free_names
 from swath.episodes.fragments import FragmentBuffer, Records
+from swath.episodes.rows import RESERVED
 from swath.errors import InputError
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise

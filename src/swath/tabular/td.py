@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from swath.tabular.traces import Traces
-from swath.tabular.values import Rows, Step, Values
+from swath.tabular.values import Rows, TableStep, TableValues
 
 Worth = Sequence[Callable[[list[float]], float]]
 """For each env: what a state is worth, from the values of its legal actions."""
@@ -14,7 +14,7 @@ Worth = Sequence[Callable[[list[float]], float]]
 @dataclass(slots=True)
 class _Episode:
     id_: Any
-    waiting: list[Step] = field(default_factory=list)
+    waiting: list[TableStep] = field(default_factory=list)
     """The steps whose targets are not known yet, oldest first."""
     traces: Traces = field(default_factory=Traces)
     postponed: list[tuple[Rows, float]] = field(default_factory=list)
@@ -36,7 +36,7 @@ class TD:
     """Otherwise an episode's changes wait for its end."""
     _running: dict[tuple[int, str], _Episode] = field(default_factory=dict, init=False)
 
-    def learn(self, values: Values, steps: Iterable[Step], rate: float, worth: Worth) -> list[float]:
+    def learn(self, values: TableValues, steps: Iterable[TableStep], rate: float, worth: Worth) -> list[float]:
         """Update `values`, and return the error of each update."""
         self._values, self._rate, self._worth, errors = values, rate, worth, list[float]()
         self._errors, running = errors, self._running
@@ -77,10 +77,10 @@ class TD:
     def set_state(self, state: dict[tuple[int, str], Any]) -> None:
         self._running = {}
         for player, (id_, waiting, traces, postponed) in state.items():
-            self._running[player] = _Episode(id_, [Step(*step) for step in waiting], postponed=list(postponed))
+            self._running[player] = _Episode(id_, [TableStep(*step) for step in waiting], postponed=list(postponed))
             self._running[player].traces.set_state(traces)
 
-    def _after(self, step: Step) -> float:
+    def _after(self, step: TableStep) -> float:
         if step.terminated:
             return 0.0
         return self._worth[step.player[0]](self._values.options(step.next_state, step.next_legal))

@@ -20,7 +20,7 @@ Rows = tuple[int, ...]
 Legal = tuple[bool, ...] | None
 
 
-class Step(NamedTuple):
+class TableStep(NamedTuple):
     """A state is its rows of the table: one, or one for each tiling. Legal actions are None without masks."""
 
     state: Rows
@@ -36,10 +36,10 @@ class Step(NamedTuple):
     """The env and the agent, who play one episode after another."""
     episode: Any = None
     entries: Rows = ()
-    """Of a real step, as `Values.entries` gives them."""
+    """Of a real step, as `TableValues.entries` gives them."""
 
 
-def steps_of(batch: EpisodeBatch, policy: Table) -> Iterator[Step]:
+def steps_of(batch: EpisodeBatch, policy: Table) -> Iterator[TableStep]:
     """Every env's first step, then every env's second, and so on: an order that cuts do not change."""
     chunks, columns = batch.chunks, batch.table
     agents = [""] * len(chunks) if chunks.agent_id is None else map(str, chunks.agent_id)
@@ -68,7 +68,7 @@ def steps_of(batch: EpisodeBatch, policy: Table) -> Iterator[Step]:
         _tuples(states.take(rows, axis=0) * policy.table.shape[1] + actions[:, None], np.arange(len(rows))),
         strict=True,
     )
-    return map(tuple.__new__, repeat(Step), fields)  # `Step._make` without its call in Python
+    return map(tuple.__new__, repeat(TableStep), fields)  # `TableStep._make` without its call in Python
 
 
 def _tuples(column: Array | None, rows: Array) -> Iterator[Any]:
@@ -78,14 +78,14 @@ def _tuples(column: Array | None, rows: Array) -> Iterator[Any]:
     return struct.iter_unpack(f"{column.shape[1]}{column.dtype.char}", column.take(rows, axis=0).tobytes())
 
 
-class Values:
+class TableValues:
     """Reads a policy's table and changes it in place."""
 
     def __init__(self, policy: Table) -> None:
         self.flat, self._table, self._width = policy.table.reshape(-1), policy.table, policy.table.shape[1]
         self._numbers: Any = self.flat.data
 
-    def entries(self, step: Step) -> Rows:
+    def entries(self, step: TableStep) -> Rows:
         """The places in `flat` whose sum is the value of a step's action."""
         return tuple(row * self._width + step.action for row in step.state)
 

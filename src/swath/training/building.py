@@ -15,12 +15,13 @@ from swath.episodes import spaces
 from swath.errors import InputError
 from swath.files import references
 from swath.learning.algorithm import Setup
-from swath.learning.learner import Placement
-from swath.networks.network import Network
+from swath.learning.optimizer import Placement
+from swath.networks.settings import NetworkSettings
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.sampling.worker import Worker
+from swath.settings import Schedule
 from swath.training import casts, inheriting, limits
 from swath.training.config import Config, as_dict, to_plain
 from swath.training.roles import Role
@@ -108,7 +109,7 @@ def roles(
             env = _calibrated_as(earlier, env)
         setup = Setup(
             env,
-            Network(**as_dict(own.network)),
+            NetworkSettings(**as_dict(own.network)),
             own.connectors,
             placement,
             streams.integer(config.seed, "policy", index) if index else config.seed,
@@ -116,10 +117,15 @@ def roles(
             factory.time_limit,
             factory.workers,
             factory.total_envs,
+            own.algorithm.optimizer,
+            own.algorithm.critic_learning_rate is not None,
         )
         trainer = own.algorithm.start(setup)
         cleanup.callback(getattr(trainer, "close", lambda: None))
         started[name] = Role(own.algorithm, trainer, env.calibration)
+        for key, value in started[name].schedules.items():
+            if isinstance(value, Schedule) and value.steps is None and config.horizon is None:
+                raise InputError(f"the schedule of {key} has no length; set its steps, or stop.steps, or horizon")
         if source is not None:
             inheriting.require_same_function(source, trainer.policy, str(own.init_from))
         if config.self_play and not hasattr(trainer.policy, "act"):

@@ -89,7 +89,7 @@ def cast(
 
 
 def networks_of(policies: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: policy.model.network for name, policy in policies.items() if hasattr(policy, "model")}
+    return {name: policy.model.settings for name, policy in policies.items() if hasattr(policy, "model")}
 
 
 def require_behaviors(config: Config) -> None:

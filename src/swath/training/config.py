@@ -11,9 +11,13 @@ from pydantic import BeforeValidator, Field, PlainValidator
 from swath.algorithms.registry import find_algorithm, name_of
 from swath.connectors.protocol import is_own
 from swath.connectors.registry import describe_connector
+from swath.errors import suggest
 from swath.files.documents import is_writable
-from swath.files.references import describe, describe_arguments, describe_part
+from swath.files.references import PYTHON_ONLY, describe, describe_arguments, describe_part
 from swath.learning.algorithm import Algorithm
+from swath.learning.rules import describe_rule
+from swath.networks.memories import MEMORIES
+from swath.networks.settings import PARTS
 from swath.parameters.plan import Plan
 from swath.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
 
@@ -31,17 +35,44 @@ class EnvConfig(Settings):
     """Whether an `action_mask` in the info, or else the env's `action_masks()`, restricts the actions."""
 
 
+def _memory(kind: Any) -> Any:
+    if (
+        isinstance(kind, str)
+        and kind
+        and kind not in (known := ("none", *MEMORIES))
+        and not kind.startswith(PYTHON_ONLY)
+        and ":" not in kind
+    ):
+        raise ValueError(f"unknown memory {kind}; {suggest(kind, known)}")
+    return kind or "none"
+
+
 class NetworkConfig(Settings):
     hidden: tuple[Count, ...] = (64, 64)
-    """The layers of the actor's and the critic's own MLPs."""
-    activation: Literal["tanh", "relu"] = "tanh"
-    memory: Annotated[Literal["none", "lstm", "gru"], BeforeValidator(lambda kind: kind or "none")] = "none"
+    """The layers of the actor's own MLP."""
+    critic_hidden: tuple[Count, ...] | None = None
+    """The layers of each critic's own MLP. By default the same."""
+    trunk: tuple[Count, ...] = ()
+    """Layers after the encoder that actor and critics share."""
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
+    layer_norm: bool = False
+    """Layer normalization before each activation of the MLPs."""
+    residual: bool = False
+    """A skip connection around each hidden layer that is as wide as the one before it."""
+    memory: Annotated[Any, BeforeValidator(_memory)] = "none"
+    """`none`, `lstm`, `gru`, or a `swath.Memory` of your own."""
     memory_size: Count = 64
-    """The units of the LSTM or GRU."""
+    """The units of the memory."""
     log_std: Number = 0.0
     """The first log deviation of continuous actions, in units of half their range."""
+    actor_only: tuple[str, ...] = ()
+    """Keys of a Dict observation that only the actor sees. Critics then have an encoder of their own."""
     critic_only: tuple[str, ...] = ()
     """Keys of a Dict observation that only the critic sees."""
+    encoder: Any = None
+    """A `swath.Encoder` of your own: its class, `module:Class` or `{module:Class: arguments}`."""
+    head: Any = None
+    """A `swath.Head` of your own, in place of the algorithm's."""
     module: Any = None
     """Your own network: a `torch.nn.Module`, a JAX `init`/`apply` pair, or `module:name` of what makes one."""
 
@@ -251,8 +282,9 @@ def as_dict(value: Any, only_given: bool = False) -> Any:
 
 _WRITERS: dict[str, Callable[[Any], Any]] = {
     "kwargs": describe_arguments,
+    "optimizer": describe_rule,
     "connectors": lambda listed: [describe_connector(each) for each in listed],
-    **dict.fromkeys(("wrappers", "module", "hooks", "extra_losses", "explorer", "script"), describe_part),
+    **dict.fromkeys((*PARTS, "wrappers", "hooks", "extra_losses", "explorer", "script"), describe_part),
 }
 """For the fields that hold parts and their arguments."""
 

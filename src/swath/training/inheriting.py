@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from swath.connectors.protocol import place_of
+from swath.connectors.protocol import is_for_learner
 from swath.connectors.registry import describe_connector, is_built_in, make_connector
 from swath.errors import InputError
 from swath.files import references
@@ -11,7 +11,8 @@ from swath.files.documents import read_document
 from swath.files.states import load_state
 from swath.learning.warm_starts import trained_weights
 from swath.nested import Weights
-from swath.policies.saving import describe_policy, pick, read_saved, recipe_of
+from swath.networks.settings import PARTS, NetworkSettings
+from swath.policies.saving import describe_policy, is_built_in_part, pick, read_saved, recipe_of
 from swath.training.folder import RunFolder
 
 
@@ -27,8 +28,9 @@ def settings_of(path: str, name: str | None, algorithm: Any, connectors: list[An
     if files.config.is_file():  # the critics' values are in units of the rewards that its learner saw
         config = read_document(files.config).data
         connectors = (config.get("policies", {}).get(name) or config).get("connectors", connectors)
-    for_learner = [each for each in connectors if is_built_in(each) and place_of(make_connector(each)) == "learner"]
-    network = {key: value for key, value in recipe["network"].items() if key not in ("module", "log_std")}
+    for_learner = [each for each in connectors if is_built_in(each) and is_for_learner(make_connector(each))]
+    network = {key: value for key, value in recipe["network"].items() if key != "log_std"}
+    network = {key: value for key, value in network.items() if key not in PARTS or (value and is_built_in_part(value))}
     return {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
 
 
@@ -58,13 +60,19 @@ def _function(policy: dict[str, Any]) -> dict[str, Any]:
         return {f"algorithm.{key}": references.describe(x) for key, x in policy.get("tiling", {}).items()}
     recipe = recipe_of(policy)
     connectors = [each for each in map(_comparable, recipe["connectors"]) if each != "clip_actions"]
-    return {"network.activation": recipe["network"]["activation"], "connectors": connectors, "the head": policy["head"]}
+    network = vars(NetworkSettings(**recipe["network"]))
+    shape = {f"network.{key}": network[key] for key in ("activation", "residual")}
+    parts = {f"network.{key}": _bare(network[key] or "none") for key in ("encoder", "memory", "head")}
+    return shape | parts | {"connectors": connectors, "the head": policy["head"]}
 
 
 def _comparable(connector: Any) -> Any:
-    """A built-in one with all its arguments. A user's by its bare name, since it may have moved to another module."""
-    name, arguments = references.split(connector)
-    if is_built_in(connector):
-        arguments = references.split(describe_connector(make_connector(connector)))[1]
+    """A built-in one has all its arguments."""
+    return _bare(describe_connector(make_connector(connector)) if is_built_in(connector) else connector)
+
+
+def _bare(part: Any) -> Any:
+    """Without the name of its module, since it may have moved to another."""
+    name, arguments = references.split(part)
     name = name.removeprefix(references.PYTHON_ONLY).rpartition(":")[2].rpartition(".")[2]
     return {name: references.describe(arguments)} if arguments else name

@@ -19,7 +19,7 @@ LIMITS: dict[str, int] = {
     **{f"sampling.{key}": most for key, most in factory.LIMITS.items()},
     **dict.fromkeys(("sampling.episodes", "evaluation.episodes"), 1_000_000),
     "self_play.pool": 100_000,
-    "network.hidden": 100_000,
+    **dict.fromkeys(("network.hidden", "network.critic_hidden", "network.trunk"), 100_000),
     "network.memory_size": 8192,
     **dict.fromkeys(("algorithm.buffer_size", "algorithm.imagined_buffer_size"), 1_000_000_000),
     "algorithm.minibatch_size": 10_000_000,

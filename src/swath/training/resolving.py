@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from swath.algorithms.registry import built_in_parent, find_algorithm, name_of
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.documents import Document, parse_value, read_document
-from swath.networks.encoders import framework_needed_by
+from swath.learning.rules import LibraryRule, read_rule
+from swath.networks.modules import framework_needed_by
 from swath.parameters.plan import Plan, merge_plans
 from swath.parameters.reading import is_trainer_file, parse_plan, read_plan
 from swath.settings import Schedule
@@ -64,11 +66,9 @@ def resolve_config(
     inherited = _inherited(given, None, algorithm, below) if stored is None else {}
     data = _merged([Document(below), Document(inherited), *layers, Document({"preset": name})])
     data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)
-    if needed := _framework_of(data.get("network", {}).get("module"), layers):
-        if data.get("framework", needed) != needed:
-            message = f"framework is {data['framework']}, but the network needs {needed}"
-            raise placed_error(layers, ("framework",), message)
-        data["framework"] = needed
+    for part, needed in _frameworks_needed(data, layers):
+        if needed and data.setdefault("framework", needed) != needed:
+            raise placed_error(layers, ("framework",), f"framework is {data['framework']}, but {part} needs {needed}")
     if isinstance(data.get("policies"), Mapping):
         data["policies"] = {
             name: _policy(name, each or {}, data, given, layers, stored is None)
@@ -210,12 +210,16 @@ def _plan(parameters: Any, layers: Sequence[Document]) -> Plan:
     return parse_plan(Document(parameters, *((located.source, located.lines) if located else ())))
 
 
-def _framework_of(module: Any, layers: Sequence[Document]) -> str | None:
+def _frameworks_needed(data: dict[str, Any], layers: Sequence[Document]) -> Iterator[tuple[str, str | None]]:
     try:
-        target = references.split(module)[0]
-        return framework_needed_by(references.resolve(target, "network", {}) if isinstance(target, str) else target)
+        target = references.split(data.get("network", {}).get("module"))[0]
+        module = references.resolve(target, "network", {}) if isinstance(target, str) else target
     except InputError as error:
         raise placed_error(layers, ("network", "module"), str(error)) from None
+    yield "the network", framework_needed_by(module)
+    with suppress(InputError):  # validation will say where
+        rule = read_rule(data.get("algorithm", {}).get("optimizer", "adam"))
+        yield "the optimizer", rule.framework if isinstance(rule, LibraryRule) else None
 
 
 def _with_horizon(config: Config, layers: Sequence[Document]) -> Config:

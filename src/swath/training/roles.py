@@ -24,7 +24,8 @@ class Role:
         if missing := [name for name in ("policy", "update", "get_state", "set_state") if not hasattr(trainer, name)]:
             raise InputError(f"the trainer that {type(algorithm).__name__}.start returns has no {' or '.join(missing)}")
         self.algorithm, self.trainer, self.calibration = algorithm, trainer, calibration
-        self.schedules = algorithm.schedulable()
+        extras = getattr(getattr(trainer, "learner", None), "extra_losses", ())
+        self.schedules = algorithm.schedulable() | {extra.setting: extra.weight for extra in extras}
         self.recent: deque[tuple[float, int, tuple[int, ...]]] = deque()
         """Returns, lengths and lessons: the last hundred, or all of the latest batch if it had more."""
         self.longest = 0

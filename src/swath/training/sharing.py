@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from swath.connectors.protocol import name_of, place_of
+from swath.connectors.protocol import is_for_learner, name_of, place_of
 from swath.errors import InputError
 from swath.files import references
+from swath.networks.settings import PARTS
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.training import casts
 from swath.training.config import Config
@@ -17,11 +18,12 @@ def require_no_copies(config: Config, roles: Mapping[str, Role], hooks: Sequence
     in_workers = [hook for hook in hooks if stages_of(hook).keys() & WORKER_STAGES]
     for name, own in casts.trained(config).items():
         losses = [getattr(each, "loss", each) for each in getattr(own.algorithm, "extra_losses", ())]
-        copied = [getattr(own.algorithm, "explorer", None), own.network and own.network.module]
+        copied = [getattr(own.algorithm, "explorer", None), *(getattr(own.network, key, None) for key in PARTS)]
         copied += losses if config.framework == "jax" or config.learners > 1 else []
         for part in own.connectors:
+            is_sent = place_of(part) == "learner" and hasattr(roles[name].trainer, "sink")
             is_remote = config.sampling.backend != "local" and _is_among(part, in_workers)
-            copied += [part] if place_of(part) != "learner" or hasattr(roles[name].trainer, "sink") or is_remote else []
+            copied += [part] if not is_for_learner(part) or is_sent or is_remote else []
         for part in copied:
             if _is_among(part, hooks):
                 raise InputError(

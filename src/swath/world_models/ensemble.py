@@ -1,8 +1,8 @@
 """`Ensemble`: probabilistic neural models of an env's dynamics (Chua et al., 2018)."""
 
-import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -17,11 +17,12 @@ from swath.episodes.rollouts import pack_rollouts
 from swath.episodes.windows import Windows
 from swath.errors import InputError, LearningError
 from swath.frameworks import namespace
-from swath.frameworks.maths import as_float, sigmoid, softplus
-from swath.learning.learner import Placement
-from swath.learning.optimizer import Layout, Objective, make_optimizer
+from swath.frameworks.maths import as_float, softplus
+from swath.learning.frameworks import make_optimizer
+from swath.learning.optimizer import Layout, Objective, Placement, take_steps
+from swath.learning.rules import RATE, Adam, Move
 from swath.nested import Array, Nested, Weights
-from swath.networks.layers import uniform
+from swath.networks.layers import MLP
 from swath.networks.noise import Noise
 from swath.policies.protocol import View
 from swath.replay.buffer import ReplayBuffer
@@ -92,20 +93,12 @@ class Ensemble:
         self._moments = {"inputs": Moments.empty((inputs,)), "outcomes": Moments.empty((self._outcomes,))}
         self._steps = self._terminations = self._updates = self._rollouts = 0
 
-        self.weights: Weights = {}
-        for index, (rows, columns) in enumerate(itertools.pairwise([inputs, *hidden, 2 * self._outcomes + 1])):
-            self.weights[f"{index}/weight"] = uniform(rng, rows, members, rows, columns)
-            self.weights[f"{index}/bias"] = uniform(rng, rows, members, 1, columns)
-        self._depth, self._layout = len(hidden) + 1, Layout(self.weights, ())
-        placement = Placement(placement) if isinstance(placement, str) else placement
-        self._optimizer = make_optimizer(
-            placement.framework,
-            Objective(self.loss, max_grad_norm=10.0),
-            self._layout,
-            self._layout.pack(self.weights),
-            device=placement.device,
-            learners=1,
-        )
+        self._layers = MLP("", [inputs, *hidden, 2 * self._outcomes + 1], "silu", count=members)
+        self.weights = self._layers.initial_weights(rng)
+        self._layout = Layout(self.weights)
+        placement = Placement(placement) if isinstance(placement, str) else replace(placement, learners=1)
+        objective = Objective([(self.loss, 1)], [Move(tuple(self.weights), Adam(eps=1e-8))], max_grad_norm=10.0)
+        self._optimizer = make_optimizer(placement, objective, self._layout, self.weights, {})
 
     @property
     def is_trained(self) -> bool:
@@ -127,8 +120,7 @@ class Ensemble:
         """
         xp, (low, high), size = namespace(observations), LOG_VARIANCES, self._outcomes
         x = (xp.concat([observations, actions], axis=-1) - weights["inputs/mean"]) / weights["inputs/std"]
-        for index in range(self._depth):
-            x = (x * sigmoid(x) if index else x) @ weights[f"{index}/weight"] + weights[f"{index}/bias"]
+        x = self._layers.output(weights, self._layers.hidden(weights, x))
         log_variance = low + softplus(high - softplus(high - x[..., size:-1]) - low)
         return x[..., :size], log_variance, x[..., -1] + weights["log_odds"]
 
@@ -174,13 +166,12 @@ class Ensemble:
         drawn = self.replay.sample(math.prod(self._shape[:-1]), self._shape[-1], pad=True, uniform=True)
         columns = {name: drawn.columns[name] for name in ("observations", "actions", "rewards", "terminated")}
         stacks = drawn.rows.reshape(self._shape), drawn.mask.reshape(self._shape)
-        undo = self._optimizer.keep()
-        history = self._optimizer.run(self.statistics, columns, stacks, BURST, {"learning_rate": self.learning_rate})
-        if not np.isfinite(vector := self._optimizer.vector()).all():
-            undo()
-            raise LearningError("an update of the dynamics model was not finite; lower model_learning_rate")
-        self.weights, self._updates = self._layout.unpack(vector), self._updates + BURST
-        return float(history["loss"].mean())
+        try:
+            metrics = take_steps(self._optimizer, self.statistics, columns, stacks, BURST, {RATE: self.learning_rate})
+        except LearningError:
+            raise LearningError("an update of the dynamics model was not finite; lower model_learning_rate") from None
+        self.weights, self._updates = self._optimizer.weights(), self._updates + BURST
+        return float(metrics["loss"])
 
     def imagine(self, steps: int, policy: Any = None) -> EpisodeBatch:
         """Rollouts from real observations, each an episode of its own. Every step is drawn from a random member."""
@@ -228,8 +219,8 @@ class Ensemble:
             raise InputError(
                 "the checkpoint's dynamics model has another size; put back ensemble_size and model_hidden"
             )
-        self._optimizer.set_state(state["optimizer"])
-        self.weights = self._layout.unpack(self._optimizer.vector())
+        self._optimizer.set_state({"statistics": {}, "rules": None} | state["optimizer"])
+        self.weights = self._optimizer.weights()
         self.replay.set_state(state["replay"])
         self._moments = {name: Moments(*moments) for name, moments in state["moments"].items()}
         self._steps, self._terminations, self._updates, self._rollouts = state["counts"]

@@ -12,7 +12,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rollouts import pack_rollouts
 from swath.errors import InputError, whole_number
 from swath.policies.tabular import TabularPolicy
-from swath.tabular.values import Step, steps_of
+from swath.tabular.values import TableStep, steps_of
 
 Pair = tuple[int, int]
 """A state's row and an action's column."""
@@ -53,16 +53,16 @@ class TabularModel:
         columns, chunks = pack_rollouts(ids, seen, acted, np.array([rewards]), np.array([terminated]))
         return EpisodeBatch(columns, chunks, {}, env.observation, env.action)
 
-    def remember(self, step: Step) -> None:
+    def remember(self, step: TableStep) -> None:
         """With `draw`, this is for one who plans between the steps of a batch."""
         (state,), self._time = step.state, self._time + 1
         if self._bonus and state not in self._actions:
             for action in range(self._policy.table.shape[1]):
                 if step.legal is None or step.legal[action]:
-                    self._store(Step(step.state, action, 0.0, step.state, step.legal, step.legal), tried=0)
-        self._store(Step(*step[:7]), self._time)  # a time-out is no property of the state
+                    self._store(TableStep(step.state, action, 0.0, step.state, step.legal, step.legal), tried=0)
+        self._store(TableStep(*step[:7]), self._time)  # a time-out is no property of the state
 
-    def draw(self, count: int) -> list[Step]:
+    def draw(self, count: int) -> list[TableStep]:
         """Each is from a visited state, then one of its known actions, then one of that pair's outcomes."""
         if not self._states:
             raise InputError("the model has seen no steps yet; call learn(batch) first")
@@ -73,7 +73,7 @@ class TabularModel:
             step = outcomes[int(third * len(outcomes))]
             if self._bonus:
                 bonus = self._bonus * math.sqrt(self._time - self._tried[pair])
-                step = Step(step.state, step.action, step.reward + bonus, *step[3:7])
+                step = TableStep(step.state, step.action, step.reward + bonus, *step[3:7])
             drawn.append(step)
         return drawn
 
@@ -84,18 +84,18 @@ class TabularModel:
     def set_state(self, state: dict[str, Any]) -> None:
         self._forget()
         for step, tried in state["steps"]:
-            self._store(Step(*step), tried)
+            self._store(TableStep(*step), tried)
         self._time, self._rng.bit_generator.state = state["time"], state["rng"]
 
     def _forget(self) -> None:
-        self.outcomes: dict[Pair, list[Step]] = {}
+        self.outcomes: dict[Pair, list[TableStep]] = {}
         self.predecessors: defaultdict[int, Counter[Pair]] = defaultdict(Counter)
         """For each state, the pairs that lead to it, and in how many of their outcomes."""
         self._states: list[int] = []
         self._actions: dict[int, list[int]] = {}
         self._tried: dict[Pair, int] = {}
 
-    def _store(self, step: Step, tried: int) -> None:
+    def _store(self, step: TableStep, tried: int) -> None:
         state, action = pair = step.state[0], step.action
         if state not in self._actions:
             self._states.append(state)

@@ -1,0 +1,128 @@
+"""The built-in heads. Each gives an independent distribution for every field of the actions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from swath import nested
+from swath.envs.calibration import is_continuous
+from swath.episodes import spaces
+from swath.errors import InputError
+from swath.frameworks import namespace
+from swath.frameworks.maths import constant
+from swath.nested import Array, Weights
+from swath.networks.distributions import (
+    ILLEGAL,
+    Bernoulli,
+    Categorical,
+    Field,
+    Gaussian,
+    Independent,
+    SquashedGaussian,
+)
+from swath.networks.parts import Head
+
+Ranges = Mapping[str, tuple[Array, Array]]
+"""By field, the middle and radius in whose units a Gaussian's outputs and deviation are."""
+
+
+class Stochastic(Head):
+    """Logits for choices, and means for continuous actions, whose deviations are the same for every observation.
+
+    Q-values take the place of logits, so their distribution is their softmax.
+    """
+
+    def __init__(
+        self, action_space: gymnasium.Space[Any], log_std: float = 0.0, ranges: Mapping[str, tuple[Array, Array]] = {}
+    ) -> None:
+        self._spaces, self._log_std = spaces.fields(action_space, "action"), log_std
+        self.fields = nested.map_named(self._field, self._spaces, "action")
+        self._sizes = nested.map_leaves(lambda field: field.size, self.fields)
+        self.size = sum(nested.leaves(self._sizes))
+        self._ranges = {name: (m, r, np.log(r)) for name, (m, r) in ranges.items() if m.any() or (r != 1).any()}
+
+    def initial_weights(self, rng: np.random.Generator) -> Weights:
+        fields = nested.named_leaves(self.fields, "action")
+        return {name: np.full(each.count, self._log_std) for name, each in fields if type(each) is Gaussian}
+
+    def __call__(self, weights: Weights, outputs: Array, masks: Array | None) -> Independent:
+        parts = outputs if type(self._sizes) is int else spaces.split_last_axis(outputs, self._sizes)
+        if masks is not None:
+            parts = nested.map_leaves(_mask, parts, spaces.split_masks(masks, self._spaces))
+        if not weights:
+            return Independent(self.fields, parts)
+
+        def with_deviation(name: str, x: Array) -> Array:
+            if (log_std := weights.get(name)) is None:
+                return x
+            if name in self._ranges:
+                middle, radius, log_radius = (constant(each, x) for each in self._ranges[name])
+                x, log_std = middle + radius * x, log_std + log_radius
+            return _beside(x, log_std)
+
+        return Independent(self.fields, nested.map_named(with_deviation, parts, "action"))
+
+    def _field(self, name: str, space: Any) -> Field:
+        if is_continuous(space):
+            return Gaussian(space)
+        return Bernoulli(space) if isinstance(space, gymnasium.spaces.MultiBinary) else Categorical(space)
+
+
+class Squashed(Stochastic):
+    """Means and log deviations of a Gaussian that tanh squashes into the actions' bounds."""
+
+    def _field(self, name: str, space: Any) -> Field:
+        if not (is_continuous(space) and np.isfinite([space.low, space.high]).all()):
+            raise InputError(f"this algorithm needs continuous, bounded actions, and {name} is {space}")
+        return SquashedGaussian(space)
+
+
+class Dueling(Stochastic):
+    """Q-values as a state's value plus the actions' advantages (Wang et al., 2016)."""
+
+    def __init__(self, action_space: gymnasium.Space[Any]) -> None:
+        super().__init__(action_space)
+        self.size += 1
+
+    def __call__(self, weights: Weights, outputs: Array, masks: Array | None) -> Independent:
+        value, advantages = outputs[..., :1], outputs[..., 1:]
+        mean = namespace(outputs).mean(advantages, axis=-1, keepdims=True)
+        return super().__call__(weights, value + advantages - mean, masks)
+
+
+@dataclass(frozen=True)
+class Use:
+    """What an algorithm does with a head. A head of the user's takes over the use of the one that it replaces."""
+
+    head: type[Stochastic]
+    needs: tuple[str, ...]
+    """Of the distribution."""
+    on_policy: bool = False
+    """It has a critic of state values, starts close to uniform, and records the log-probabilities of its actions."""
+    is_greedy: bool = False
+    """Its outputs are values, so the best action is taken and there is no critic beside them."""
+    needs_bounds: bool = False
+
+
+HEADS = {
+    "actor_critic": Use(Stochastic, ("mode", "sample", "log_prob", "entropy"), on_policy=True),
+    "squashed": Use(Squashed, ("mode", "sample", "draw"), needs_bounds=True),
+    "q": Use(Stochastic, ("mode", "outputs"), is_greedy=True),
+    "dueling": Use(Dueling, ("mode", "outputs"), is_greedy=True),
+}
+
+
+def _beside(means: Array, log_std: Array) -> Array:
+    if type(means) is np.ndarray:  # a worker's path, in two calls fewer
+        both = np.empty((*means.shape[:-1], 2 * len(log_std)), means.dtype)
+        both[..., : len(log_std)], both[..., len(log_std) :] = means, log_std
+        return both
+    xp = namespace(means)
+    return xp.concat([means, xp.zeros_like(means) + log_std], axis=-1)
+
+
+def _mask(logits: Array, legal: Array | None) -> Array:
+    return logits if legal is None else namespace(logits).where(legal, logits, ILLEGAL)

@@ -1,0 +1,133 @@
+"""The parts that a network is assembled from. Each has first weights, and is a pure function of weights and arrays."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from swath.connectors.protocol import is_own
+from swath.errors import InputError, SwathError
+from swath.files import references
+from swath.files.signatures import require_function
+from swath.nested import Array, Nested, Weights
+from swath.networks.noise import Noise
+
+
+class Part(Protocol):
+    """A part is given only its own weights and statistics, under the names that it chose."""
+
+    size: int
+
+    def initial_weights(self, rng: np.random.Generator) -> Weights:
+        """What gradients train. It may be left out."""
+        return {}
+
+    def initial_statistics(self) -> Weights:
+        """What gradients leave alone, and a loss may write. It may be left out."""
+        return {}
+
+
+class Encoder(Part, Protocol):
+    """Turns the connectors' output into `size` features. Its constructor may ask for `input_shape`."""
+
+    def __call__(self, weights: Weights, inputs: Nested) -> Array:
+        """Features `(B, size)` from float32 inputs `(B, ...)`."""
+
+
+class Memory(Part, Protocol):
+    """A recurrent cell. Its constructor may ask for `input_size`, and for `size`, which is `network.memory_size`.
+
+    Its state is one vector, which is zero when an episode starts. The first `size` numbers are its output.
+    """
+
+    def __call__(self, weights: Weights, x: Array, state: Array) -> Array:
+        """The next state `(B, state_size)`, from this step's inputs `(B, ...)` and the last state."""
+
+    @property
+    def state_size(self) -> int:
+        """By default `size`."""
+        return self.size
+
+    def project(self, weights: Weights, features: Array) -> Array:
+        """The work that needs no state, which the learner does for all steps at once. By default none."""
+        return features
+
+
+class Distribution(Protocol):
+    """A policy's choice at a batch of observations. In a loss, arrays may have several leading axes."""
+
+    def mode(self) -> Nested:
+        """The greedy actions."""
+
+    def sample(self, noise: Noise) -> Nested:
+        """Actions drawn at random, in NumPy. All randomness comes from `noise`, so that a run can be repeated."""
+
+    def log_prob(self, actions: Nested) -> Array:
+        """One number for each action."""
+
+    def entropy(self) -> Array: ...
+
+
+class Head(Part, Protocol):
+    """Turns `size` outputs of the actor into a distribution. Its constructor may ask for `action_space`."""
+
+    def __call__(self, weights: Weights, outputs: Array, masks: Array | None) -> Distribution:
+        """`outputs` are `(..., size)`. If the env gives `masks`, they are `(..., choices)`, and true where legal."""
+
+
+class Mounted:
+    """A part in a network, among whose weights its own have a prefix."""
+
+    def __init__(self, part: Any, kind: str, prefix: str, *parameters: str) -> None:
+        self.part, self._prefix, self.title = part, prefix, f"the {kind} {type(part).__name__}"
+        require_function(part, self.title, "weights", *parameters)
+        if not isinstance(size := getattr(part, "size", None), int | np.integer) or size < 1:
+            raise InputError(f"{self.title} needs a size, which is a whole number of 1 or more, not {size!r}")
+        self.size = int(size)
+        self._names: dict[str, str] = {}
+
+    def start(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
+        """Its first weights and statistics, under their full names."""
+        first: Weights = getattr(self.part, "initial_weights", lambda rng: {})(rng)
+        trained = float_weights(first, f"the initial_weights of {self.title}")
+        statistics: Weights = getattr(self.part, "initial_statistics", dict)()
+        self._names = {name: self._prefix + name for name in (*trained, *statistics)}
+        return (
+            {self._names[name]: x for name, x in trained.items()},
+            {self._names[name]: _narrow(np.array(x)) for name, x in statistics.items()},
+        )
+
+    def __call__(self, weights: Weights, *arrays: Nested, method: Callable[..., Any] | None = None) -> Any:
+        try:
+            return (method or self.part)({own: weights[full] for own, full in self._names.items()}, *arrays)
+        except Exception as error:
+            if isinstance(error, SwathError | MemoryError) or not is_own(self.part):
+                raise
+            raise InputError(
+                f"{self.title} fails: {type(error).__name__}: {str(error).partition(chr(10))[0]}; a part takes its "
+                "functions from swath.namespace(x), indexes every axis, and does not branch on values"
+            ) from error
+
+
+def make_part(reference: Any, kind: str, built_in: Mapping[str, Any], **sizes: Any) -> Any:
+    """From a name, a class, a function that makes it, `{maker: arguments}` or the part itself, which is copied."""
+    maker, arguments = references.split(reference)
+    references.refuse_python_only(arguments, f"{kind}'s argument")
+    maker = references.resolve(maker, kind, built_in) if isinstance(maker, str) else maker
+    if not (inspect.isclass(maker) or inspect.isroutine(maker)):
+        return copy.deepcopy(references.build(reference, kind, built_in))
+    arguments = {name: x for name, x in sizes.items() if name in inspect.signature(maker).parameters} | arguments
+    return references.call(maker, arguments, f"{kind} {maker.__name__}")
+
+
+def float_weights(given: Any, what: str) -> Weights:
+    try:
+        return {str(name): np.array(value, np.float32) for name, value in given.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(f"{what} must be a flat dict from names to arrays of numbers") from None
+
+
+def _narrow(x: Array) -> Array:
+    return x.astype(np.float32) if x.dtype == np.float64 else x

@@ -1,0 +1,31 @@
+"""What the `network` section of a config decides. `config/schema.py` says what each key means."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+PARTS = ("module", "encoder", "memory", "head")
+"""The keys that may hold the user's code."""
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    hidden: Sequence[int] = (64, 64)
+    critic_hidden: Sequence[int] | None = None
+    trunk: Sequence[int] = ()
+    activation: str = "tanh"
+    layer_norm: bool = False
+    residual: bool = False
+    memory: Any = "none"
+    memory_size: int = 64
+    log_std: float = 0.0
+    actor_only: Sequence[str] = ()
+    critic_only: Sequence[str] = ()
+    encoder: Any = None
+    head: Any = None
+    module: Any = None
+
+    @property
+    def layers(self) -> dict[str, Any]:
+        """The options of every MLP."""
+        return {"activation": self.activation, "layer_norm": self.layer_norm, "residual": self.residual}
