@@ -85,7 +85,8 @@ MEMBERS = {
     "Prediction": """inputs features hidden policy outputs mode log_prob entropy value_of values critics min_q
         frozen detached""",
     "RandomPolicy": "",
-    "ReplayBuffer": "capacity nbytes indices add update_priorities get set sample following get_state set_state save load",
+    "ReplayBuffer": """capacity nbytes indices add update_priorities get set sample following get_state set_state
+        save load""",
     "Run": """config folder policy trainer sampler env_steps episodes iterations seconds progress return_mean metrics
         history evaluation settings stop_reason inexact_resume set log stop""",
     "Sampler": "factory steps version lag restarts dropped_steps close sample ahead stream publish call",

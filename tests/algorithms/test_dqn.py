@@ -61,7 +61,7 @@ def test_importance_weights_make_a_prioritized_loss_the_uniform_one():
     rig = Rig("DQN", env_of(), **READABLE | {"batch_size": 20_000})
     errors = rig.errors(batch := rig.sample())
     rig.trainer.replay.update_priorities(np.arange(8), priorities := np.arange(1, 9))
-    loss = rig.trainer.replaying.learn(batch, rig.settings(importance_exponent=1.0, learning_rate=0.0))["loss"]
+    loss = rig.trainer.learn(batch, rig.settings(importance_exponent=1.0, learning_rate=0.0))["loss"]
     assert loss == pytest.approx(huber(errors).sum() / priorities.sum(), rel=0.04)
     np.testing.assert_allclose(masses(rig.trainer.replay), errors, atol=1e-6)
 
@@ -69,10 +69,10 @@ def test_importance_weights_make_a_prioritized_loss_the_uniform_one():
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 def test_the_target_network_moves_by_tau_at_its_interval(framework):
     rig = Rig("DQN", ConstantEnv, framework, target_every=2, tau=0.25, updates_per_step=0.125, learning_rate=0.1)
-    expected = rig.learner.optimizer.vector()
+    expected = rig.learner.optimizer.get_state()["weights"]
     for step in range(1, 5):
         rig.update()
-        expected = expected + 0.25 * (step % 2 == 0) * (rig.learner.optimizer.vector() - expected)
+        expected = expected + 0.25 * (step % 2 == 0) * (rig.learner.optimizer.get_state()["weights"] - expected)
         np.testing.assert_allclose(rig.learner.get_state()["optimizer"]["targets"], expected, atol=1e-6)
 
 
@@ -153,3 +153,13 @@ def test_an_illegal_action_is_never_taken_in_training_evaluation_or_after_loadin
 def test_what_cannot_work_is_refused(tmp_path, env, config, message):
     with pytest.raises(swath.InputError, match=message):
         train(tmp_path, "dqn", env, **config)
+
+
+@pytest.mark.parametrize(("updates", "per_steps", "starts"), [(1, 3, 0), (2, 7, 5), (3, 1, 20), (1, 10, 3)])
+def test_updates_keep_their_ratio_whatever_the_size_of_batches(updates, per_steps, starts):
+    options = {"updates_per_step": updates / per_steps, "learning_starts": starts}
+    rig = Rig("DQN", "CartPole-v1", sampling={"envs_per_worker": 1, "fragment_length": 1}, **options)
+    steps = taken = 0
+    for size in (1, 7, 2, 13, 1, 1, 5):
+        steps, taken = steps + size, taken + rig.update(rig.sampler.sample(steps=size))["gradient_steps"]
+        assert taken == max(steps - starts, 0) * updates // per_steps

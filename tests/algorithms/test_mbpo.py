@@ -7,7 +7,6 @@ from scipy import stats
 from toy_envs import ConstantEnv, SpacesEnv
 
 import swath
-from swath.algorithms.mbpo import Mixture
 from swath.episodes import rows
 from swath.learning.optimizer import Placement
 from swath.world_models.ensemble import Ensemble
@@ -113,7 +112,7 @@ def test_every_minibatch_has_its_share_of_real_windows(share):
     real, imagined, batch = swath.ReplayBuffer(100), swath.ReplayBuffer(100), experience(Slide, 40)
     real.add(batch)
     imagined.add(batch.with_columns(observations=batch.columns["observations"] + 50))
-    windows = Mixture(real, imagined, share).sample(32, 2, pad=True)
+    windows = swath.MixedReplay(real, imagined, share).sample(32, 2, pad=True)
     assert (windows.observations[:, 0, 0] < 25).reshape(4, 8).sum(axis=1).tolist() == [8 * share] * 4
     assert np.abs(windows.next_observations - windows.observations - windows.actions).max() < 0.5
     assert not windows.mask.all()

@@ -99,23 +99,25 @@ def test_an_update_ends_before_the_step_that_finds_too_much_kl(framework):
     single = Rig(env_of(), epochs=1, learning_rate=0.1)
     metrics = stopped.update()
     single.update()
-    np.testing.assert_allclose(stopped.learner.optimizer.vector(), single.learner.optimizer.vector(), atol=1e-4)
+    np.testing.assert_allclose(
+        stopped.learner.optimizer.get_state()["weights"], single.learner.optimizer.get_state()["weights"], atol=1e-4
+    )
     assert stopped.update(learning_rate=1e-7)["gradient_steps"] == 10
     assert metrics["gradient_steps"] == 1
 
 
 def test_compiled_updates_follow_each_schedulable_setting():
     rig = Rig(env_of(), "jax", epochs=1, normalize_rewards=False)
-    batch, before = rig.sample(), rig.learner.optimizer.vector()
+    batch, before = rig.sample(), rig.learner.optimizer.get_state()["weights"]
     batch = batch.with_columns(log_probs=batch.columns["log_probs"] + 0.1)
     for clip_range, entropy_weight, value_weight in (0.2, 0.0, 0.5), (0.01, 0.3, 2.0):
         settings = {"clip_range": clip_range, "entropy_weight": entropy_weight, "value_weight": value_weight}
         got = rig.update(batch, learning_rate=0.0, **settings)
         expected = got["policy_loss"] + value_weight * got["value_loss"] - entropy_weight * got["entropy"]
         assert (got["loss"], got["clip_fraction"]) == pytest.approx((expected, float(clip_range < 0.1)), abs=1e-5)
-    assert (rig.learner.optimizer.vector() == before).all()
+    assert (rig.learner.optimizer.get_state()["weights"] == before).all()
     rig.update(batch, learning_rate=0.01)
-    assert np.abs(rig.learner.optimizer.vector() - before).max() > 0.005
+    assert np.abs(rig.learner.optimizer.get_state()["weights"] - before).max() > 0.005
 
 
 def test_a_schedule_reaches_the_optimiser(tmp_path):
@@ -136,7 +138,7 @@ def test_odd_batches_with_equal_advantages_stay_finite(steps, memory):
         env, connectors=[lambda x: 0 * x], network={"memory": memory}, fragment_length=steps, envs=1, minibatch_size=64
     )
     assert rig.update()["policy_loss"] == pytest.approx(0, abs=1e-4)
-    assert np.isfinite(rig.learner.optimizer.vector()).all()
+    assert np.isfinite(rig.learner.optimizer.get_state()["weights"]).all()
 
 
 def test_an_update_that_overflows_is_an_error_and_the_policy_keeps_its_weights():

@@ -6,10 +6,8 @@ from replay.rigs import Rig, train
 from toy_envs import ConstantEnv
 
 import swath
-from swath.algorithms.sac import soft_loss
 from swath.frameworks import load_framework
 from swath.networks.distributions import SquashedGaussian
-from swath.networks.layers import MLP
 from swath.networks.predictions import TARGET, BoundModel
 
 BOUNDS = spaces.Box(10, 30, (3,), np.float32)
@@ -69,7 +67,8 @@ def test_the_losses_match_the_paper_and_each_trains_only_its_own_weights():
     windows = swath.Windows(*ops.to_device((windows.columns, windows.rows, windows.mask), "cpu"))
 
     def linear(name, *inputs):
-        return torch.cat(inputs, -1) @ weights[f"{name}/0/weight"] + weights[f"{name}/0/bias"]
+        stack, index = (name[:-1], int(name[-1]) - 1) if name[-1] in "12" else (name, ...)
+        return torch.cat(inputs, -1) @ weights[f"{stack}/0/weight"][index] + weights[f"{stack}/0/bias"][index]
 
     def draw(observations, normal):
         mean, log_std = linear("actor", observations).double().chunk(2, -1)
@@ -86,8 +85,8 @@ def test_the_losses_match_the_paper_and_each_trains_only_its_own_weights():
     actor = (alpha * log_probs - torch.minimum(linear("q1", now, actions), linear("q2", now, actions))).mean()
     tuning = -(alpha.log() * (log_probs - 3)).mean()
 
-    critics = [MLP(name, [6, 1], "tanh") for name in ("q1", "q2")]
-    loss, metrics = soft_loss(rig.algorithm, critics, BoundModel(rig.learner.model, weights), windows, {"noise": noise})
+    settings = {"later_noise": noise[:, :, 0], "noise": noise[:, :, 1]}
+    loss, metrics = rig.algorithm.loss(BoundModel(rig.learner.model, weights), windows, settings)
     found = [metrics[name].item() for name in ("critic_loss", "actor_loss", "entropy")]
     assert found == pytest.approx([critic.item(), actor.item(), -log_probs.mean().item()], rel=1e-4)
     for name in trained:

@@ -81,4 +81,6 @@ def test_a_checkpoint_of_one_framework_goes_on_under_the_other():
     torch.update(batch)
     jax.trainer.set_state(torch.trainer.get_state())
     assert jax.update(batch) == pytest.approx(torch.update(batch), rel=1e-4, abs=1e-5)
-    np.testing.assert_allclose(jax.learner.optimizer.vector(), torch.learner.optimizer.vector(), atol=1e-6)
+    np.testing.assert_allclose(
+        jax.learner.optimizer.get_state()["weights"], torch.learner.optimizer.get_state()["weights"], atol=1e-6
+    )

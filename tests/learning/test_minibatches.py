@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 from learning.rigs import Rig, env_of
 from toy_envs import CountingEnv
 
-from swath.learning.learner import Learner, Minibatches, Placement
+import swath
+from swath.learning.learner import Learner, Options
 from swath.learning.minibatches import cycle, deal
+from swath.learning.optimizer import Placement
 
 
 @given(st.integers(1, 300), st.integers(1, 70), st.integers(1, 3), st.integers(1, 3))
@@ -34,7 +36,7 @@ def test_two_chunks_of_one_episode_carry_loss_on_each_step_once(memory):
         seen.extend(steps.t[steps.mask].tolist())
         return steps.mean(model(steps).values), {}
 
-    learner = Learner(rig.learner.model, loss, Placement("torch"))
+    learner = Learner(rig.learner.model, loss, Options(), Placement("torch"))
     learner.fit(learner.load(rig.sample(steps=8)), {"learning_rate": 0.0}, minibatch_size=3, sequence_length=3)
     assert sorted(seen) == list(range(8))
 
@@ -46,7 +48,7 @@ def test_padding_and_junk_in_it_change_neither_loss_nor_gradient():
         mask = np.arange(len(at[0])) < np.array(lengths)[:, None]
         junk = np.where(np.isin(np.arange(data.capacity), np.array(at)[mask]), 1.0, -1e30)
         columns = rig.learner.optimizer.put({"advantages": junk, "value_targets": junk, "log_probs": -np.abs(junk)})
-        minibatch = Minibatches(data.on_device | columns, np.array([at]), mask[None])
+        minibatch = swath.Windows(data.on_device | columns, np.array([at]), mask[None])
         return rig.learner.learn(minibatch, rig.ppo.schedulable() | {"entropy_weight": 0.1})["loss"], rig.gradient()
 
     loss, gradient = step([[0, 0, 0], [5, 6, 7]], [1, 3])

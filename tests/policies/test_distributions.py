@@ -5,7 +5,9 @@ from scipy import special, stats
 
 import swath
 from swath.frameworks import load_framework
-from swath.networks.distributions import ActionDistribution, SquashedGaussian
+from swath.networks.critics import ActionVectors
+from swath.networks.distributions import SquashedGaussian
+from swath.networks.heads import Stochastic
 from swath.networks.noise import Noise
 
 DRAWS = 20_000
@@ -49,15 +51,15 @@ CASES = {  # space, action, its log-probability, entropy, mode
 }
 
 
-def outputs_of(space, count=1, mask=None):
-    distribution = ActionDistribution(space)
-    flat = np.tile(LOGITS[: distribution.size], (count, 1))
-    return distribution, distribution.outputs(WEIGHTS, flat, None if mask is None else np.tile(mask, (count, 1)) > 0)
+def distribution_of(space, count=1, mask=None):
+    head = Stochastic(space)
+    own = {name: WEIGHTS[f"log_std/{name}"] for name in head.initial_weights(None)}
+    masks = None if mask is None else np.tile(mask, (count, 1)) > 0
+    return head(own, np.tile(LOGITS[: head.size], (count, 1)), masks)
 
 
 def draws(space, mask=None):
-    distribution, outputs = outputs_of(space, DRAWS, mask)
-    return distribution.sample(outputs, Noise(0, [()], DRAWS))
+    return distribution_of(space, DRAWS, mask).sample(Noise(0, [()], DRAWS))
 
 
 def with_gradient(framework, function, x):
@@ -73,10 +75,10 @@ def with_gradient(framework, function, x):
 @pytest.mark.parametrize("case", CASES)
 def test_log_probability_entropy_and_mode_match_scipy(case):
     space, action, log_prob, entropy, mode = CASES[case]
-    distribution, outputs = outputs_of(space)
-    np.testing.assert_allclose(distribution.log_prob(outputs, swath.batch([action])), [log_prob], rtol=1e-5)
-    np.testing.assert_allclose(distribution.entropy(outputs), [entropy], rtol=1e-5)
-    np.testing.assert_equal(distribution.mode(outputs), swath.batch([mode]))
+    distribution = distribution_of(space)
+    np.testing.assert_allclose(distribution.log_prob(swath.batch([action])), [log_prob], rtol=1e-5)
+    np.testing.assert_allclose(distribution.entropy(), [entropy], rtol=1e-5)
+    np.testing.assert_equal(distribution.mode(), swath.batch([mode]))
 
 
 def test_discrete_draws_follow_the_softmax():
@@ -102,28 +104,28 @@ def test_two_fields_of_one_kind_get_different_noise():
 
 def test_a_mask_shares_the_probability_among_legal_actions():
     mask, legal = [1, 1, 0, 0, 1], special.softmax(LOGITS[[0, 1, 4]])
-    distribution, outputs = outputs_of(spaces.Discrete(5), mask=mask)
+    distribution = distribution_of(spaces.Discrete(5), mask=mask)
     counts = np.bincount(draws(spaces.Discrete(5), mask))
     assert counts[[2, 3]].tolist() == [0, 0]
     np.testing.assert_allclose(counts[[0, 1, 4]] / DRAWS, legal, atol=0.02)
-    np.testing.assert_allclose(distribution.entropy(outputs), [stats.entropy(legal)], rtol=1e-5)
-    assert distribution.mode(outputs).tolist() == [4]
+    np.testing.assert_allclose(distribution.entropy(), [stats.entropy(legal)], rtol=1e-5)
+    assert distribution.mode().tolist() == [4]
 
 
 def test_a_mask_covers_only_the_categorical_fields_of_nested_actions():
-    distribution, outputs = outputs_of(CASES["nested"][0], mask=[0, 1, 0])
-    np.testing.assert_equal(distribution.mode(outputs), {"c": [1], "b": [[0.5, -1]]})
+    distribution = distribution_of(CASES["nested"][0], mask=[0, 1, 0])
+    np.testing.assert_equal(distribution.mode(), {"c": [1], "b": [[0.5, -1]]})
 
 
 @pytest.mark.parametrize("framework", ["jax", "torch"])
 def test_extreme_logits_and_all_false_masks_have_finite_gradients(framework):
-    distribution = ActionDistribution(spaces.Tuple([spaces.Discrete(2), spaces.MultiBinary(3)]))
+    head = Stochastic(spaces.Tuple([spaces.Discrete(2), spaces.MultiBinary(3)]))
     actions, masks = (np.array([1, 0]), np.ones((2, 3), np.int8)), np.array([[True, True], [False, False]])
     actions, masks = load_framework(framework).to_device((actions, masks), None if framework == "jax" else "cpu")
 
     def total(flat):
-        outputs = distribution.outputs({}, flat, masks)
-        return (distribution.log_prob(outputs, actions) + distribution.entropy(outputs))[0]
+        distribution = head({}, flat, masks)
+        return (distribution.log_prob(actions) + distribution.entropy())[0]
 
     value, gradient = with_gradient(framework, total, np.array([[500, -500, 500, -500, 0]] * 2, np.float32))
     assert value == pytest.approx(-1500)
@@ -142,13 +144,13 @@ def test_squashed_outputs_fill_the_bounds():
     field = SquashedGaussian(spaces.Box(10, 30, (1,)))
     actions = field.mode(np.array([[-50, 0], [0, 0], [50, 0]], np.float32))
     assert actions.ravel().tolist() == [10, 20, 30]
-    assert field.to_unit(actions).ravel().tolist() == [-1, 0, 1]
+    assert ActionVectors(field.space)(actions).ravel().tolist() == [-1, 0, 1]
 
 
 def test_a_box_of_whole_numbers_has_a_logit_for_each_value_up_to_a_limit():
-    assert ActionDistribution(spaces.Dict({"gear": spaces.Box(-1, 5, (2,), np.int64)})).size == 14
+    assert Stochastic(spaces.Dict({"gear": spaces.Box(-1, 5, (2,), np.int64)})).size == 14
     with pytest.raises(swath.InputError, match="the limit for whole numbers is 10,000; make it a Box of floats"):
-        ActionDistribution(spaces.Box(0, 10**6, (1,), np.int64))
+        Stochastic(spaces.Box(0, 10**6, (1,), np.int64))
 
 
 @pytest.mark.parametrize("actions", [[1], 1, [[0], [1], [2]]])

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import swath
-from swath.networks.layers import CNN, Memory, orthogonal
+from swath.networks.layers import CNN, orthogonal
+from swath.networks.memories import MEMORIES, Recurrence
 
 
 @pytest.fixture
@@ -32,8 +33,11 @@ def test_an_mlp_refuses_an_unknown_activation():
 
 @pytest.mark.parametrize(("kind", "order"), [("lstm", [1, 0, 3, 2]), ("gru", [1, 0, 2])])
 def test_memory_matches_pytorchs_cells_and_restarts_where_told(rng, kind, order):
-    memory, reference = Memory(kind, 3, 4), (torch.nn.LSTM if kind == "lstm" else torch.nn.GRU)(3, 4, batch_first=True)
-    weights = memory.initial_weights(rng)
+    memory, reference = (
+        Recurrence(MEMORIES[kind](3, 4)),
+        (torch.nn.LSTM if kind == "lstm" else torch.nn.GRU)(3, 4, batch_first=True),
+    )
+    weights, _ = memory.start(rng)
 
     def gates(name):
         return torch.tensor(np.concatenate([np.split(weights[f"memory/{name}"], len(order), -1)[i].T for i in order]))

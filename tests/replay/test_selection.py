@@ -2,12 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from replay.rigs import masses
 
 from swath import Episode, EpisodeBatch, ReplayBuffer
-from swath.learning.replaying import Ratio
 from swath.replay.buffer import NoWindowError
 
 
@@ -71,11 +68,3 @@ def test_new_steps_get_the_highest_priority_so_far_and_stale_updates_are_ignored
     assert masses(replay).tolist() == [5, 5, 4]
     replay.add(episode(1))
     assert masses(replay).tolist() == [5, 5, 5]
-
-
-@given(st.lists(st.integers(0, 300), max_size=20), st.integers(1, 9), st.integers(1, 12), st.integers(0, 200))
-def test_updates_keep_their_ratio_whatever_the_size_of_batches(sizes, updates, per_steps, starts):
-    ratio, taken = Ratio(updates / per_steps, starts), 0
-    for count, size in enumerate(sizes, 1):
-        taken += ratio.due(size)
-        assert taken == max(sum(sizes[:count]) - starts, 0) * updates // per_steps

@@ -62,6 +62,7 @@ class MBPOTrainer(ReplayTrainer):
         try:
             replay = MixedReplay(real, self.imagined, mbpo.real_share)
             super().__init__(mbpo, setup, learner, mbpo.noise(setup, learner), replay)
+            self.replay = real
             if self.policy.lookback:
                 raise InputError("mbpo cannot use a connector that looks back: an imagined rollout has no past")
             self.dynamics = Ensemble(

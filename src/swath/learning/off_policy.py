@@ -94,6 +94,7 @@ class ReplayTrainer:
             size, alpha = algorithm.buffer_size, algorithm.priority_exponent
             replay = ReplayBuffer(size, algorithm.prioritized, setup.seed_for("replay"), alpha=alpha, device=device)
         self.algorithm, self.learner, self.replay = algorithm, learner, replay
+        self._source = replay
         self._refuse_misfits()
         self.policy, self.behaviour = learner.policy, algorithm.exploring(learner.policy)
         self.lookback, self._workers, self._inputs = learner.connectors.lookback, setup.workers, inputs
@@ -141,19 +142,19 @@ class ReplayTrainer:
             try:
                 windows = self._draw(count, self.algorithm.batch_size, self._window, pad=True, beta=beta)
             except NoWindowError as error:  # no step has its whole past stored yet, or a shard has just been lost
-                if len(self.replay) == getattr(self.replay, "capacity", None):
+                if len(self._source) == getattr(self._source, "capacity", None):
                     raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None
                 continue
             history.append(scalars(self._learn_from(windows, batch, settings)))
-        return _combined(history) | {"replay_size": len(self.replay)}
+        return _combined(history) | {"replay_size": len(self._source)}
 
     def get_state(self) -> dict[str, Any]:
         counts = self._steps, self._earned
-        return {"learner": self.learner.get_state(), "replay": self.replay.get_state(), "counts": counts}
+        return {"learner": self.learner.get_state(), "replay": self._source.get_state(), "counts": counts}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.learner.set_state(state["learner"])
-        self.replay.set_state(state["replay"])
+        self._source.set_state(state["replay"])
         self._steps = state["counts"][0]
 
     def close(self) -> None:
@@ -181,13 +182,13 @@ class ReplayTrainer:
                     'with prioritized, the loss must return (loss, {"errors": errors}), where errors has one '
                     f"number for each window: the shape ({size},)"
                 )
-            self.replay.update_priorities(windows.indices, np.abs(errors).ravel() + 1e-6)
+            self._source.update_priorities(windows.indices, np.abs(errors).ravel() + 1e-6)
         return metrics
 
     def _draw(self, count: int, size: int, window: int, **options: Any) -> Windows:
         """`(count, size, window)`."""
         drawn = self.learner.connectors.drawn(
-            self.replay.sample(count * size, window, **self._past, **options), self.replay
+            self._source.sample(count * size, window, **self._past, **options), self._source
         )
         rows, mask, span = (
             None if x is None else x.reshape(count, size, -1) for x in (drawn.rows, drawn.mask, drawn.span)
@@ -210,7 +211,7 @@ class ReplayTrainer:
             raise InputError("this algorithm ignores extra_losses; its start must pass them to setup.learner")
         if any(isinstance(part, NormalizeRewards) for part in learner.connectors.connectors):
             raise InputError("normalize_rewards would leave replay with rewards of many scales; use scale_rewards")
-        if learner.connectors.reads_replay and not isinstance(self.replay, ReplayBuffer):
+        if learner.connectors.reads_replay and not isinstance(self._source, ReplayBuffer):
             raise InputError("a connector reads the replay buffer, and this algorithm draws from several")
         if algorithm.batch_size % learner.placement.learners:
             raise InputError(
