@@ -103,7 +103,7 @@ ROWS = {
 def train(name, seed, assignments):
     """One run, in this process."""
     import swath
-    from swath.training.resolving import parse_assignments, resolve_config
+    from swath.config.resolving import parse_assignments, resolve_config
 
     row = ROWS[name]
     config = {

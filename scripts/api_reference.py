@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import swath
-from swath.algorithms.registry import BUILT_IN, find_algorithm
+from swath.config.algorithms import BUILT_IN, find_algorithm
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 STUB = Path(__file__).parents[1] / "src" / "swath" / "__init__.pyi"
@@ -28,15 +28,15 @@ An `Array` is NumPy's, or inside a loss the framework's. `Nested` is an array, o
 """
 
 TOPICS = {
-    "Training": ["training.starting", "training.config", "training.run", "envs.recipes"],
-    "Evaluation": ["training.evaluation", "training.grids", "reports.heat_maps", "parameters"],
+    "Training": ["training.starting", "config.schema", "training.run", "envs.recipes"],
+    "Evaluation": ["evaluation.scores", "evaluation.grids", "reports.heat_maps", "parameters"],
     "Deploying": [
         "policies.saving",
         "policies.network_policy",
         "policies.tabular",
         "policies.player",
         "policies.export",
-        "training.videos",
+        "evaluation.videos",
     ],
     "Hooks": ["sampling.stages", "training.hooks"],
     "Episodes": ["episodes", "nested"],
@@ -45,8 +45,8 @@ TOPICS = {
     "Networks": ["networks"],
     "Connectors and losses": ["connectors", "learning.extra_losses", "networks.predictions", "frameworks"],
     "Algorithms": ["algorithms", "settings", "learning", "tabular", "episodes.returns"],
-    "Datasets and models": ["datasets", "training.recording", "world_models"],
-    "Sweeps": ["training.sweeping", "training.trials", "reports"],
+    "Datasets and models": ["datasets", "evaluation.recording", "world_models"],
+    "Sweeps": ["studies.sweeping", "studies.trials", "reports"],
     "Errors": ["errors"],
 }
 """A name goes with the longest prefix of its module, in this order."""
@@ -55,7 +55,7 @@ GIVEN = [
     "policies.network_policy:NetworkPolicy",
     "policies.tabular:TabularPolicy",
     "networks.network:Network",
-    "training.trials:Trial",
+    "studies.trials:Trial",
 ]
 """Types that public functions hand out, and that `swath` does not export."""
 

@@ -11,13 +11,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from swath.algorithms.registry import BUILT_IN, find_algorithm
+from swath.config import limits
+from swath.config.algorithms import BUILT_IN, find_algorithm
+from swath.config.schema import Config, to_plain
 from swath.connectors.protocol import MAX_LOOKBACK
 from swath.learning.algorithm import Algorithm
+from swath.learning.extra_losses import MAX_STEPS
 from swath.networks.layers import MAX_WEIGHTS
 from swath.settings import Schedule, Settings
-from swath.training import limits
-from swath.training.config import Config, to_plain
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 INTRODUCTION = """\
@@ -82,8 +83,8 @@ LIMITS_TEXT = f"""\
 
 A size past its limit is refused before training starts. So is a batch, a replay buffer or a number of worker processes
 that cannot fit the machine's memory. An MLP has at most {limits.MAX_LAYERS:,} layers and {MAX_WEIGHTS:,} weights,
-and a connector such as `history` looks back at most {MAX_LOOKBACK:,} steps. For a list, the limit below is that of
-each entry. A run that has trained with a size keeps it when it is resumed.
+and a connector such as `history` looks back at most {MAX_LOOKBACK:,} steps. An extra loss's `window`, `stride` and
+`count` × `window` are at most {MAX_STEPS:,}. For a list, the limit below is that of each entry. A run that has trained with a size keeps it when it is resumed.
 """
 NOUNS = {int: "integer", float: "number", bool: "boolean", str: "text", dict: "mapping", Any: ""}
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}

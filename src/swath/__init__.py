@@ -17,7 +17,7 @@ _EXPORTS = {
     "algorithms.mbpo": ["MBPO"],
     "learning.off_policy": ["OffPolicy", "ReplayTrainer"],
     "learning.sharded": ["ShardedTrainer"],
-    "learning.rules": ["Group"],
+    "learning.rules": ["WeightGroup"],
     "networks.critics": ["Critics"],
     "networks.noise": ["Noise"],
     "networks.parts": ["Distribution", "Encoder", "Head", "Memory"],
@@ -65,9 +65,9 @@ _EXPORTS = {
     "sampling.stages": ["hook"],
     "sampling.updates": ["EnvUpdate"],
     "sampling.worker": ["Worker"],
-    "training.config": ["Config"],
-    "training.evaluation": ["Evaluation", "evaluate"],
-    "training.grids": ["GridEvaluation", "evaluate_grid"],
+    "config.schema": ["Config"],
+    "evaluation.scores": ["Evaluation", "evaluate"],
+    "evaluation.grids": ["GridEvaluation", "evaluate_grid"],
     "training.hooks.stopping": [
         "Stop",
         "StopAfterEpisodes",
@@ -76,11 +76,11 @@ _EXPORTS = {
         "StopAtReturn",
         "StopWithoutImprovement",
     ],
-    "training.recording": ["record_dataset"],
+    "evaluation.recording": ["record_dataset"],
     "training.run": ["Run"],
     "training.starting": ["resume", "train"],
-    "training.sweeping": ["sweep"],
-    "training.videos": ["record_video"],
+    "studies.sweeping": ["sweep"],
+    "evaluation.videos": ["record_video"],
 }
 _HOMES = {name: f"swath.{module}" for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

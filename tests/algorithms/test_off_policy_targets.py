@@ -28,8 +28,7 @@ def targets(name, steps, ending, final_value, reward=None, fragment_length=None,
     sampling = {"envs_per_worker": 1, "fragment_length": fragment_length or steps}
     rig = Rig(name, env, network={"hidden": ()}, sampling=sampling, **options)
     weights = rig.zeros()
-    for head in ("q1", "q2") if name == "SAC" else ("actor",):
-        weights[f"{head}/0/weight"][2] = final_value / steps
+    weights["q/0/weight" if name == "SAC" else "actor/0/weight"][..., 2, :] = final_value / steps
     rig.set_weights(weights)
     while len(rig.trainer.replay) < steps:
         errors = rig.errors()

@@ -5,7 +5,7 @@ import pytest
 from training.small_runs import small
 
 import swath
-from swath.training.resolving import resolve_config
+from swath.config.resolving import resolve_config
 
 
 def squared_values(model, steps, settings=None):

@@ -17,7 +17,7 @@ def test_mbpo_bootstraps_only_at_a_time_limit(ending, target):
     model = {"ensemble_size": 2, "model_hidden": (4,), "model_updates_per_step": 0.125, "imagined_per_step": 1}
     rig = Rig("MBPO", env, network={"hidden": ()}, entropy_weight=0, real_share=1, updates_per_step=0.125, **model)
     weights = rig.zeros()
-    weights["q1/0/weight"][2] = weights["q2/0/weight"][2] = 20  # so the first observation is worth 0
+    weights["q/0/weight"][:, 2] = 20  # so the first observation is worth 0
     rig.set_weights(weights)
     assert rig.update()["critic_loss"] == pytest.approx(target**2)
 

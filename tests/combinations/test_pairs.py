@@ -13,7 +13,7 @@ from combinations.covering import covering_rows
 from combinations.features import FEATURES, IDLE, REFUSALS, TABULAR
 
 import swath
-from swath.algorithms.registry import BUILT_IN
+from swath.config.algorithms import BUILT_IN
 from swath.sampling.backends.cluster import connect
 
 
@@ -74,7 +74,7 @@ class Watch:
 
 
 def weights_of(run):
-    return {name: role.trainer.policy.get_weights() for name, role in run.roles.items()}
+    return {name: role.trainer.policy.get_weights() for name, role in run.trainees.items()}
 
 
 def play(env, players):
@@ -118,7 +118,7 @@ def assert_parameters_arrived(row, episodes):
 def assert_saved_policies_play(row, run):
     players = {}
     for agent in toys.AGENTS:
-        name = agent if agent in run.roles else "default"
+        name = agent if agent in run.trainees else "default"
         policy = swath.load_policy(run.folder, name, allow_imports=True)
         np.testing.assert_equal(policy.get_weights(), weights_of(run)[name])
         players[agent] = policy.player()

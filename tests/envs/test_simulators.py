@@ -8,7 +8,7 @@ from sampling.probes import Always, sample
 from training.small_runs import run_python, small
 
 import swath
-from swath.training.resolving import resolve_config
+from swath.config.resolving import resolve_config
 
 GAME = {"id": "ALE/SpaceInvaders-v5", "kwargs": {"repeat_action_probability": 0.0}}
 FIRE = 1

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
-from swath.training.videos import record_video
+from swath.evaluation.videos import record_video
 
 
 def export(*arguments):

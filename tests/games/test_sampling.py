@@ -72,8 +72,8 @@ def test_a_function_may_keep_a_policy_out_of_some_episodes():
 
 def test_the_seeds_of_episodes_do_not_fall_into_a_cycle(monkeypatch):
     """With 6 bits, seeds drawn from one another would come to repeat as soon as one does."""
-    seeds, integer = [], swath.envs.streams.integer
-    monkeypatch.setattr(swath.envs.streams, "integer", lambda *key, bits=6: integer(*key, bits=bits))
+    seeds, integer = [], swath.seeds.integer
+    monkeypatch.setattr(swath.seeds, "integer", lambda *key, bits=6: integer(*key, bits=bits))
 
     class Recording(Duel):
         def reset(self, seed=None, options=None):

@@ -7,7 +7,7 @@ from training.small_runs import metrics, small
 
 import swath
 from swath.envs.multi_agent.mapping import AgainstThePast
-from swath.training.hooks.self_play import outcome
+from swath.evaluation.outcomes import outcome
 
 
 def test_a_share_of_games_has_one_team_against_the_past():

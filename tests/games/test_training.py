@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
-from swath.training.resolving import resolve_config
+from swath.config.resolving import resolve_config
 
 DQN = {"name": "dqn", "learning_starts": 8, "batch_size": 4, "buffer_size": 100}
 
@@ -85,7 +85,7 @@ def test_a_frozen_policy_plays_as_it_was_saved(versus, tmp_path):
     run, seen = train(small(game(b_sees=2), 32, policies=policies), tmp_path)
     player, steps = swath.load_policy(versus.folder, "b").player(), seen[-1]["b"].steps()
     assert steps.actions.tolist() == [player.act(observation) for observation in steps.observations]
-    assert list(run.roles) == ["a"]
+    assert list(run.trainees) == ["a"]
     assert swath.evaluate(tmp_path, 1).return_mean >= 0  # only what was trained counts
 
 

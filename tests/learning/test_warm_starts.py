@@ -37,7 +37,7 @@ def test_every_trained_weight_passes_from_a_state_to_a_new_learner_and_its_targe
 def test_only_the_policys_weights_must_be_there_and_fit():
     sac = swath.SAC()
     weights = started(sac).learner.get_weights()
-    np.testing.assert_equal(started(sac, weights | {"q1/0/weight": np.ones(1)}).learner.get_weights(), weights)
+    np.testing.assert_equal(started(sac, weights | {"q/0/weight": np.ones(1)}).learner.get_weights(), weights)
     for wrong in (weights | {"actor/0/bias": np.ones(1)}, {k: v for k, v in weights.items() if k != "actor/0/bias"}):
         with pytest.raises(swath.InputError, match=r"init_from.*actor/0/bias"):
             started(sac, wrong)

@@ -2,7 +2,7 @@ import pytest
 from toy_envs import ConstantEnv
 
 import swath
-from swath.training.grids import Axis
+from swath.evaluation.grids import Axis
 
 
 class Forgetful(ConstantEnv):

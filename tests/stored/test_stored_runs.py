@@ -9,7 +9,7 @@ from stored.storing import actions, by_resume, by_train, outcome, policies, read
 from training.small_runs import metrics, run_python
 
 import swath
-from swath.algorithms.registry import BUILT_IN
+from swath.config.algorithms import BUILT_IN
 from swath.files.states import FORMAT_VERSION
 
 STORED = sorted(Path(__file__).parent.glob("format-*/*"))

@@ -20,10 +20,10 @@ import swath
 from swath.cli import app, sweeping
 from swath.files.documents import read_document, write_document
 from swath.reports.comparison import compare
+from swath.runs.folder import RunFolder
 from swath.sampling.backends.cluster import on_loopback
-from swath.training.folder import RunFolder
-from swath.training.sweeping import FINISHED, sweep
-from swath.training.trials import _folder_names, plan_trials
+from swath.studies.sweeping import FINISHED, sweep
+from swath.studies.trials import _folder_names, plan_trials
 
 CONFIG = {
     "env": "toy_envs:CountingEnv",

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 import swath
-from swath.algorithms.registry import find_algorithm
+from swath.config.algorithms import find_algorithm
 from swath.envs.group import Spaces
 
 CONTROL = ["q_learning", "sarsa", "expected_sarsa"]

@@ -2,9 +2,9 @@ import pytest
 from training.small_runs import Stir, small, small_ppo, weights, write_config
 
 import swath
+from swath.config.resolving import PRESETS, parse_assignments, resolve_config
+from swath.config.schema import to_plain
 from swath.files.documents import read_document
-from swath.training.config import to_plain
-from swath.training.resolving import PRESETS, parse_assignments, resolve_config
 
 CARTPOLE = read_document(PRESETS / "ppo.yaml").data["CartPole-v1"]
 PRESET_NAMES = [(file.stem, name) for file in sorted(PRESETS.glob("*.yaml")) for name in read_document(file).data]

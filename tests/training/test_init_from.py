@@ -57,7 +57,7 @@ def test_critics_and_the_entropy_weight_come_from_a_run_folder(tmp_path):
     sac = small_ppo(ENV) | {"algorithm": {"name": "sac", "learning_starts": 16, "batch_size": 8}}
     first = swath.train(sac, tmp_path / "a").trainer.learner.get_weights()
     second = swath.train(sac | {"init_from": tmp_path / "a", "seed": 1}, tmp_path / "b", hooks=STOP)
-    assert {"q1/0/weight", "log_entropy_weight"} <= first.keys()
+    assert {"q/0/weight", "log_entropy_weight"} <= first.keys()
     np.testing.assert_equal(second.trainer.learner.get_weights(), first)
 
 

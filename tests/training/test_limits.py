@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import swath
-from swath.algorithms.registry import BUILT_IN, find_algorithm
-from swath.training.config import Config
-from swath.training.limits import LIMITS
+from swath.config.algorithms import BUILT_IN, find_algorithm
+from swath.config.limits import LIMITS
+from swath.config.schema import Config
 
 NOT_SIZES = {"seed", "every", "swap_every", "keep", "max_restarts", "max_lag", "max_episode_length"}
 NOT_SIZES |= {"learning_starts", "target_every"}

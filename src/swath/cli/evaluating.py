@@ -12,7 +12,7 @@ from swath.cli.reporting import print_json, quiet_stdout
 from swath.errors import InputError
 
 if TYPE_CHECKING:
-    from swath.training.grids import GridEvaluation
+    from swath.evaluation.grids import GridEvaluation
 
 HEAT_MAP = "heat_map.png"
 
@@ -33,12 +33,12 @@ def evaluate(
     json: Annotated[bool, Option("--json", help="Print one JSON value.")] = False,
 ) -> None:
     """Play a run's policy, and report its returns. A grid or a sampler adds a table and a heat map."""
+    from swath.evaluation.grids import evaluate_grid
+    from swath.evaluation.scores import evaluate
+    from swath.evaluation.videos import record_video
     from swath.policies.saving import BEST_POLICY_FILE
     from swath.reports.tables import grid_table
     from swath.reports.words import printable
-    from swath.training.evaluation import evaluate
-    from swath.training.grids import evaluate_grid
-    from swath.training.videos import record_video
 
     if video and (grid or sampler):
         raise InputError("--video films the run's own env; leave out --grid and --sampler")

@@ -16,7 +16,7 @@ def record(
     seed: Annotated[int | None, Option(metavar="S", min=0, help="By default, the run's.")] = None,
 ) -> None:
     """Play a run's policy, and write its episodes as a Minari dataset."""
-    from swath.training.recording import record_dataset
+    from swath.evaluation.recording import record_dataset
 
     with quiet_stdout():
         written = record_dataset(folder, dataset, episodes, greedy=greedy, seed=seed)

@@ -20,9 +20,9 @@ def sweep(
     backend: Annotated[str, Option(metavar="NAME", help="Where runs go: process or ray.")] = "process",
 ) -> None:
     """Train several seeds of each variant in parallel. Run again, it skips what is finished and resumes the rest."""
+    from swath.config.resolving import parse_assignments
     from swath.reports.words import printable
-    from swath.training.resolving import parse_assignments
-    from swath.training.sweeping import LOG_FILE, sweep
+    from swath.studies.sweeping import LOG_FILE, sweep
 
     varied, overrides = parse_vary(vary or []), parse_assignments(set_ or [])
     trials = sweep(config, out, seeds, varied, overrides=overrides, jobs=jobs, backend=backend)

@@ -23,10 +23,10 @@ def train(
     curriculum: Annotated[Path | None, Option(metavar="FILE_OR_DIR", help="Lessons for them.")] = None,
 ) -> None:
     """Train an agent. Flags override the file, and the file overrides the env's preset."""
+    from swath.config.resolving import parse_assignments, resolve_config
     from swath.files.documents import parse_value
     from swath.parameters.reading import read_plan
-    from swath.training.folder import RunFolder
-    from swath.training.resolving import parse_assignments, resolve_config
+    from swath.runs.folder import RunFolder
     from swath.training.starting import RUNS, start
 
     files = RunFolder(RUNS if out is None else out)

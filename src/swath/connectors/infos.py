@@ -10,7 +10,7 @@ from swath.errors import InputError, suggest
 
 
 @dataclass
-class InfoColumn:
+class InfoToColumn:
     """A column named `key`, with that value of the info that each step returned, or else the `default`."""
 
     key: str

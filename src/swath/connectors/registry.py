@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 
 from swath.connectors.actions import ClipActions, RescaleActions
-from swath.connectors.infos import InfoColumn
+from swath.connectors.infos import InfoToColumn
 from swath.connectors.observations import History, Normalize, ScaleImages, flatten
 from swath.connectors.protocol import check_connector, is_for_learner, is_own
 from swath.connectors.rewards import ClipRewards, NormalizeRewards, ScaleRewards
@@ -23,7 +23,7 @@ BUILT_IN: dict[str, Any] = {
     "scale_rewards": ScaleRewards,
     "clip_rewards": ClipRewards,
     "normalize_rewards": NormalizeRewards,
-    "info_column": InfoColumn,
+    "info_column": InfoToColumn,
 }
 
 

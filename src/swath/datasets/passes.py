@@ -8,11 +8,10 @@ from typing import Any, Self
 import gymnasium
 import numpy as np
 
-from swath import nested
+from swath import nested, seeds
 from swath.connectors.actions import ClipActions, RescaleActions
 from swath.connectors.protocol import name_of
 from swath.datasets.dataset import Dataset, take_steps
-from swath.envs import streams
 from swath.envs.group import DEFAULT
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
@@ -21,7 +20,7 @@ from swath.episodes.rows import STATE
 from swath.errors import InputError
 from swath.nested import Array
 from swath.networks.noise import Noise
-from swath.policies.trail import Trail
+from swath.policies.history import AgentHistory
 from swath.sampling.factory import WorkerFactory
 
 
@@ -83,7 +82,7 @@ class DatasetSampler:
     def _passes(self) -> Iterator[Episode]:
         first, position = divmod(self._served, len(self.dataset))
         for number in itertools.count(first):
-            order = streams.generator(self.factory.seed, "dataset", number).permutation(len(self.dataset))
+            order = seeds.generator(self.factory.seed, "dataset", number).permutation(len(self.dataset))
             rest = order[position if number == first else 0 :]
             yield from (self.dataset.read(index, self._spaces.masked) for index in rest)
 
@@ -115,15 +114,15 @@ class DatasetSampler:
     def _memory(self, batch: EpisodeBatch) -> Array:
         """The state after each step, from showing the policy every episode from its start."""
         episodes, states = batch.padded(), np.zeros((batch.num_rows, self._policy.state_size), np.float32)
-        trail = Trail(self._policy, self._spaces.observation, self._spaces.action, len(episodes))
+        history = AgentHistory(self._policy, self._spaces.observation, self._spaces.action, len(episodes))
         noise = Noise(0, [()], len(episodes))
-        trail.begin(slice(None), nested.take(batch.columns["observations"], episodes.rows[:, 0]), None)
+        history.begin(slice(None), nested.take(batch.columns["observations"], episodes.rows[:, 0]), None)
         for rows, running in zip(episodes.rows.T, episodes.mask.T, strict=True):
             slots, steps = running.nonzero()[0], replace(episodes, rows=rows[running], mask=running[running])
-            _, extras = self._policy.act(trail.view(slots, noise))
+            _, extras = self._policy.act(history.view(slots, noise))
             states[steps.rows] = extras[STATE]
-            trail.act(slots, steps.actions, extras)
-            trail.advance(slots, steps.next_observations, None, steps.rewards)
+            history.act(slots, steps.actions, extras)
+            history.advance(slots, steps.next_observations, None, steps.rewards)
         return states
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from swath.envs import streams
+from swath import seeds
 
 
 def seed_all(seed: int, *key: int) -> None:
-    number = streams.integer(seed, "global generators", *key, bits=32)
+    number = seeds.integer(seed, "global generators", *key, bits=32)
     np.random.seed(number)
     random.seed(number)
     if (generator := _of_torch()) is not None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 import sys
 from collections.abc import Mapping
 from itertools import islice
@@ -57,9 +58,17 @@ def call(maker: Any, arguments: dict[str, Any], what: str) -> Any:
 
 def resolve(name: str, what: str, built_in: Mapping[str, Any]) -> Any:
     refuse_python_only(name, what)
+    name = with_public_names(name)
     if name not in built_in and ":" not in name:
         raise InputError(f"unknown {what} {name}; {suggest(name, built_in)}")
     return built_in[name] if name in built_in else import_object(name)
+
+
+def with_public_names(text: str) -> str:
+    """Format 1 stored Swath's own classes under the modules that held them then."""
+    return re.sub(
+        r"\bswath(?:\.\w+)+:(\w+)", lambda x: f"swath:{x[1]}" if x[1] in sys.modules["swath"].__all__ else x[0], text
+    )
 
 
 def refuse_python_only(value: Any, what: str) -> None:
@@ -79,7 +88,8 @@ def describe_part(reference: Any) -> Any:
     if isinstance(reference, list | tuple):
         return [describe_part(each) for each in reference]
     if isinstance(reference, Mapping):
-        return {describe(name): arguments and describe_arguments(arguments) for name, arguments in reference.items()}
+        name, arguments = split(reference)
+        return {describe(name): reference[name] and describe_arguments(arguments)}
     return describe(reference)
 
 
@@ -128,4 +138,6 @@ def _importable_name(value: Any) -> str | None:
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
     if module in (None, "__main__") or not isinstance(name, str):
         return None
+    if str(module).startswith("swath.") and name in sys.modules["swath"].__all__:
+        module = "swath"  # a stored file must not depend on where the source keeps it
     return f"{module}:{name}" if getattr(sys.modules.get(str(module)), name, None) is value else None

@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Protocol, Self
 
 import pydantic
 
+from swath import seeds
 from swath.connectors.registry import reward_normalizer
-from swath.envs import streams
 from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
@@ -45,7 +45,7 @@ class Setup:
 
     def seed_for(self, purpose: str) -> int:
         """A seed that follows from the run's, and is independent of those for other purposes."""
-        return streams.integer(self.seed, purpose)
+        return seeds.integer(self.seed, purpose)
 
     def model(
         self, head: Any = "actor_critic", more_connectors: Sequence[Any] = (), critics: Mapping[str, Critics] = {}

@@ -3,17 +3,7 @@
 from typing import Any
 
 from swath.errors import InputError
-from swath.policies.explorers import Exploring, epsilon_greedy
 from swath.settings import NonNegative, Schedule, Scheduled, Settings
-
-
-def require_shares(settings: Settings, *names: str) -> None:
-    """Refuse what is above 1. This waits for training to start, so that any stored run can still be opened."""
-    for name in names:
-        value = getattr(settings, name)
-        values = (value.start, value.end) if isinstance(value, Schedule) else value if type(value) is tuple else [value]
-        if (most := max(filter(None, values), default=0)) > 1:
-            raise InputError(f"algorithm.{name} must be from 0 to 1, not {most:g}")
 
 
 class ExplorationSettings(Settings):
@@ -24,10 +14,10 @@ class ExplorationSettings(Settings):
     worker_exploration: tuple[NonNegative | None, ...] = ()
     """An amount of its own for each worker. Null follows `exploration`."""
 
-    def exploring(self, policy: Any) -> Exploring:
-        if (behaviour := Exploring(policy, self.explorer)).explorer is epsilon_greedy:
-            require_shares(self, "exploration", "worker_exploration")
-        return behaviour
+    @property
+    def shares(self) -> tuple[str, ...]:
+        """The names of the settings that may be at most 1."""
+        return ("exploration", "worker_exploration") if self.explorer == "epsilon_greedy" else ()
 
     def amounts(self, settings: dict[str, float], workers: int) -> list[float]:
         """The explorer's present amount: one for all workers, or one for each."""

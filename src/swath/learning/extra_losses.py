@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from swath.errors import InputError, suggest
+from swath.errors import InputError, suggest, whole_number
 from swath.files import references
 from swath.files.signatures import require_function
 from swath.nested import Weights
@@ -16,6 +16,8 @@ from swath.networks.network import Network
 from swath.networks.parts import float_weights
 from swath.settings import Schedule, scheduled
 
+MAX_STEPS = 1_000_000
+"""In a window, a stride, or a minibatch's `count` of windows."""
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -51,6 +53,9 @@ class ExtraLoss:
         for key in ("window", "stride", *(() if self.count is None else ("count",))):
             if type(value := getattr(self, key)) is not int or value < 1:
                 raise InputError(f"the extra loss {self.name} needs a whole {key} of 1 or more, not {value!r}")
+            whole_number(
+                value * (self.window if key == "count" else 1), f"the steps in {self.name}'s {key}", 1, MAX_STEPS
+            )
 
     @property
     def setting(self) -> str:

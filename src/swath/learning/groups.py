@@ -5,15 +5,15 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from swath.errors import InputError, suggest
-from swath.learning.rules import CRITIC_RATE, RATE, Adam, AdamW, Group, LibraryRule, Move, read_rule
+from swath.learning.rules import CRITIC_RATE, RATE, Adam, AdamW, LibraryRule, Move, WeightGroup, read_rule
 
 
-def members(groups: Sequence[Group], names: Sequence[str]) -> list[list[str]]:
+def members(groups: Sequence[WeightGroup], names: Sequence[str]) -> list[list[str]]:
     """The names in each group, followed by those in none."""
     found, left = [], list(names)
     for group in groups:
-        if not isinstance(group, Group):
-            raise InputError(f"groups is a list of swath.Group, and has {group!r}")
+        if not isinstance(group, WeightGroup):
+            raise InputError(f"groups is a list of swath.WeightGroup, and has {group!r}")
         prefixes = [group.prefixes] if isinstance(group.prefixes, str) else group.prefixes
         if not (own := [name for name in left if any(fnmatchcase(name, f"{each}*") for each in prefixes)]):
             raise InputError(f"no weight is left for the group {', '.join(prefixes)}; {suggest(prefixes[0], left)}")
@@ -23,11 +23,11 @@ def members(groups: Sequence[Group], names: Sequence[str]) -> list[list[str]]:
 
 
 def plan_moves(
-    groups: Sequence[Group], names: Sequence[str], optimizer: Any, epsilon: float, critics: tuple[str, ...]
+    groups: Sequence[WeightGroup], names: Sequence[str], optimizer: Any, epsilon: float, critics: tuple[str, ...]
 ) -> list[Move]:
     """`critics` are the prefixes of the weights that have the critic's rate, if it has one."""
     moves = []
-    for group, own in zip([*groups, Group("")], members(groups, names), strict=True):
+    for group, own in zip([*groups, WeightGroup("")], members(groups, names), strict=True):
         rule = read_rule(optimizer if group.optimizer is None else group.optimizer)
         decay = group.weight_decay or (rule.weight_decay if isinstance(rule, AdamW) else 0.0)
         if isinstance(rule, Adam) and rule.eps is None:

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from swath import nested
+from swath import nested, seeds
 from swath.connectors.learner import LearnerPipeline
-from swath.envs import streams
 from swath.episodes import rows
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
@@ -24,7 +23,7 @@ from swath.learning.groups import framework_for, members, plan_moves
 from swath.learning.losses import INPUTS, Loss, TotalLoss
 from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, Placement, Term, require_number, take_steps
-from swath.learning.rules import Group, LibraryRule
+from swath.learning.rules import LibraryRule, WeightGroup
 from swath.nested import Array, Nested, Weights
 from swath.networks.network import RESERVED, Network
 from swath.networks.parts import float_weights
@@ -41,7 +40,7 @@ class Options:
     optimizer: Any = "adam"
     adam_epsilon: float = 1e-8
     max_grad_norm: float | None = None
-    groups: Sequence[Group] = ()
+    groups: Sequence[WeightGroup] = ()
     weights: Weights | None = None
     statistics: Weights | None = None
     targets: Sequence[str] = ()
@@ -79,7 +78,7 @@ class Learner:
         time_limit: int | None = None,
         has_critic_rate: bool = False,
     ) -> None:
-        self.model, self.time_limit, self.rng = model, time_limit, streams.generator(seed, "minibatches")
+        self.model, self.time_limit, self.rng = model, time_limit, seeds.generator(seed, "minibatches")
         self.connectors = LearnerPipeline(model.learner_connectors, model.pipeline.lookback > 0)
         self.extra_losses = make_extra_losses(options.extra_losses)
         for extra in self.extra_losses:
@@ -263,12 +262,12 @@ class Learner:
         self, options: Options, seed: int, start_from: Weights | None
     ) -> tuple[Weights, Weights, set[str]]:
         """Those that are trained, the statistics that a loss may write, and the names of the extra losses' own."""
-        trained, written = self.model.initial_weights(rng := streams.generator(seed, "weights"))
+        trained, written = self.model.initial_weights(rng := seeds.generator(seed, "weights"))
         self._policy_names = [*trained, *written]
         is_counted = ("connectors/", "critic_connectors/", "network/")
         counted = {name: written.pop(name) for name in list(written) if name.startswith(is_counted)}
         private = [extra.own_weights(self.model, rng) for extra in self.extra_losses]
-        critics, their_statistics = self.model.initial_critic_weights(streams.generator(seed, "critics"))
+        critics, their_statistics = self.model.initial_critic_weights(seeds.generator(seed, "critics"))
         for into, more in (
             *((trained, each) for each in (critics, float_weights(options.weights or {}, "weights"), *private)),
             *((written, each) for each in (their_statistics, float_weights(options.statistics or {}, "statistics"))),

@@ -13,12 +13,13 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
 from swath.errors import InputError
 from swath.learning.algorithm import Algorithm, Setup, Trainer
-from swath.learning.exploration import ExplorationSettings, require_shares
+from swath.learning.exploration import ExplorationSettings
 from swath.learning.extra_losses import ExtraLoss
 from swath.learning.learner import Learner
 from swath.learning.losses import scalars
 from swath.nested import Array
 from swath.networks.network import Network
+from swath.policies.explorers import Exploring
 from swath.replay.buffer import NoWindowError, ReplayBuffer
 from swath.settings import Count, Fraction, NonNegative, Positive, Scheduled, Whole
 
@@ -69,6 +70,10 @@ class OffPolicy(Algorithm, ExplorationSettings):
                 raise ValueError(f"{name} does nothing unless prioritized is true; remove it")
         return self
 
+    @property
+    def shares(self) -> tuple[str, ...]:
+        return (*super().shares, "priority_exponent", "importance_exponent")
+
     def trainer(self, setup: Setup, learner: Learner, inputs: Inputs | None = None) -> Trainer:
         """Stores each batch, and has `learner` take the updates that it earned, on padded windows for `n_step`.
 
@@ -96,7 +101,7 @@ class ReplayTrainer:
         self.algorithm, self.learner, self.replay = algorithm, learner, replay
         self._source = replay
         self._refuse_misfits()
-        self.policy, self.behaviour = learner.policy, algorithm.exploring(learner.policy)
+        self.policy, self.behaviour = learner.policy, Exploring(learner.policy, algorithm.explorer)
         self.lookback, self._workers, self._inputs = learner.connectors.lookback, setup.workers, inputs
         self._window, self._steps = algorithm.steps_per_window(setup) + algorithm.n_step - 1, 0
         self._past = {
@@ -206,7 +211,6 @@ class ReplayTrainer:
 
     def _refuse_misfits(self) -> None:
         algorithm, learner = self.algorithm, self.learner
-        require_shares(algorithm, "priority_exponent", "importance_exponent")
         if algorithm.extra_losses and not learner.extra_losses:
             raise InputError("this algorithm ignores extra_losses; its start must pass them to setup.learner")
         if any(isinstance(part, NormalizeRewards) for part in learner.connectors.connectors):

@@ -111,7 +111,7 @@ def describe_rule(optimizer: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Group:
+class WeightGroup:
     """Weights that are trained in a way of their own. A weight belongs to the first group that matches it."""
 
     prefixes: str | Sequence[str]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from swath.envs import streams
+from swath import seeds
 from swath.nested import Array
 
 _DRAW = {
@@ -69,7 +69,7 @@ class Noise:
         return block.values[block.used - 1][self.slots]
 
     def _generators(self, kind: str, size: int) -> list[np.random.Generator]:
-        return [streams.generator(self._seed, f"noise {kind} {size}", *key) for key in self._keys]
+        return [seeds.generator(self._seed, f"noise {kind} {size}", *key) for key in self._keys]
 
     def _draw(self, kind: str, size: int, generators: list[np.random.Generator]) -> _Block:
         states = [generator.bit_generator.state for generator in generators]

@@ -125,8 +125,6 @@ class Exploring:
 
     def update(self, amounts: list[float], warming_up: bool = False) -> dict[str, Array]:
         """The agent update that brings workers the present weights, and one amount for all or one each."""
-        if self.explorer is epsilon_greedy and max(amounts) > 1:
-            raise InputError(f"the exploration of epsilon_greedy is a probability, from 0 to 1, not {max(amounts):g}")
         return self.policy.weights | {AMOUNTS: np.array(amounts), WARMING_UP: np.array(warming_up)}  # type: ignore[no-any-return]
 
     def get_weights(self) -> dict[str, Array]:

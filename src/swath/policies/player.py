@@ -13,7 +13,7 @@ from swath.episodes import spaces
 from swath.errors import InputError
 from swath.nested import Nested
 from swath.networks.noise import Noise
-from swath.policies.trail import Trail
+from swath.policies.history import AgentHistory
 
 _ALL = slice(None)
 
@@ -25,7 +25,7 @@ class Player:
         """`optional` names observation keys that may be left out."""
         self._policy, self._env, self._optional = policy, env, optional
         self._checker = Checker(env.observation, env.action)
-        self._trail = Trail(policy, env.observation, env.action, 1)
+        self._history = AgentHistory(policy, env.observation, env.action, 1)
         self._noise = Noise(seed, [()], 1)
         self._started = False
 
@@ -47,12 +47,12 @@ class Player:
         except BadValueError as error:
             raise InputError(str(error)) from None
         if self._started:
-            self._trail.advance(_ALL, observations, masks, rewards)
+            self._history.advance(_ALL, observations, masks, rewards)
         else:
-            self._trail.begin(_ALL, observations, masks)
+            self._history.begin(_ALL, observations, masks)
         self._started = True
-        actions, extras = self._policy.act(self._trail.view(_ALL, self._noise))
-        self._trail.act(_ALL, actions, extras)
+        actions, extras = self._policy.act(self._history.view(_ALL, self._noise))
+        self._history.act(_ALL, actions, extras)
         if getattr(self._policy, "to_env", None):
             actions = self._policy.to_env(actions)
         fields = spaces.fields(self._env.action, "action")

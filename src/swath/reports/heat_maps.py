@@ -17,10 +17,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from swath.errors import InputError, suggest
+from swath.evaluation.grids import Axis, Cell, GridEvaluation
 from swath.files import atomic
 from swath.nested import Array
 from swath.reports.words import printable, range_text, ranges_text, return_text
-from swath.training.grids import Axis, Cell, GridEvaluation
 
 MAX_PANELS = 12
 MAX_LABELLED = 14

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from swath.config.resolving import flat_settings
+from swath.config.schema import short_forms
 from swath.errors import DamagedFileError, InputError
 from swath.files.documents import read_document, write_document
 from swath.nested import Array
-from swath.training.config import short_forms
-from swath.training.folder import RunFolder
-from swath.training.resolving import flat_settings
+from swath.runs.folder import RunFolder
 
 TRAINING, EVALUATION = "episode_return_mean", "evaluation_return_mean"
 

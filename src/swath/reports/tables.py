@@ -2,8 +2,8 @@
 
 from statistics import pstdev
 
+from swath.evaluation.grids import GridEvaluation
 from swath.reports.words import aligned, printable, range_text, ranges_text, return_text
-from swath.training.grids import GridEvaluation
 
 
 def grid_table(grid: GridEvaluation) -> str:

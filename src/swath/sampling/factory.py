@@ -10,7 +10,8 @@ from gymnasium import Env
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
-from swath.envs import global_generators, streams
+from swath import seeds
+from swath.envs import global_generators
 from swath.envs.batched.vector import VectorEnvs
 from swath.envs.calibration import Calibration
 from swath.envs.closing import close_envs, closing_env
@@ -141,18 +142,18 @@ class WorkerFactory:
                 raise InputError("frames can be kept only from separate envs; leave out vector: true")
             if recipe.vector and isinstance(recipe.source, EnvSpec):
                 options["max_episode_length"] = None  # the env was made with the limit, and applies it itself
-            return VectorEnvs(first, streams.integer(self.seed, "vector env", index, generation), **options)
+            return VectorEnvs(first, seeds.integer(self.seed, "vector env", index, generation), **options)
         if recipe.vector or not (isinstance(first, Env) or turns_of(first)):
             wanted = "a gymnasium.vector.VectorEnv" if recipe.vector else "a Gymnasium or PettingZoo env"
             raise InputError(f"making {recipe.name} gave a {type(first).__name__}, which is not {wanted}")
         envs = [first, *(make(render=self.keep_frames, bare=True) for _ in range(count - 1))]
         if len({id(env.unwrapped) for env in envs}) < count:
             raise InputError("the env function returns the same env each time; it must make a new one")
-        seeds = [streams.integer(self.seed, "env", each, generation) for each in indices]
+        env_seeds = [seeds.integer(self.seed, "env", each, generation) for each in indices]
         if isinstance(first, Env):
-            return SeparateEnvs(envs, seeds, keep_frames=self.keep_frames, **options)
+            return SeparateEnvs(envs, env_seeds, keep_frames=self.keep_frames, **options)
         options |= {"keep_frames": self.keep_frames, "with_state": self.with_state}
-        return GameEnvs(envs, seeds, policy_mapping(self.policy_for, policies), policies, **options)
+        return GameEnvs(envs, env_seeds, policy_mapping(self.policy_for, policies), policies, **options)
 
     def spaces(self, policies: Sequence[str] = (DEFAULT,)) -> dict[str, Spaces]:
         """What each policy must know of the env, found by making one and resetting it."""

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from swath.envs import global_generators, streams
+from swath import seeds
+from swath.envs import global_generators
 from swath.envs.group import DEFAULT, Event
 from swath.envs.recipes import EnvRecipe
 from swath.episodes.batch import EpisodeBatch
@@ -19,13 +20,10 @@ from swath.files.states import can_save
 from swath.nested import Array
 from swath.networks.noise import Noise
 from swath.parameters.plan import Plan
-from swath.sampling.actor import Actor
+from swath.sampling.runner import PolicyRunner
 from swath.sampling.stages import by_stage
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.variation import Variation
-
-if TYPE_CHECKING:
-    from swath.sampling.factory import WorkerFactory
 
 Batches = dict[str, EpisodeBatch]
 """By policy name."""
@@ -55,14 +53,15 @@ class Order:
 class Worker:
     """Subclass it to change how a worker starts, applies updates or collects, and pass it as `worker_class`."""
 
-    def __init__(self, factory: "WorkerFactory", index: int, policies: Mapping[str, Any], generation: int) -> None:
+    def __init__(self, factory: Any, index: int, policies: Mapping[str, Any], generation: int) -> None:
+        """`factory` is the `WorkerFactory` that makes it."""
         self.factory, self.index, self.generation = factory, index, generation
         self.policies: dict[str, Any] = {}
         for name, policy in policies.items():  # one object under two names must not share its weights
             self.policies[name] = copy.deepcopy(policy) if any(policy is x for x in self.policies.values()) else policy
         self.steps = 0
         """The env steps that this worker has taken."""
-        self.actors: dict[str, Actor] = {}
+        self.runners: dict[str, PolicyRunner] = {}
         self._hooks = by_stage(factory.hooks)
         self._before_acting = [partial(hook, self) for hook in self._hooks["before_acting"]]
         self._after_step = self._hooks["after_step"]
@@ -83,7 +82,7 @@ class Worker:
         """Make the envs."""
         # Consecutive ids from a random 62-bit start differ between envs, restarts and seeds.
         starts = [
-            streams.integer(self.factory.seed, "ids", i, self.generation, bits=62)
+            seeds.integer(self.factory.seed, "ids", i, self.generation, bits=62)
             for i in self.factory.env_indices(self.index)
         ]
         self.episode_ids = np.array(starts, np.int64)
@@ -94,15 +93,15 @@ class Worker:
         """Take weights, or a whole policy."""
         if isinstance(update, Mapping):
             self.policies[name].set_weights(update)
-        elif name not in self.actors or self.actors[name].can_continue_with(update):
-            if name in self.actors:
-                self.actors[name].use(update)
+        elif name not in self.runners or self.runners[name].can_continue_with(update):
+            if name in self.runners:
+                self.runners[name].use(update)
             if hasattr(update, "join"):
                 update.join(self.index)
             self.policies[name] = update
         else:
             self.abandon()
-            self.actors[name], self.policies[name] = self._make_actor(name, update), update
+            self.runners[name], self.policies[name] = self._make_actor(name, update), update
 
     def update_env(self, update: EnvUpdate) -> None:
         self._has_other_task |= update.env is not None or update.task is not None
@@ -148,8 +147,8 @@ class Worker:
             self.abandon()
         # How much noise was used depends on the slowest env here, which must not affect the others.
         self._noise_epoch += 1
-        for name, actor in self.actors.items():
-            actor.noise = self._make_noise(name)
+        for name, runner in self.runners.items():
+            runner.noise = self._make_noise(name)
         return {name: batch for name, batch in batches.items() if len(batch.chunks)}
 
     def start_episodes(self, envs: Array) -> None:
@@ -163,7 +162,7 @@ class Worker:
         """Act, and step every playing env once."""
         envs, actions, truncate = self.envs, {}, False
         for name, slots in envs.turns.items():
-            actions[name] = self.actors[name].act(slots, self._before_acting)
+            actions[name] = self.runners[name].act(slots, self._before_acting)
         self.steps += len(envs.playing)
         if self.variation.interval:
             truncate = self.variation.tick(self.factory.total_envs)
@@ -173,15 +172,15 @@ class Worker:
         """The steps completed since the last call."""
         return {
             name: batch
-            for name, actor in self.actors.items()
-            if (batch := actor.pack(self._versions.get(name, 0))) is not None
+            for name, runner in self.runners.items()
+            if (batch := runner.pack(self._versions.get(name, 0))) is not None
         }
 
     def abandon(self) -> None:
         """Give up the running episodes. Their last chunks stay cut, and bootstrap like any other cut."""
         self.envs.abandon()
-        for actor in self.actors.values():
-            actor.buffer.clear()
+        for runner in self.runners.values():
+            runner.buffer.clear()
 
     def close(self) -> None:
         if hasattr(self, "envs") and self._suspended is None:
@@ -205,7 +204,7 @@ class Worker:
             "envs": envs,
             "counters": (self.generation, self._noise_epoch, self.episode_ids, self._versions),
             "variation": self.variation.get_state(),
-            "actors": {name: actor.get_state() for name, actor in self.actors.items()},
+            "actors": {name: runner.get_state() for name, runner in self.runners.items()},
             "global_generators": global_generators.get_state(),
             "hooks": [hook.get_state() for hook in self.factory.hooks if hasattr(hook, "get_state")],
         }
@@ -230,8 +229,8 @@ class Worker:
             return why
         self.generation, self._noise_epoch, self.episode_ids[:], self._versions = state["counters"]
         for name, saved in state["actors"].items():
-            self.actors[name] = self._make_actor(name, self.policies[name])
-            self.actors[name].set_state(saved)
+            self.runners[name] = self._make_actor(name, self.policies[name])
+            self.runners[name].set_state(saved)
         if "global_generators" in state:  # format 1 has none
             global_generators.set_state(state["global_generators"])
         return None
@@ -296,7 +295,7 @@ class Worker:
     def _record(self, events: list[Event]) -> None:
         for event in events:
             if event.rewards is not None:
-                self.actors[event.policy].advance(event)
+                self.runners[event.policy].advance(event)
                 for hook in self._after_step:
                     hook(self, event)
                 continue
@@ -305,14 +304,14 @@ class Worker:
             if event.agents is not None:
                 whose["agent_id"] = event.agents
                 self._make_room(event.policy)
-            self.actors[event.policy].begin(event, self.variation.records(envs), **whose)
+            self.runners[event.policy].begin(event, self.variation.records(envs), **whose)
 
     def _make_room(self, name: str) -> None:
         """In a game, a policy may meet its first agent, or more agents than ever before, at any time."""
-        if name not in self.actors:
-            self.actors[name] = self._make_actor(name, self.policies[name])
-        elif self.envs.slots[name] > self.actors[name].count:
-            self.actors[name].grow(self.envs.slots[name], self._make_noise(name))
+        if name not in self.runners:
+            self.runners[name] = self._make_actor(name, self.policies[name])
+        elif self.envs.slots[name] > self.runners[name].count:
+            self.runners[name].grow(self.envs.slots[name], self._make_noise(name))
 
     def _make_envs(self, recipe: EnvRecipe, plan: Plan) -> None:
         self.envs = self.factory.make_envs(self.index, self.generation, recipe, list(self.policies))
@@ -320,13 +319,13 @@ class Worker:
         self.variation = Variation(self.envs, plan, self.factory.seed, self.generation)
         for name in self.envs.checkers.keys() - self.policies.keys():
             raise InputError(f"the env needs a policy named {name}; the sampler has {', '.join(self.policies)}")
-        self.actors = {name: self._make_actor(name, self.policies[name]) for name in self.envs.checkers}
+        self.runners = {name: self._make_actor(name, self.policies[name]) for name in self.envs.checkers}
 
-    def _make_actor(self, name: str, policy: Any) -> Actor:
+    def _make_actor(self, name: str, policy: Any) -> PolicyRunner:
         if hasattr(policy, "join"):
             policy.join(self.index)
         count = self.envs.slots.get(name, self.envs.count)
-        return Actor(policy, self.envs.checkers[name], count, self.factory.lookback, self._make_noise(name))
+        return PolicyRunner(policy, self.envs.checkers[name], count, self.factory.lookback, self._make_noise(name))
 
     def _make_noise(self, name: str) -> Noise:
         envs = self.envs

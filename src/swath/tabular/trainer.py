@@ -11,6 +11,7 @@ from swath.learning.algorithm import Setup
 from swath.learning.exploration import ExplorationSettings
 from swath.nested import Array
 from swath.networks.settings import NetworkSettings
+from swath.policies.explorers import Exploring
 from swath.policies.tabular import Table
 from swath.tabular.values import TableStep, TableValues, steps_of
 
@@ -37,7 +38,7 @@ class TableTrainer:
         _refuse_what_does_not_apply(setup)
         self.policy: Table = policy
         self.memory, self._learn, self._acting, self._workers = memory, learn, acting, setup.workers
-        self.behaviour = acting.exploring(policy) if acting else policy.followed
+        self.behaviour = Exploring(policy, acting.explorer) if acting else policy.followed
         if setup.start_from is not None:
             policy.set_weights(setup.start_from)
 

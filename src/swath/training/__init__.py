@@ -1,1 +1,1 @@
-"""The training loop, its hooks, its config and its run folder."""
+"""The training loop and its hooks; starting and resuming."""

@@ -8,22 +8,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from swath.config.schema import Config
 from swath.envs.group import DEFAULT
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
+from swath.evaluation.scores import Evaluation
 from swath.files.states import require_savable
 from swath.learning.algorithm import Trainer
 from swath.learning.threads import thread_count
+from swath.runs.folder import RunFolder
+from swath.runs.trainees import Trainee
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import DRIVER_STAGES, by_stage, taking_any_arguments
-from swath.training.config import Config
-from swath.training.folder import RunFolder
-from swath.training.roles import Role
-
-if TYPE_CHECKING:
-    from swath.training.evaluation import Evaluation
 
 log = logging.getLogger("swath")
 INTERRUPTED = "interrupted"
@@ -37,9 +35,9 @@ class Run:
     """What hooks are given, and what `swath.train` returns."""
 
     def __init__(
-        self, config: Config, files: RunFolder, roles: dict[str, Role], sampler: Sampler, hooks: Sequence[Any]
+        self, config: Config, files: RunFolder, trainees: dict[str, Trainee], sampler: Sampler, hooks: Sequence[Any]
     ) -> None:
-        self.config, self.files, self.roles, self.sampler = config, files, roles, sampler
+        self.config, self.files, self.trainees, self.sampler = config, files, trainees, sampler
         self.hooks = list(hooks)
         self.env_steps = self.episodes = self.iterations = 0
         self.stop_reason: str | None = None
@@ -67,7 +65,7 @@ class Run:
         self.logged: dict[str, list[float]] = {}
         """For each metric, its sum and count since the last line."""
         self.time_spent = {"sampling": 0.0, "learning": 0.0}
-        self._asynchronous = any(role.algorithm.asynchronous for role in roles.values())
+        self._asynchronous = any(trainee.algorithm.asynchronous for trainee in trainees.values())
         self._overlaps = self._asynchronous or config.sampling.overlap
         self._started = time.perf_counter()
         self._stopped: float | None = None
@@ -98,7 +96,7 @@ class Run:
 
     @property
     def trainer(self) -> Trainer:
-        return next(iter(self.roles.values())).trainer
+        return next(iter(self.trainees.values())).trainer
 
     @property
     def seconds(self) -> float:
@@ -113,27 +111,27 @@ class Run:
     @property
     def return_mean(self) -> float | None:
         """Over recent training episodes; None until one has ended."""
-        returns = [each[0] for role in self.roles.values() for each in role.recent]
+        returns = [each[0] for trainee in self.trainees.values() for each in trainee.recent]
         return sum(returns) / len(returns) if returns else None
 
     @property
     def lesson_returns(self) -> list[float]:
         """Of the recent training episodes, those begun in the present lessons. Without a curriculum, all of them."""
-        recent = (each for role in self.roles.values() for each in role.recent)
+        recent = (each for trainee in self.trainees.values() for each in trainee.recent)
         return [return_ for return_, _, lessons in recent if self.lessons in (None, lessons)]
 
     @property
     def settings(self) -> Mapping[str, float]:
         """The present values of the schedulable settings. Change them with `set`."""
-        return MappingProxyType(next(iter(self.roles.values())).settings(self.env_steps, self.config.horizon))
+        return MappingProxyType(next(iter(self.trainees.values())).settings(self.env_steps, self.config.horizon))
 
     def set(self, name: str, value: Any, policy: str | None = None) -> None:
         """Give a schedulable setting a new value or schedule, from the next update on."""
-        if policy is not None and policy not in self.roles:
-            raise InputError(f"no policy {policy} is being trained; {suggest(policy, self.roles)}")
-        roles = [self.roles[policy]] if policy else list(self.roles.values())
-        for role in [each for each in roles if name in each.schedules] or roles:
-            role.set(name, value)
+        if policy is not None and policy not in self.trainees:
+            raise InputError(f"no policy {policy} is being trained; {suggest(policy, self.trainees)}")
+        trainees = [self.trainees[policy]] if policy else list(self.trainees.values())
+        for trainee in [each for each in trainees if name in each.schedules] or trainees:
+            trainee.set(name, value)
 
     def log(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Add numbers to the next line of metrics. One logged several times before then is averaged."""
@@ -185,10 +183,10 @@ class Run:
     def describe_policies(self) -> dict[str, Any]:
         """The contents of a policy file."""
         return self.notes | {
-            "policies": {name: role.describe_policy() for name, role in self.roles.items()},
+            "policies": {name: trainee.describe_policy() for name, trainee in self.trainees.items()},
             "lessons": self.lessons,
             "steps": self.env_steps,
-            "longest_episode": max(role.longest for role in self.roles.values()),
+            "longest_episode": max(trainee.longest for trainee in self.trainees.values()),
         }
 
     def get_state(self, with_workers: bool = True) -> dict[str, Any]:
@@ -198,7 +196,7 @@ class Run:
             "seconds": self.seconds,
             "logged": self.logged,
             "arithmetic": self._arithmetic,
-            "roles": {name: role.get_state() for name, role in self.roles.items()},
+            "roles": {name: trainee.get_state() for name, trainee in self.trainees.items()},
             "sampler": self.sampler.get_state(exact=with_workers and not self._overlaps),
             "hooks": hooks,
         }
@@ -208,8 +206,8 @@ class Run:
         self.env_steps, self.episodes, self.iterations = state["counters"]
         self._started, self.logged = time.perf_counter() - state["seconds"], state["logged"]
         self.notes["published"] = state["published"]
-        for name, role in self.roles.items():
-            role.set_state(state["roles"][name])
+        for name, trainee in self.trainees.items():
+            trainee.set_state(state["roles"][name])
         reasons = [self.sampler.set_state(state["sampler"])]
         for name, value in self._arithmetic.items():
             if value != state["arithmetic"][name]:
@@ -245,16 +243,16 @@ class Run:
             self._take_in(batches)
             began, self.is_torn = time.perf_counter(), True
             for name, batch in batches.items():
-                settings = self.roles[name].settings(self.env_steps, self.config.horizon)
-                if not isinstance(results := self.roles[name].trainer.update(batch, settings), dict):
+                settings = self.trainees[name].settings(self.env_steps, self.config.horizon)
+                if not isinstance(results := self.trainees[name].trainer.update(batch, settings), dict):
                     raise InputError(f"a trainer's update must return a dict of metrics, not {results!r:.80}")
                 results = results | settings
-                metrics |= results if len(self.roles) == 1 else {f"{name}/{k}": v for k, v in results.items()}
+                metrics |= results if len(self.trainees) == 1 else {f"{name}/{k}": v for k, v in results.items()}
         except BaseException as error:
             self.env_steps, self.episodes = before
             self.sampler.steps = self.env_steps
             if self.is_torn and not isinstance(error, KeyboardInterrupt):  # which may have come between any two lines
-                self.is_torn = not all(role.is_whole() for role in self.roles.values())
+                self.is_torn = not all(trainee.is_whole() for trainee in self.trainees.values())
             raise
         self.iterations, self.is_torn = self.iterations + 1, False
         self.time_spent["learning"] += time.perf_counter() - began
@@ -265,7 +263,7 @@ class Run:
     def _arithmetic(self) -> dict[str, Any]:
         """What decides the last bits of the learner's results."""
         config = self.config
-        if not any(role.algorithm.uses_framework for role in self.roles.values()):
+        if not any(trainee.algorithm.uses_framework for trainee in self.trainees.values()):
             return {}
         placement = {"framework": config.framework, "device": config.device, "learners": config.learners}
         return placement | {"the thread count": thread_count(config.framework)}
@@ -279,23 +277,23 @@ class Run:
         elif self._overlaps:
             stream = self.sampler.ahead(sampling.episodes)
         while True:
-            updates = {name: x.agent_update(x.settings(self.env_steps, horizon)) for name, x in self.roles.items()}
+            updates = {name: x.agent_update(x.settings(self.env_steps, horizon)) for name, x in self.trainees.items()}
             self.sampler.publish(updates | self.other_updates)
             if sampling.episodes:
                 self.sampler.left = self.stops_at["steps"] - self.env_steps, self.stops_at["seconds"] - self.seconds
             self.batches = batches = next(stream) if stream else self.sampler.sample(episodes=sampling.episodes)
-            yield {name: batch for name, batch in batches.items() if name in self.roles and len(batch.chunks)}
+            yield {name: batch for name, batch in batches.items() if name in self.trainees and len(batch.chunks)}
 
     def _take_in(self, batches: dict[str, EpisodeBatch]) -> None:
         self.env_steps = self.sampler.steps
         for name, batch in batches.items():
-            self.episodes += self.roles[name].count(batch)
+            self.episodes += self.trainees[name].count(batch)
         if not self.batches:
             log.warning("the run ends before its last episodes do, so it learns nothing from them")
             return
         if self._overlaps:
             self.log(policy_lag=self.sampler.lag)
-        self.call("after_sampling", self.batches.get(DEFAULT, batches) if list(self.roles) == [DEFAULT] else batches)
+        self.call("after_sampling", self.batches.get(DEFAULT, batches) if list(self.trainees) == [DEFAULT] else batches)
         if self._stages["on_episode_end"]:
             for name, batch in batches.items():
                 for episode in batch.finished():
@@ -313,10 +311,10 @@ class Run:
         return state
 
     def _stateful_hooks(self) -> dict[str, Any]:
-        """By class name, so that hooks without state can be added or dropped on resuming."""
+        """By `state_name` or else class name, so that hooks without state can be added or dropped on resuming."""
         named: dict[str, Any] = {}
         for hook in self.hooks:
             if hasattr(hook, "get_state"):
-                name = type(hook).__name__
+                name = getattr(hook, "state_name", type(hook).__name__)
                 named[name if name not in named else f"{name} {sum(n.split()[0] == name for n in named) + 1}"] = hook
         return named

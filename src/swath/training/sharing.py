@@ -3,25 +3,25 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from swath.config.schema import Config
 from swath.connectors.protocol import is_for_learner, name_of, place_of
 from swath.errors import InputError
 from swath.files import references
 from swath.networks.settings import PARTS
+from swath.runs import multi_agent
+from swath.runs.trainees import Trainee
 from swath.sampling.stages import WORKER_STAGES, stages_of
-from swath.training import casts
-from swath.training.config import Config
-from swath.training.roles import Role
 
 
-def require_no_copies(config: Config, roles: Mapping[str, Role], hooks: Sequence[Any]) -> None:
+def require_no_copies(config: Config, trainees: Mapping[str, Trainee], hooks: Sequence[Any]) -> None:
     """Only a learner connector, or a loss that runs eagerly, is used as the very object that was given."""
     in_workers = [hook for hook in hooks if stages_of(hook).keys() & WORKER_STAGES]
-    for name, own in casts.trained(config).items():
+    for name, own in multi_agent.trained(config).items():
         losses = [getattr(each, "loss", each) for each in getattr(own.algorithm, "extra_losses", ())]
         copied = [getattr(own.algorithm, "explorer", None), *(getattr(own.network, key, None) for key in PARTS)]
         copied += losses if config.framework == "jax" or config.learners > 1 else []
         for part in own.connectors:
-            is_sent = place_of(part) == "learner" and hasattr(roles[name].trainer, "sink")
+            is_sent = place_of(part) == "learner" and hasattr(trainees[name].trainer, "sink")
             is_remote = config.sampling.backend != "local" and _is_among(part, in_workers)
             copied += [part] if not is_for_learner(part) or is_sent or is_remote else []
         for part in copied:

@@ -10,6 +10,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+from swath.config.importing import import_parts
+from swath.config.resolving import ConfigSource, resolve_config
+from swath.config.schema import Config, to_plain
 from swath.connectors.protocol import name_of
 from swath.errors import DamagedFileError, InputError
 from swath.files import atomic, references
@@ -17,10 +20,10 @@ from swath.files.documents import read_document, write_document
 from swath.files.states import load_state
 from swath.learning.threads import use_threads
 from swath.policies.saving import POLICY_FILE
+from swath.runs import building, changes, migrating
+from swath.runs.folder import RunFolder
 from swath.settings import Schedule
-from swath.training import building, resuming, sharing
-from swath.training.config import Config, to_plain
-from swath.training.folder import RunFolder
+from swath.training import sharing
 from swath.training.hooks.best_policy import SaveBestPolicy
 from swath.training.hooks.checkpoints import SaveCheckpoints
 from swath.training.hooks.evaluating import Evaluate
@@ -29,8 +32,6 @@ from swath.training.hooks.metrics import LogInfos, WriteMetrics
 from swath.training.hooks.published import NotePublished
 from swath.training.hooks.self_play import SelfPlay
 from swath.training.hooks.stopping import stop_conditions
-from swath.training.importing import import_parts
-from swath.training.resolving import ConfigSource, resolve_config
 from swath.training.run import Run
 from swath.training.signals import stopping_on_signals
 
@@ -83,18 +84,18 @@ def start(
         if not goes_on and not inside:
             files.require_unused()
         if state is not None and state["config"] is None:
-            config = resuming.with_old_interval(config)
+            config = migrating.with_old_interval(config)
         dataset = building.dataset(config, hooks)  # before any env is made, which may change the working directory
         config, factory, others = building.players(config, hooks)
-        reasons = [] if state is None else resuming.changes(to_plain(config), state, files)
+        reasons = [] if state is None else changes.changes(to_plain(config), state, files)
         if config.sampling.backend == "ray":  # nodes get the modules that are imported when the cluster is joined
             import_parts(config)
         probe = factory if goes_on else replace(factory, env=factory.env.for_new_run())
-        config, roles = building.roles(config, probe, others, cleanup, state and state["policies"])
-        sharing.require_no_copies(config, roles, hooks)
+        config, trainees = building.trainees(config, probe, others, cleanup, state and state["policies"])
+        sharing.require_no_copies(config, trainees, hooks)
         generation = 0 if state is None else state["sampler"]["generation"] + 1
-        sampler = cleanup.enter_context(building.sampler(config, factory, roles, others, dataset, generation))
-        run = Run(config, files, roles, sampler, _with_built_in(config, hooks, progress))
+        sampler = cleanup.enter_context(building.sampler(config, factory, trainees, others, dataset, generation))
+        run = Run(config, files, trainees, sampler, _with_built_in(config, hooks, progress))
         sharing.mark_shared(plain := to_plain(config), config, hooks)
         run.notes |= {"config": write_document(plain), "given_hooks": given}
         if state is not None:
@@ -169,7 +170,7 @@ def _config_to_resume(files: RunFolder, source: ConfigSource, overrides: dict[st
     kept, trained = {} if source is files.config else {"horizon": data.get("horizon")}, None
     with suppress(DamagedFileError):  # the checkpoint will make the policy file anew
         policy = load_state(files.path / POLICY_FILE)
-        kept, trained = kept | resuming.old_defaults(data, policy, to_train=True), resuming.trained_with(data, policy)
+        kept, trained = kept | migrating.old_defaults(data, policy, to_train=True), migrating.trained_with(data, policy)
     return resolve_config(source, kept | overrides, stored=data, trained=trained)
 
 
@@ -181,7 +182,7 @@ def _checkpoint(config: Config, files: RunFolder, cleanup: ExitStack) -> dict[st
         return None
     if state["arithmetic"].get("framework") == config.framework:
         cleanup.callback(use_threads(config.framework, state["arithmetic"]["the thread count"]))
-    return resuming.upgraded(state)
+    return migrating.upgraded(state)
 
 
 def _warn_of_lost_arguments(plain: Any, key: str = "") -> None:
@@ -210,6 +211,6 @@ def _announce(run: Run) -> None:
     rate, last = config.algorithm.schedulable().get("learning_rate"), (config.stop.steps or sys.maxsize) - 1
     if isinstance(rate, Schedule) and rate.at(last, config.horizon) == 0:
         log.warning("the learning rate reaches 0 before the run ends; raise horizon in config.yaml to stretch it")
-    for role in run.roles.values():
-        for name in role.calibration.codes:
+    for trainee in run.trainees.values():
+        for name in trainee.calibration.codes:
             log.info("%s holds only small numbers, so it is read as categories, not as an image", name)

@@ -8,9 +8,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from swath import nested
+from swath import nested, seeds
 from swath.connectors.moments import Moments
-from swath.envs import streams
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rollouts import pack_rollouts
@@ -88,7 +87,7 @@ class Ensemble:
         self.rollout_length = 1
         """The most steps that `imagine` takes from one real observation."""
         self._shape, self._per_step, self._starts = (BURST, members, batch_size, window), updates_per_step, starts
-        self._rng = rng = streams.generator(seed, "dynamics")
+        self._rng = rng = seeds.generator(seed, "dynamics")
         inputs, self._outcomes = self._observations.size + self._actions.size, self._observations.size + 1
         self._moments = {"inputs": Moments.empty((inputs,)), "outcomes": Moments.empty((self._outcomes,))}
         self._steps = self._terminations = self._updates = self._rollouts = 0

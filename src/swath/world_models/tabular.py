@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from swath import nested
-from swath.envs import streams
+from swath import nested, seeds
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rollouts import pack_rollouts
 from swath.errors import InputError, whole_number
@@ -29,7 +28,7 @@ class TabularModel:
         if policy.tiling.is_tiled:
             raise InputError(f"a tabular model needs whole-numbered observations, not {policy.spaces.observation}")
         self._policy, self._kept, self._bonus = policy, outcomes, bonus
-        self._rng, self._time = streams.generator(seed, "tabular model"), 0
+        self._rng, self._time = seeds.generator(seed, "tabular model"), 0
         self._forget()
 
     def learn(self, batch: EpisodeBatch) -> dict[str, Any]:

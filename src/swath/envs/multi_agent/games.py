@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from swath import nested
-from swath.envs import streams
+from swath import nested, seeds
 from swath.envs.action_log import MAX_STEPS
 from swath.envs.calls import frame_of, own_copy
 from swath.envs.checks import BadValueError, as_rewards, store
@@ -141,7 +140,7 @@ class GameEnvs(EnvGroup):
     # Playing
 
     def _reset(self, index: int, options: Any) -> list[AgentStep]:
-        seed = streams.integer(self._seeds[index], "episode", self._games[index].number)
+        seed = seeds.integer(self._seeds[index], "episode", self._games[index].number)
         return self._apis[index].reset(seed, own_copy(options))  # type: ignore[no-any-return]
 
     def _play(self, index: int, actions: dict[Any, Nested]) -> list[AgentStep]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from swath.files.states import save_state
 from swath.policies.saving import BEST_POLICY_FILE
-from swath.training.roles import RECENT_EPISODES
+from swath.runs.trainees import RECENT_EPISODES
 from swath.training.run import Run
 
 LEAST_EPISODES = 20
@@ -23,6 +23,8 @@ class SaveBestPolicy:
     Older weights played most of those, so the present ones must have done as well in the batch that they played.
     """
 
+    state_name = "best_policy"
+
     def __init__(self) -> None:
         self._best: tuple[float, int, Any] = -math.inf, 0, None
         self._unwritten: dict[str, Any] | None = None
@@ -34,10 +36,12 @@ class SaveBestPolicy:
 
     def after_sampling(self, run: Run) -> None:
         (episodes, steps), self._seen = self._seen, (run.episodes, run.env_steps)
-        if self._judges_training and (new := math.ceil((run.episodes - episodes) / len(run.roles))):
-            by_role = [[x for x, _, at in role.recent if run.lessons in (None, at)] for role in run.roles.values()]
-            if returns := [x for each in by_role for x in each[-max(new, self._window) :]]:
-                score, latest = fmean(returns), fmean(x for each in by_role for x in each[-new:])
+        if self._judges_training and (new := math.ceil((run.episodes - episodes) / len(run.trainees))):
+            by_policy = [
+                [x for x, _, at in trainee.recent if run.lessons in (None, at)] for trainee in run.trainees.values()
+            ]
+            if returns := [x for each in by_policy for x in each[-max(new, self._window) :]]:
+                score, latest = fmean(returns), fmean(x for each in by_policy for x in each[-new:])
                 if len(returns) < self._window:  # the first to end are the shortest, so this stands only until the next
                     self._offer(run, -math.inf, steps)
                 elif latest >= score or self._best[0] == -math.inf:
@@ -66,5 +70,5 @@ class SaveBestPolicy:
         if score > self._best[0] or self._best[0] == -math.inf or self._best[2] != run.lessons:
             self._best = score, steps, run.lessons
             self._unwritten = {
-                name: copy.deepcopy(role.trainer.policy.get_weights()) for name, role in run.roles.items()
+                name: copy.deepcopy(trainee.trainer.policy.get_weights()) for name, trainee in run.trainees.items()
             }

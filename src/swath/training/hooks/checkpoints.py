@@ -6,9 +6,9 @@ from typing import Any
 
 from swath.files.states import require_savable, save_state
 from swath.policies.saving import POLICY_FILE
+from swath.runs.trainees import RECENT_EPISODES
 from swath.training.hooks.best_policy import SaveBestPolicy, is_judged_by_evaluation
 from swath.training.hooks.periods import Every
-from swath.training.roles import RECENT_EPISODES
 from swath.training.run import Run
 
 
@@ -18,6 +18,8 @@ class SaveCheckpoints:
     Scores of different lessons cannot be compared, so each lesson begins afresh. A dataset's returns are no score.
     The first episodes to end are the shortest, so a mean of few stands only until the next.
     """
+
+    state_name = "checkpoints"
 
     concludes_run = True
 
@@ -43,7 +45,7 @@ class SaveCheckpoints:
         if run.failed and self._steps == run.env_steps:
             return
         if run.iterations == 1:  # which fills in what was empty at the start
-            require_savable({name: role.get_state() for name, role in run.roles.items()})
+            require_savable({name: trainee.get_state() for name, trainee in run.trainees.items()})
         overdue = run.seconds - self._seconds >= (config.checkpoint.every_seconds or math.inf)
         due = self._every.due(run.env_steps) or overdue or run.stop_reason is not None or run.failed
         if is_judged_by_evaluation(run):

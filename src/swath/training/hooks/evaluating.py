@@ -7,11 +7,11 @@ from dataclasses import replace
 from statistics import fmean, pvariance
 
 from swath.errors import SwathError
+from swath.evaluation.scores import Evaluation, evaluation_factory, evaluator
+from swath.runs.saved_runs import with_room_for
 from swath.sampling.updates import EnvUpdate
-from swath.training.evaluation import Evaluation, evaluation_factory, judging
 from swath.training.hooks.periods import Every
 from swath.training.run import INTERRUPTED, Run
-from swath.training.saved_runs import with_room_for
 
 
 class Evaluate:
@@ -48,19 +48,19 @@ class Evaluate:
     @staticmethod
     def _play(run: Run, is_last: bool, sampled: bool = False) -> Evaluation:
         """A simulator may allow only as many open copies as training has. Then those make way."""
-        config = with_room_for(run.config, max(role.longest for role in run.roles.values()))
-        policies = {name: role.trainer.policy for name, role in run.roles.items()}
+        config = with_room_for(run.config, max(trainee.longest for trainee in run.trainees.values()))
+        policies = {name: trainee.trainer.policy for name, trainee in run.trainees.items()}
         factory, has_envs = evaluation_factory(config, config.evaluation.episodes), config.dataset is None
         if is_last and has_envs and config.sampling.envs_per_worker == 1 and not factory.is_stock:
             run.sampler.call("suspend")
         with ExitStack() as stack:
             try:
-                play = stack.enter_context(judging(policies, config, factory, sampled))
+                play = stack.enter_context(evaluator(policies, config, factory, sampled))
             except SwathError:
                 if not has_envs:
                     raise
                 run.sampler.call("suspend")
-                play = stack.enter_context(judging(policies, config, factory, sampled))
+                play = stack.enter_context(evaluator(policies, config, factory, sampled))
             stack.callback(setattr, run, "wait", None)
             run.wait = 0.0
             return play(config.evaluation.episodes, EnvUpdate(lessons=run.lessons))
@@ -68,7 +68,7 @@ class Evaluate:
 
 def _falls_short(greedy: Evaluation, run: Run) -> bool:
     """Whether policies that could sample play over three standard errors worse than they did in training."""
-    samples = any(not getattr(role.trainer.policy, "is_greedy", True) for role in run.roles.values())
+    samples = any(not getattr(trainee.trainer.policy, "is_greedy", True) for trainee in run.trainees.values())
     if not samples or run.config.dataset is not None or run.config.self_play or len(run.lesson_returns) < 2:
         return False
     error = math.sqrt(sum(pvariance(each) / len(each) for each in (run.lesson_returns, greedy.returns)))

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from typing import Any
 
 from swath.episodes.batch import EpisodeSummary
+from swath.evaluation.infos import InfoMeans
 from swath.files import atomic
 from swath.parameters.plan import Plan
 from swath.parameters.teacher import LessonTeacher
 from swath.sampling.updates import EnvUpdate
-from swath.training.infos import InfoMeans
 from swath.training.run import Run
 
 log = logging.getLogger("swath")
@@ -18,6 +18,8 @@ log = logging.getLogger("swath")
 
 class FollowCurriculum:
     """Logs each curriculum's lesson as `lesson/NAME`, and each advance with its evidence in `lessons.jsonl`."""
+
+    state_name = "curriculum"
 
     def __init__(self, plan: Plan) -> None:
         self.curriculum = LessonTeacher(plan)
@@ -30,8 +32,8 @@ class FollowCurriculum:
     def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
         measures = self._infos.numbers(episode.info)
         lessons = episode.lessons or (-1,) * len(self.curriculum.lessons)  # a worker with another env has none
-        policy = episode.policy if len(run.roles) > 1 else None
-        self.curriculum.record(episode.return_, lessons, measures, policy, run.roles)
+        policy = episode.policy if len(run.trainees) > 1 else None
+        self.curriculum.record(episode.return_, lessons, measures, policy, run.trainees)
 
     def after_update(self, run: Run) -> None:
         if advances := self.curriculum.advance(run.progress):

@@ -8,9 +8,9 @@ from typing import Any
 
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import suggest
+from swath.evaluation.infos import InfoMeans
 from swath.files.events import EventFile
 from swath.training.hooks.periods import Every
-from swath.training.infos import InfoMeans
 from swath.training.run import Run
 
 log = logging.getLogger("swath")
@@ -18,6 +18,8 @@ log = logging.getLogger("swath")
 
 class WriteMetrics:
     """On resuming, lines later than the checkpoint are cut off, so that none repeats."""
+
+    state_name = "metrics"
 
     concludes_run = True
 
@@ -55,14 +57,18 @@ class WriteMetrics:
 
     def _write(self, run: Run) -> None:
         steps, seconds = run.env_steps - self._last[0], run.seconds - self._last[1]
-        lengths = [length for role in run.roles.values() for _, length, _ in role.recent]
+        lengths = [length for trainee in run.trainees.values() for _, length, _ in trainee.recent]
         line = {
             "env_steps": run.env_steps,
             "seconds": run.seconds,
             "episodes": run.episodes,
             "episode_return_mean": run.return_mean,
             "episode_length_mean": sum(lengths) / len(lengths) if lengths else None,
-            **{f"{name}/episode_return_mean": role.mean() for name, role in run.roles.items() if len(run.roles) > 1},
+            **{
+                f"{name}/episode_return_mean": trainee.mean()
+                for name, trainee in run.trainees.items()
+                if len(run.trainees) > 1
+            },
             **{name: total / count for name, (total, count) in run.logged.items()},
             **(self._infos.take() if self._infos else {}),
             "steps_per_second": steps / seconds,
@@ -84,6 +90,8 @@ class WriteMetrics:
 
 class LogInfos:
     """Logs values of each episode's last info as `info/KEY`."""
+
+    state_name = "infos"
 
     def __init__(self, keys: Sequence[str]) -> None:
         self._unseen = set(keys)

@@ -5,7 +5,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from swath.training.infos import figure
+from swath.evaluation.infos import figure
 from swath.training.run import Run
 
 

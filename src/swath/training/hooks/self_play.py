@@ -1,42 +1,22 @@
 """The hook that keeps a pool of past versions for the policy to play against."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from swath.envs import streams
+from swath import seeds
+from swath.config.schema import SelfPlayConfig
 from swath.envs.multi_agent.mapping import PAST
-from swath.episodes.batch import EpisodeSummary
-from swath.training.config import SelfPlayConfig
+from swath.evaluation.outcomes import Sides, outcome
 from swath.training.hooks.periods import Every
 from swath.training.run import Run
-
-Sides = tuple[list[float], list[float]]
-"""In one game, the returns of the policy's agents and of their opponents."""
-
-
-def outcome(ours: list[float], theirs: list[float]) -> dict[str, float]:
-    """A side wins if its agents earned more on average. A game that lacks a side has no outcome."""
-    if not (ours and theirs):
-        return {}
-    lead = sum(ours) / len(ours) - sum(theirs) / len(theirs)
-    return {"win_rate": lead > 0, "draw_rate": lead == 0, "loss_rate": lead < 0}
-
-
-def outcomes(own: Iterable[EpisodeSummary], opponents: Iterable[EpisodeSummary]) -> dict[str, float]:
-    """The shares of complete games that were won, drawn and lost."""
-    games: dict[str, Sides] = {}
-    for side, episodes in enumerate((own, opponents)):
-        for episode in episodes:
-            games.setdefault(episode.id_, ([], []))[side].append(episode.return_)
-    results = [result for sides in games.values() if (result := outcome(*sides))]
-    return {name: sum(each[name] for each in results) / len(results) for name in results[0]} if results else {}
 
 
 class SelfPlay:
     """The pool has the first version, which keeps the policy honest against weak play, and the latest ones."""
 
+    state_name = "self_play"
+
     def __init__(self, config: SelfPlayConfig, seed: int) -> None:
-        self._config, self._rng = config, streams.generator(seed, "self-play")
+        self._config, self._rng = config, seeds.generator(seed, "self-play")
         self._pool: list[Any] = []
         self._opponent: Any = None
         self._games: dict[tuple[int, int], Sides] = {}

@@ -8,10 +8,10 @@ from numbers import Real
 from statistics import fmean
 from typing import Any
 
+from swath.config.schema import StopConfig
 from swath.errors import InputError
-from swath.training.config import StopConfig
-from swath.training.infos import figure
-from swath.training.roles import RECENT_EPISODES
+from swath.evaluation.infos import figure
+from swath.runs.trainees import RECENT_EPISODES
 from swath.training.run import Run
 
 log = logging.getLogger("swath")
@@ -51,6 +51,8 @@ class Stop(ABC):
 
 @dataclass
 class Combined(Stop):
+    state_name = "stop_conditions"
+
     parts: tuple[Stop, ...]
     needs_all: bool
 

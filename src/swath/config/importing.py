@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from swath.config.schema import Config, to_plain
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError
 from swath.files.imports import import_module
-from swath.training.config import Config, to_plain
 
 
 def import_parts(config: Config) -> None:

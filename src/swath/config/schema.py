@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from swath.algorithms.registry import find_algorithm, name_of
+from swath.config.algorithms import find_algorithm, name_of
 from swath.connectors.protocol import is_own
 from swath.connectors.registry import describe_connector
 from swath.errors import suggest

@@ -1,4 +1,4 @@
-"""`Trail`: the last few steps of running episodes, as a policy needs them for acting."""
+"""`AgentHistory`: the last few steps of running episodes, as a policy needs them for acting."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ Slots = Any
 """An array of slot numbers, or a slice."""
 
 
-class Trail:
+class AgentHistory:
     """Workers and players both act through this, so a deployed policy sees what it saw in training."""
 
     def __init__(self, policy: Any, observation_space: Any, action_space: Any, count: int) -> None:

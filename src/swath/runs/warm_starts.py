@@ -3,35 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from swath.connectors.protocol import is_for_learner
 from swath.connectors.registry import describe_connector, is_built_in, make_connector
 from swath.errors import InputError
 from swath.files import references
-from swath.files.documents import read_document
 from swath.files.states import load_state
 from swath.learning.warm_starts import trained_weights
 from swath.nested import Weights
-from swath.networks.settings import PARTS, NetworkSettings
-from swath.policies.saving import describe_policy, is_built_in_part, pick, read_saved, recipe_of
-from swath.training.folder import RunFolder
-
-
-def settings_of(path: str, name: str | None, algorithm: Any, connectors: list[Any]) -> dict[str, Any]:
-    """What the config takes from the source, in place of defaults such as `connectors`. Nothing is imported."""
-    policies = read_saved(path)["policies"]
-    source = policies.get(name) or next(iter(policies.values()))
-    if source["kind"] == "table":
-        return {"algorithm": {key: x for key, x in source["tiling"].items() if key in algorithm.model_fields}}
-    if source["kind"] != "network":
-        return {}
-    recipe, files = recipe_of(source), RunFolder(path)
-    if files.config.is_file():  # the critics' values are in units of the rewards that its learner saw
-        config = read_document(files.config).data
-        connectors = (config.get("policies", {}).get(name) or config).get("connectors", connectors)
-    for_learner = [each for each in connectors if is_built_in(each) and is_for_learner(make_connector(each))]
-    network = {key: value for key, value in recipe["network"].items() if key != "log_std"}
-    network = {key: value for key, value in network.items() if key not in PARTS or (value and is_built_in_part(value))}
-    return {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
+from swath.networks.settings import NetworkSettings
+from swath.policies.saving import describe_policy, pick, read_saved, recipe_of
+from swath.runs.folder import RunFolder
 
 
 def source_of(path: str, name: str) -> tuple[dict[str, Any], Weights]:

@@ -14,11 +14,11 @@ from swath.envs.closing import closing_env
 from swath.envs.setters.binding import default_of
 from swath.envs.setters.routes import Value
 from swath.errors import InputError
+from swath.evaluation.scores import Evaluation, episode_count, evaluation_factory, evaluator
 from swath.parameters.distributions import Range, check_value, is_number
 from swath.parameters.plan import Curriculum, DistributionSpec, Plan, merge_plans
+from swath.runs.saved_runs import SavedRun
 from swath.sampling.updates import EnvUpdate
-from swath.training.evaluation import Evaluation, episode_count, evaluation_factory, judging
-from swath.training.saved_runs import SavedRun
 
 MAX_CELLS = 10_000
 BINS = 4
@@ -115,7 +115,7 @@ def evaluate_grid(
     episodes = episode_count(DRAWN_EPISODES if episodes is None and not columns else episodes, saved.config)
     axes = [Axis(name, [(each.arguments["value"],) * 2 for each in columns[name]], trained[name]) for name in columns]
     results = {}
-    with judging(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
+    with evaluator(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
         for ticks in itertools.product(*(range(len(axis.ticks)) for axis in axes)):
             curricula = (Curriculum.fixed(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))
             results[ticks] = play(

@@ -12,17 +12,17 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from swath.config.importing import import_parts
+from swath.config.resolving import ConfigSource
+from swath.config.schema import Config
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, SwathError, suggest, whole_number
 from swath.files import references
-from swath.training import casts
-from swath.training.config import Config
-from swath.training.folder import RunFolder
-from swath.training.importing import import_parts
-from swath.training.jobs import Job, ProcessJob, RayJob, interrupted_by_signals, run_jobs
-from swath.training.resolving import ConfigSource
+from swath.runs import multi_agent
+from swath.runs.folder import RunFolder
+from swath.studies.jobs import Job, ProcessJob, RayJob, interrupted_by_signals, run_jobs
+from swath.studies.trials import Trial, plan_trials, require_unchanged, variant_text
 from swath.training.starting import start
-from swath.training.trials import Trial, plan_trials, require_unchanged, variant_text
 
 log = logging.getLogger("swath")
 BACKENDS = ("process", "ray")
@@ -107,7 +107,9 @@ def _actors_of(config: Config) -> int:
     """How many a run starts on Ray: workers, and each policy's other learners and replay shards."""
     if (sampling := config.sampling).backend != "ray":
         return 0
-    shards = [min(getattr(own.algorithm, "shards", 0), sampling.workers) for own in casts.trained(config).values()]
+    shards = [
+        min(getattr(own.algorithm, "shards", 0), sampling.workers) for own in multi_agent.trained(config).values()
+    ]
     return sampling.workers + sum(count + config.learners - 1 for count in shards)
 
 

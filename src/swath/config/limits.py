@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from swath import nested
+from swath.config.schema import Config, as_dict
 from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.sampling import factory
-from swath.settings import Schedule
-from swath.training.config import Config, as_dict
 
 LIMITS: dict[str, int] = {
     **dict.fromkeys(("horizon", "stop.steps", "stop.episodes", "stop.patience"), 2**63 - 1),

@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from swath.envs import streams
+from swath import seeds
+from swath.config.limits import LIMITS
+from swath.config.schema import Config
 from swath.envs.multi_agent.mapping import PAST
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import whole_number
+from swath.evaluation.infos import InfoMeans, figure
+from swath.evaluation.outcomes import outcomes
+from swath.evaluation.worker import Cap, EvaluationWorker
 from swath.policies.protocol import RandomPolicy
+from swath.runs import multi_agent
+from swath.runs.building import worker_factory
+from swath.runs.saved_runs import SavedRun
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate, as_plan
-from swath.training import casts
-from swath.training.building import worker_factory
-from swath.training.config import Config
-from swath.training.hooks.self_play import outcomes
-from swath.training.infos import InfoMeans, figure
-from swath.training.judges import Cap, Judge
-from swath.training.limits import LIMITS
-from swath.training.saved_runs import SavedRun
 
 log = logging.getLogger("swath")
 MAX_ENVS = 16
@@ -104,8 +104,8 @@ def evaluation_factory(config: Config, episodes: int, seed: int | None = None) -
         factory,
         workers=1,
         envs_per_worker=factory.envs_per_worker if fixed_count else count,
-        seed=streams.integer(seed_of(seed, config), "evaluation"),
-        worker_class=Judge,
+        seed=seeds.integer(seed_of(seed, config), "evaluation"),
+        worker_class=EvaluationWorker,
         parameters=replace(factory.parameters, interval=None),
         keep_infos=bool(config.logging.info_keys),
         keep_frames=False,
@@ -123,7 +123,7 @@ def episode_count(given: int | None, config: Config) -> int:
 
 
 @contextmanager
-def judging(
+def evaluator(
     policies: Mapping[str, Any], config: Config, factory: WorkerFactory, sampled: bool = False
 ) -> Iterator[Callable[[int, EnvUpdate], Evaluation]]:
     """A function that plays so many episodes, of the trained `policies` beside the run's others.
@@ -144,8 +144,8 @@ def judging(
             }
         return Evaluation(_by_game(finished), config.logging.info_keys, details)
 
-    others = casts.untrained(config) | ({PAST: RandomPolicy()} if config.self_play else {})
-    factory = casts.cast(config, factory, casts.networks_of({**policies, **others}), share=1.0)
+    others = multi_agent.untrained(config) | ({PAST: RandomPolicy()} if config.self_play else {})
+    factory = multi_agent.with_mapping(config, factory, multi_agent.networks_of({**policies, **others}), share=1.0)
     playing = {
         name: each.greedy() if hasattr(each, "greedy") and not sampled else each for name, each in policies.items()
     }
@@ -185,5 +185,5 @@ def evaluate(
     plan = None if parameters is None else as_plan(parameters)
     saved = SavedRun.open(run, **parts)
     episodes = episode_count(episodes, saved.config)
-    with judging(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
+    with evaluator(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
         return replace(play(episodes, EnvUpdate(plan, lessons=saved.lessons)), env_steps=saved.steps)

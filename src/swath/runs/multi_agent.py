@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from swath.config.schema import Config, PolicyConfig, SelfPlayConfig
 from swath.envs.group import DEFAULT
 from swath.envs.multi_agent.assignment import STATE_KEY, kind_of
 from swath.envs.multi_agent.mapping import PAST, AgainstThePast, matches, policy_mapping
@@ -14,7 +15,6 @@ from swath.files import references
 from swath.policies.protocol import RandomPolicy, ScriptedPolicy
 from swath.policies.saving import load_policy, read_policies
 from swath.sampling.factory import WorkerFactory
-from swath.training.config import Config, PolicyConfig, SelfPlayConfig
 
 log = logging.getLogger("swath")
 
@@ -43,8 +43,8 @@ def with_policies(config: Config, factory: WorkerFactory) -> Config:
         return config.model_copy(update={"self_play": _with_teams(config.self_play, groups)})
     if len(groups) < 2:
         return config
-    roles = [str(group[0]).rstrip("0123456789").rstrip("_-") for group in groups]
-    names = roles if all(roles) and len(set(roles)) == len(roles) else [str(group[0]) for group in groups]
+    stems = [str(group[0]).rstrip("0123456789").rstrip("_-") for group in groups]
+    names = stems if all(stems) and len(set(stems)) == len(stems) else [str(group[0]) for group in groups]
     policies = {name: _shared(config, tuple(map(str, group))) for name, group in zip(names, groups, strict=True)}
     return config.model_copy(update={"policies": policies})
 
@@ -72,7 +72,7 @@ def untrained(config: Config) -> dict[str, Any]:
     return policies
 
 
-def cast(
+def with_mapping(
     config: Config, factory: WorkerFactory, networks: Mapping[str, Any], share: float | None = None
 ) -> WorkerFactory:
     """`factory`, knowing who plays whom. `share` replaces that of self-play's games against the past."""
@@ -118,8 +118,8 @@ def _with_teams(self_play: SelfPlayConfig, groups: list[list[Any]]) -> SelfPlayC
 
 def _warn_of_idle(config: Config, agents: list[Any]) -> None:
     """Of untrained policies without an agent. It is no error, since theirs may be unknown until they join."""
-    casting = policy_mapping({name: each.agents for name, each in config.policies.items()}, ())
-    playing = {casting(agent, 0) for agent in agents}
+    mapping = policy_mapping({name: each.agents for name, each in config.policies.items()}, ())
+    playing = {mapping(agent, 0) for agent in agents}
     for name, each in config.policies.items():
         if config.policy_for is None and not each.learns and name not in playing:
             listed = ", ".join(map(str, agents))

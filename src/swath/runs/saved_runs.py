@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from swath.config.resolving import resolve_config
+from swath.config.schema import Config, EvaluationConfig, as_dict
 from swath.envs.group import DEFAULT
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, suggest
 from swath.files.documents import Document, parse_value, read_document
 from swath.policies.protocol import ScriptedPolicy
 from swath.policies.saving import build_policy, read_saved
-from swath.training import building, resuming
-from swath.training.config import Config, EvaluationConfig, as_dict
-from swath.training.folder import RunFolder
-from swath.training.resolving import resolve_config
+from swath.runs import building, changes, migrating
+from swath.runs.folder import RunFolder
 
 log = logging.getLogger("swath")
 # The rest of a config is for learning, and may name code that playing has no need to import.
@@ -63,10 +63,10 @@ class SavedRun:
             raise stored.error((), "this is not a run's config")
         data = _only(stored.data, _KEYS) | {"preset": "none"}
         data["policies"] = {name: _only(each, _POLICY_KEYS) for name, each in stored.data.get("policies", {}).items()}
-        trained = resuming.trained_with(stored.data, state)
-        overrides = resuming.old_defaults(stored.data, state) | _only(parts, ("env",))
+        trained = migrating.trained_with(stored.data, state)
+        overrides = migrating.old_defaults(stored.data, state) | _only(parts, ("env",))
         config = resolve_config(replace(stored, data=data), overrides, trained=trained)
-        for key, old, new in [] if "env" in parts else resuming.differences(trained, stored.data):
+        for key, old, new in [] if "env" in parts else changes.differences(trained, stored.data):
             if key.startswith(_TASK):
                 log.warning("%s", f"this policy was trained with {key} {old:.80}, but config.yaml has {new:.80}")
         config = changed(config, "sampling", worker_class=None)
@@ -102,10 +102,10 @@ def changed(config: Config, section: str, **values: Any) -> Config:
 
 def _made_by_algorithms(config: Config, described: Mapping[str, Any]) -> dict[str, Any]:
     with ExitStack() as cleanup:
-        _, roles = building.roles(*building.players(config, ()), cleanup, described)
-    for name, role in roles.items():
-        role.trainer.policy.set_weights(described[name].get("weights", {}))
-    return {name: role.trainer.policy for name, role in roles.items()}
+        _, trainees = building.trainees(*building.players(config, ()), cleanup, described)
+    for name, trainee in trainees.items():
+        trainee.trainer.policy.set_weights(described[name].get("weights", {}))
+    return {name: trainee.trainer.policy for name, trainee in trainees.items()}
 
 
 def _only(data: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

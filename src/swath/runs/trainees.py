@@ -1,4 +1,4 @@
-"""`Role`: one policy under training."""
+"""`Trainee`: one policy under training."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from swath.settings import Schedule, scheduled
 RECENT_EPISODES = 100
 
 
-class Role:
+class Trainee:
     """Its trainer, its settings and its latest episodes."""
 
     def __init__(self, algorithm: Algorithm, trainer: Trainer, calibration: Calibration) -> None:
@@ -40,10 +40,20 @@ class Role:
         if name not in self.schedules:
             raise InputError(f"{name} is not a schedulable setting; {suggest(name, self.schedules)}")
         try:
-            self.schedules[name] = checked = scheduled(value)
+            checked = scheduled(value)
         except ValueError:
             raise InputError(f"{name} must be a schedule or a finite number of 0 or more, not {value!r}") from None
+        self.require_shares({name: checked})
+        self.schedules[name] = checked
         self._set_by_hooks[name] = checked.model_dump() if isinstance(checked, Schedule) else checked
+
+    def require_shares(self, values: Mapping[str, Any]) -> None:
+        """Refuse a probability or an exponent above 1. A stored run keeps those that it had."""
+        for name in values.keys() & getattr(self.algorithm, "shares", ()):
+            x = values[name]
+            numbers = (x.start, x.end, x.then) if isinstance(x, Schedule) else x if type(x) is tuple else [x]
+            if (most := max(filter(None, numbers), default=0)) > 1:
+                raise InputError(f"algorithm.{name} must be from 0 to 1, not {most:g}")
 
     def agent_update(self, settings: dict[str, float]) -> Any:
         own = getattr(self.trainer, "agent_update", None)
@@ -82,5 +92,5 @@ class Role:
     def set_state(self, state: dict[str, Any]) -> None:
         self.trainer.set_state(state["trainer"])
         self.recent, self.longest = deque(state["recent"]), state["longest"]
-        for name, value in state["settings"].items():
-            self.set(name, value)
+        self._set_by_hooks = {name: x for name, x in state["settings"].items() if name in self.schedules}
+        self.schedules |= {name: scheduled(value) for name, value in self._set_by_hooks.items()}

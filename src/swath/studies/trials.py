@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from swath.config.resolving import ConfigSource, resolve_config
+from swath.config.schema import Config, to_plain
 from swath.errors import InputError
 from swath.files import references
 from swath.files.documents import is_writable, read_document, write_document
 from swath.policies.saving import POLICY_FILE, read_saved
-from swath.training import building, casts, resuming
-from swath.training.config import Config, to_plain
-from swath.training.resolving import ConfigSource, resolve_config
+from swath.runs import building, changes, multi_agent
 
 log = logging.getLogger("swath")
 MOST_TRIALS = 100_000
@@ -58,7 +58,7 @@ def plan_trials(
         source = Path(source).absolute()
     configs, seen = [resolve_config(source, {**overrides, **variant}) for variant in variants], dict[str, Any]()
     for variant, config in zip(variants, configs, strict=True):
-        settings = repr(sorted(resuming.as_texts(to_plain(config))))
+        settings = repr(sorted(changes.as_texts(to_plain(config))))
         if (first := seen.setdefault(settings, variant)) is not variant:
             cure = "; a file must be able to tell the values apart" * (references.PYTHON_ONLY in settings)
             raise InputError(f"{variant_text(first):.200} and {variant_text(variant):.200} give the same config{cure}")
@@ -106,14 +106,16 @@ def require_unchanged(trials: Sequence[Trial], out: Path) -> None:
             continue
         saved = read_document(file).data
         if saved.get("policies") or saved.get("self_play"):  # a game's are spelt out when its run starts
-            config = casts.with_policies(config, building.worker_factory(config))
-        changes = resuming.differences(saved, plain := to_plain(config))
-        if changes and (file.parent / POLICY_FILE).exists() and "config" not in read_saved(file.parent):
-            changes = resuming.differences(saved, references.describe(plain))  # format 1 kept no types
+            config = multi_agent.with_policies(config, building.worker_factory(config))
+        found = changes.differences(saved, plain := to_plain(config))
+        if found and (file.parent / POLICY_FILE).exists() and "config" not in read_saved(file.parent):
+            found = changes.differences(saved, references.describe(plain))  # format 1 kept no types
         # A network of the user's decides the framework, and one that a function makes does so only once it is made.
-        own_network = any(getattr(each.network, "module", None) is not None for each in casts.trained(config).values())
+        own_network = any(
+            getattr(each.network, "module", None) is not None for each in multi_agent.trained(config).values()
+        )
         free = ("seed", "framework") if own_network else ("seed",)
-        if words := [f"{key} was {old:.80} and is now {new:.80}" for key, old, new in changes if key not in free]:
+        if words := [f"{key} was {old:.80} and is now {new:.80}" for key, old, new in found if key not in free]:
             listed = "; ".join(words[:3])
             raise InputError(f"{file.parent} has another config: {listed}. Choose another folder, or remove the run")
     if strangers:

@@ -8,10 +8,10 @@ from typing import Any
 
 import pydantic
 
-from swath.algorithms.registry import find_algorithm
+from swath.config.algorithms import find_algorithm
+from swath.config.schema import Config
 from swath.errors import InputError, suggest
 from swath.files.documents import Document
-from swath.training.config import Config
 
 _PLAIN_WORDS = {
     "tuple_type": "a list",

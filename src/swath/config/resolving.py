@@ -8,7 +8,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from swath.algorithms.registry import built_in_parent, find_algorithm, name_of
+from swath.config import inheriting, limits
+from swath.config.algorithms import built_in_parent, find_algorithm, name_of
+from swath.config.schema import Config, as_dict, short_forms
+from swath.config.validating import placed_error, validated
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.documents import Document, parse_value, read_document
@@ -17,9 +20,6 @@ from swath.networks.modules import framework_needed_by
 from swath.parameters.plan import Plan, merge_plans
 from swath.parameters.reading import is_trainer_file, parse_plan, read_plan
 from swath.settings import Schedule
-from swath.training import inheriting, limits
-from swath.training.config import Config, as_dict, short_forms
-from swath.training.validating import placed_error, validated
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_STEPS = 1_000_000

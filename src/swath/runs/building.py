@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from swath import seeds
+from swath.config import limits
+from swath.config.schema import Config, as_dict, to_plain
 from swath.datasets.dataset import Dataset
 from swath.datasets.passes import DatasetSampler
-from swath.envs import streams
 from swath.envs.calibration import Calibration
 from swath.envs.group import DEFAULT, Spaces
 from swath.envs.multi_agent.mapping import PAST
@@ -17,14 +19,13 @@ from swath.files import references
 from swath.learning.algorithm import Setup
 from swath.learning.optimizer import Placement
 from swath.networks.settings import NetworkSettings
+from swath.runs import multi_agent, warm_starts
+from swath.runs.trainees import Trainee
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.sampling.worker import Worker
 from swath.settings import Schedule
-from swath.training import casts, inheriting, limits
-from swath.training.config import Config, as_dict, to_plain
-from swath.training.roles import Role
 
 
 def worker_factory(config: Config, hooks: Sequence[Any] = ()) -> WorkerFactory:
@@ -53,11 +54,13 @@ def players(config: Config, hooks: Sequence[Any]) -> tuple[Config, WorkerFactory
     """The config with its policies spelt out, the workers' recipe, and the policies that are not trained."""
     factory = worker_factory(config, hooks)
     factory.parameters.check_timing(config.horizon, factory.total_envs, factory.time_limit)
-    config = casts.with_policies(config, factory)
-    casts.require_behaviors(config)
-    others = casts.untrained(config)
-    networks = {name: each.network for name, each in casts.trained(config).items()} | casts.networks_of(others)
-    return config, casts.cast(config, factory, networks), others
+    config = multi_agent.with_policies(config, factory)
+    multi_agent.require_behaviors(config)
+    others = multi_agent.untrained(config)
+    networks = {name: each.network for name, each in multi_agent.trained(config).items()} | multi_agent.networks_of(
+        others
+    )
+    return config, multi_agent.with_mapping(config, factory, networks), others
 
 
 def dataset(config: Config, hooks: Sequence[Any]) -> Dataset | None:
@@ -82,15 +85,15 @@ def dataset(config: Config, hooks: Sequence[Any]) -> Dataset | None:
     return Dataset(config.dataset)
 
 
-def roles(
+def trainees(
     config: Config,
     factory: WorkerFactory,
     others: Mapping[str, Any],
     cleanup: ExitStack,
     saved: Mapping[str, Any] | None,
-) -> tuple[Config, dict[str, Role]]:
+) -> tuple[Config, dict[str, Trainee]]:
     """Each policy to train, started; and the config with the framework in use. `saved` describes them on resuming."""
-    trained, started = casts.trained(config), {}
+    trained, started = multi_agent.trained(config), {}
     if len(asynchronous := {own.algorithm.asynchronous for own in trained.values() if own.algorithm}) > 1:
         raise InputError("the policies share workers, so their algorithms must be all synchronous or all asynchronous")
     if config.sampling.max_lag is not None and True not in asynchronous:
@@ -104,7 +107,9 @@ def roles(
         if (env := envs.get(name) or (envs.get(PAST) if config.self_play else None)) is None:
             agents = ", ".join(map(str, factory.agents() or ()))
             raise InputError(f"the policy {name} plays no agent; the agents are {agents}")
-        source, weights = inheriting.source_of(own.init_from, name) if own.init_from and saved is None else (None, None)
+        source, weights = (
+            warm_starts.source_of(own.init_from, name) if own.init_from and saved is None else (None, None)
+        )
         if (earlier := source if saved is None else saved[name]) is not None:
             env = _calibrated_as(earlier, env)
         setup = Setup(
@@ -112,7 +117,7 @@ def roles(
             NetworkSettings(**as_dict(own.network)),
             own.connectors,
             placement,
-            streams.integer(config.seed, "policy", index) if index else config.seed,
+            seeds.integer(config.seed, "policy", index) if index else config.seed,
             weights,
             factory.time_limit,
             factory.workers,
@@ -122,12 +127,13 @@ def roles(
         )
         trainer = own.algorithm.start(setup)
         cleanup.callback(getattr(trainer, "close", lambda: None))
-        started[name] = Role(own.algorithm, trainer, env.calibration)
+        started[name] = Trainee(own.algorithm, trainer, env.calibration)
+        started[name].require_shares(vars(own.algorithm) if saved is None else {})
         for key, value in started[name].schedules.items():
             if isinstance(value, Schedule) and value.steps is None and config.horizon is None:
                 raise InputError(f"the schedule of {key} has no length; set its steps, or stop.steps, or horizon")
         if source is not None:
-            inheriting.require_same_function(source, trainer.policy, str(own.init_from))
+            warm_starts.require_same_function(source, trainer.policy, str(own.init_from))
         if config.self_play and not hasattr(trainer.policy, "act"):
             raise InputError("self_play needs a policy that learns to act; this algorithm only predicts values")
         if learner := getattr(trainer, "learner", None):  # what a function makes is known only once it is called
@@ -138,13 +144,13 @@ def roles(
 def sampler(
     config: Config,
     factory: WorkerFactory,
-    trained: Mapping[str, Role],
+    trained: Mapping[str, Trainee],
     others: Mapping[str, Any],
     dataset: Any,
     generation: int,
 ) -> Any:
     """Where experience comes from: workers, or else passes over `dataset`."""
-    trainers = {name: role.trainer for name, role in trained.items()}
+    trainers = {name: trainee.trainer for name, trainee in trained.items()}
     askers = (each if hasattr(each, "lookback") else getattr(each, "learner", None) for each in trainers.values())
     lookback = max(getattr(each, "lookback", 0) for each in askers)
     sinks = {name: trainer.sink for name, trainer in trainers.items() if hasattr(trainer, "sink")}

@@ -1,4 +1,4 @@
-"""`Actor`: one policy at work inside a worker."""
+"""`PolicyRunner`: one policy at work inside a worker."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,13 +16,13 @@ from swath.episodes.rows import RESERVED
 from swath.errors import InputError
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
+from swath.policies.history import AgentHistory
 from swath.policies.protocol import View
-from swath.policies.trail import Trail
 
 _ALL = slice(None)
 
 
-class Actor:
+class PolicyRunner:
     """Acts for `count` slots and records what they see and do."""
 
     def __init__(self, policy: Any, checker: Checker, count: int, lookback: int, noise: Noise) -> None:
@@ -31,7 +31,7 @@ class Actor:
         self._usual = (count, *(checker.action_space.shape or ())), checker.action_space.dtype
         self.count, self.noise = count, noise
         self.use(policy)
-        self.trail = Trail(policy, *self._spaces, count)
+        self.history = AgentHistory(policy, *self._spaces, count)
         self.buffer = FragmentBuffer(lookback + getattr(policy, "row_lookback", getattr(policy, "lookback", 0)))
 
     def use(self, policy: Any) -> None:
@@ -51,7 +51,7 @@ class Actor:
     def act(self, slots: Array, before_acting: Sequence[Callable[[View], None]] = ()) -> Nested:
         """Choose and record actions for these slots, in rising order, and return them as envs take them."""
         index = _ALL if len(slots) == self.count else slots
-        view = self.trail.view(index, self.noise)
+        view = self.history.view(index, self.noise)
         for hook in before_acting:
             hook(view)
         result = self.policy.act(view)
@@ -69,17 +69,17 @@ class Actor:
         for name, extra in extras.items():  # copies, because a policy may reuse its buffers
             fits = type(extra) is np.ndarray and extra.ndim and len(extra) == len(slots) and name not in RESERVED
             columns[name] = extra.copy() if fits else _own_extra(name, extra, len(slots))
-        self.trail.act(index, actions, extras)
+        self.history.act(index, actions, extras)
         self.buffer.act(slots, columns)
         return actions if self._to_env is None else self._to_env(actions)
 
     def begin(self, event: Event, records: Records, **whose: Array) -> None:
-        self.trail.begin(event.slots, event.columns["observations"], event.action_masks)
+        self.history.begin(event.slots, event.columns["observations"], event.action_masks)
         self.buffer.begin(event.slots, event.columns, event.infos, records, **whose)
 
     def advance(self, event: Event) -> None:
         index = _ALL if len(event.slots) == self.count else event.slots
-        self.trail.advance(index, event.columns["observations"], event.action_masks, event.rewards)
+        self.history.advance(index, event.columns["observations"], event.action_masks, event.rewards)
         self.buffer.see(event.slots, event.columns, event.rewards, event.infos)
         if event.ended is not None:
             self.buffer.end(event.ended, event.terminated, event.truncated)
@@ -95,7 +95,7 @@ class Actor:
 
     def grow(self, count: int, noise: Noise) -> None:
         self.count, self.noise, self._usual = count, noise, ((count, *self._usual[0][1:]), self._usual[1])
-        self.trail.grow(count)
+        self.history.grow(count)
 
     def get_state(self) -> dict[str, Any]:
         return {key: part.get_state() for key, part in self._saved_parts().items()}
@@ -106,7 +106,7 @@ class Actor:
 
     def _saved_parts(self) -> dict[str, Any]:
         """By their keys in a checkpoint."""
-        return {"noise": self.noise, "trail": self.trail, "tape": self.buffer}
+        return {"noise": self.noise, "trail": self.history, "tape": self.buffer}
 
     def _finish(self, version: int, columns: dict[str, Nested]) -> dict[str, Nested]:
         if hasattr(self.policy, "finish"):

@@ -11,11 +11,11 @@ from swath.envs.calls import frame_of
 from swath.envs.closing import closing_env
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, whole_number
+from swath.evaluation.scores import Evaluation, evaluation_factory, evaluator
 from swath.files.videos import VideoFile
+from swath.runs.saved_runs import SavedRun, changed
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.worker import Worker
-from swath.training.evaluation import Evaluation, evaluation_factory, judging
-from swath.training.saved_runs import SavedRun, changed
 
 DEFAULT_RATE = 30
 _UNWRITTEN = ("Env.render", "AECEnv.render", "ParallelEnv.render")
@@ -42,7 +42,7 @@ def record_video(
     recipe = replace(factory.env, kwargs=kwargs).rendering()
     with video.writing(_frame_rate(recipe)) as write:
         factory = replace(factory, env=recipe, hooks=[*factory.hooks, _Camera(write)])
-        with judging(saved.policies, changed(saved.config, "sampling", backend="local"), factory, sampled) as play:
+        with evaluator(saved.policies, changed(saved.config, "sampling", backend="local"), factory, sampled) as play:
             return replace(play(episodes, EnvUpdate(lessons=saved.lessons)), env_steps=saved.steps)
 
 

@@ -10,21 +10,20 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.wrappers import TimeLimit
 
-from swath import nested
+from swath import nested, seeds
 from swath.datasets.dataset import Dataset, datasets_folder
 from swath.datasets.writing import place_for, write_in
-from swath.envs import streams
 from swath.envs.closing import closing_env
 from swath.envs.group import DEFAULT
 from swath.episodes import spaces
 from swath.episodes.episode import Episode
 from swath.errors import InputError, whole_number
+from swath.evaluation.scores import evaluation_factory, seed_of
 from swath.files.imports import import_object
+from swath.runs.saved_runs import SavedRun
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate
-from swath.training.evaluation import evaluation_factory, seed_of
-from swath.training.saved_runs import SavedRun
 
 
 def record_dataset(
@@ -44,7 +43,7 @@ def record_dataset(
     place_for(dataset_id, root := datasets_folder())
     saved = SavedRun.open(run, **parts)
     # Streams of its own, or a clone would be evaluated on the very episodes that it learnt from.
-    seed = streams.integer(seed_of(seed, saved.config), "recording")
+    seed = seeds.integer(seed_of(seed, saved.config), "recording")
     factory = replace(evaluation_factory(saved.config, episodes, seed), keep_infos=True)
     if factory.agents() is not None:
         raise InputError(f"a Minari dataset holds one agent's episodes, so the game of {run} cannot be recorded")

@@ -8,21 +8,21 @@ from swath.files.imports import import_object
 from swath.learning.algorithm import Algorithm
 
 BUILT_IN = {
-    "ppo": "swath.algorithms.ppo:PPO",
-    "impala": "swath.algorithms.impala:IMPALA",
-    "dqn": "swath.algorithms.dqn:DQN",
-    "apex": "swath.algorithms.apex:ApeX",
-    "sac": "swath.algorithms.sac:SAC",
-    "mbpo": "swath.algorithms.mbpo:MBPO",
-    "bc": "swath.algorithms.bc:BC",
-    "q_learning": "swath.algorithms.td:QLearning",
-    "sarsa": "swath.algorithms.td:Sarsa",
-    "expected_sarsa": "swath.algorithms.td:ExpectedSarsa",
-    "td_prediction": "swath.algorithms.prediction:TDPrediction",
-    "monte_carlo": "swath.algorithms.prediction:MonteCarlo",
-    "dyna_q": "swath.algorithms.dyna:DynaQ",
-    "dyna_q_plus": "swath.algorithms.dyna:DynaQPlus",
-    "prioritized_sweeping": "swath.algorithms.dyna:PrioritizedSweeping",
+    "ppo": "swath:PPO",
+    "impala": "swath:IMPALA",
+    "dqn": "swath:DQN",
+    "apex": "swath:ApeX",
+    "sac": "swath:SAC",
+    "mbpo": "swath:MBPO",
+    "bc": "swath:BC",
+    "q_learning": "swath:QLearning",
+    "sarsa": "swath:Sarsa",
+    "expected_sarsa": "swath:ExpectedSarsa",
+    "td_prediction": "swath:TDPrediction",
+    "monte_carlo": "swath:MonteCarlo",
+    "dyna_q": "swath:DynaQ",
+    "dyna_q_plus": "swath:DynaQPlus",
+    "prioritized_sweeping": "swath:PrioritizedSweeping",
 }
 
 

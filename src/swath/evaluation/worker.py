@@ -16,7 +16,7 @@ _LIMITS = ("_max_episode_steps", "max_episode_steps", "max_steps", "max_cycles",
 """What Gymnasium, its vector envs, MiniGrid, PettingZoo and ALE call their time limits."""
 
 
-class Judge(Worker):
+class EvaluationWorker(Worker):
     """Keeps only a summary of each episode, so that memory does not grow with their number or length."""
 
     def play(self, episodes: int, update: EnvUpdate) -> dict[str, list[EpisodeSummary]]:

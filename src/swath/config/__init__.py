@@ -1,0 +1,1 @@
+"""The config: its schema, limits and presets, and how its layers merge."""

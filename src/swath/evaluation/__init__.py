@@ -1,0 +1,1 @@
+"""Playing a policy: scores, grids, videos and recordings."""

@@ -1,0 +1,1 @@
+"""A run's folder and checkpoints, and the parts that its config describes."""
