@@ -93,6 +93,8 @@ MEMBERS = {
     "Schedule": "start end steps fraction",
     "Setup": "spaces network seed time_limit workers envs seed_for model reward_normalizer learner trainer",
     "Stop": "reason",
+    "TabularControl": "table trainer",
+    "TabularPrediction": "policy table trainer",
     "TabularModel": "learn imagine get_state set_state",
     "TabularPolicy": "values greedy player act",
     "Windows": """mask indices weights __getitem__ observations actions rewards next_observations terminated truncated t
@@ -112,6 +114,9 @@ PRIVATE = {
     "EnvUpdate.lessons",
 }
 """The exceptions among those, and among keywords."""
+
+WITH_INHERITED = ("Encoder", "Head", "Memory", "TabularControl", "TabularPrediction")
+"""Classes with public members that a private base class defines."""
 
 RETURNED = """BoundModel Choice Chunks Comparison EpisodeBatch EpisodeSummary Evaluation GridEvaluation Learner
     Network NetworkPolicy Noise Player Prediction Recent Run Setup TableStep TableValues
@@ -206,6 +211,9 @@ def entry(name: str, thing: Any) -> Iterator[str]:
 def members(cls: type, node: ast.ClassDef) -> Iterator[str]:
     """A table of those with a docstring, and a line for the others unless the constructor shows them."""
     found = statements(node.body)
+    for base in cls.__bases__ if cls.__name__ in WITH_INHERITED else ():
+        if base.__module__ == cls.__module__ and base.__name__ not in swath.__all__:
+            found = statements(definition(base.__name__, base)[0].body) | found
     if "__init__" in found:
         set_there = statements(list(in_order(found["__init__"][0]))).items()
         found = {key.removeprefix("self."): each for key, each in set_there if key.startswith("self.")} | found

@@ -84,7 +84,8 @@ LIMITS_TEXT = f"""\
 A size past its limit is refused before training starts. So is a batch, a replay buffer or a number of worker processes
 that cannot fit the machine's memory. An MLP has at most {limits.MAX_LAYERS:,} layers and {MAX_WEIGHTS:,} weights,
 and a connector such as `history` looks back at most {MAX_LOOKBACK:,} steps. An extra loss's `window`, `stride` and
-`count` × `window` are at most {MAX_STEPS:,}. For a list, the limit below is that of each entry. A run that has trained with a size keeps it when it is resumed.
+`count` × `window` are at most {MAX_STEPS:,}. For a list, the limit below is that of each entry.
+A run that has trained with a size keeps it when it is resumed.
 """
 NOUNS = {int: "integer", float: "number", bool: "boolean", str: "text", dict: "mapping", Any: ""}
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}

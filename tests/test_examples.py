@@ -3,7 +3,11 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
+
+import swath
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -47,3 +51,51 @@ def test_a2c_is_written_in_under_a_hundred_lines_and_learns(example, capsys):
     example("a2c.py", 15_000)
     assert float(capsys.readouterr().out.split()[1]) > 50  # random play scores about 22
     assert len((EXAMPLES / "a2c.py").read_text().splitlines()) < 100
+
+
+PARTS = {"beta_head.py": 4096, "linear_memory.py": 2048, "lagrangian_sac.py": 200}
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_an_example_of_ones_own_part_is_short_and_resumes_exactly(name, tmp_path):
+    assert len((EXAMPLES / name).read_text().splitlines()) < 80
+    names = runpy.run_path(str(EXAMPLES / name))
+
+    def train(steps, out, resume=False):
+        config = names["config"] | {"stop": {"steps": steps}, "horizon": 10**5, "evaluation": {"episodes": 0}}
+        return swath.train(config, out, resume=resume)
+
+    train, steps = names.get("train", train), PARTS[name]
+    early = train(steps, tmp_path / "parts").policy.get_weights()
+    parts, whole = train(2 * steps, tmp_path / "parts", resume=True), train(2 * steps, tmp_path / "whole")
+    assert parts.inexact_resume is None
+    np.testing.assert_equal(parts.policy.get_weights(), whole.policy.get_weights())
+    assert (early["actor/0/weight"] != whole.policy.get_weights()["actor/0/weight"]).any()
+
+
+def test_the_beta_head_has_scipys_density_and_entropy():
+    a, b, actions = np.float32([[1, 2.5, 40]]), np.float32([[1.2, 1, 7]]), np.float32([[-1.5, 0, 1.3]])
+    beta, reference = (
+        runpy.run_path(str(EXAMPLES / "beta_head.py"))["Beta"](a, b, -2, a * 0 + 4),
+        stats.beta(a, b, -2, 4),
+    )
+    assert beta.log_prob(actions) == pytest.approx(reference.logpdf(actions).sum(), abs=1e-4)
+    assert beta.entropy() == pytest.approx(reference.entropy().sum(), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_the_beta_head_learns_and_plays_from_its_file(example):
+    names = example("beta_head.py", 100_000)
+    assert names["run"].evaluation.return_mean > -500  # random play scores about -1200
+    assert names["player"].act([0.98, 0.2, 0.0]) < 0
+
+
+def test_the_linear_recurrence_remembers_and_plays_from_its_file(example):
+    names = example("linear_memory.py", 20_000)
+    assert (names["run"].evaluation.return_mean, names["actions"][-1]) == (1, 1)
+
+
+@pytest.mark.slow
+def test_lagrangian_sac_uses_its_budget_and_no_more(example):
+    names = example("lagrangian_sac.py", 8000)
+    assert 0.2 < names["throttle"] ** 2 < names["LIMIT"]  # without the constraint it is 1

@@ -91,11 +91,11 @@ def test_kills_at_random_moments_of_saving_lose_nothing(tmp_path):
     assert not any(run.glob("checkpoints/.*"))
 
 
-@pytest.mark.parametrize(("ballast", "full"), [(10_000, "step-"), (0, "metrics.jsonl")])
+@pytest.mark.parametrize(("ballast", "full"), [(20_000, "step-"), (0, "metrics.jsonl")])
 def test_a_full_disk_is_one_message_and_leaves_the_last_checkpoint_whole(tmp_path, ballast, full):
     config = small(**ENDLESS, algorithm={"ballast": ballast}, checkpoint={"every": 32, "keep": 1})
     file, run = write_config(tmp_path / "a.yaml", config), tmp_path / "run"
-    errors = run_python("-B", "-c", WITH_SMALL_FILES.format(60_000), "train", file, "--out", run, status=1)[1]
+    errors = run_python("-B", "-c", WITH_SMALL_FILES.format(80_000), "train", file, "--out", run, status=1)[1]
     assert "Traceback" not in errors
     assert checkpoints(run)
     assert not any(run.glob("checkpoints/.*"))

@@ -17,13 +17,19 @@ import swath
 slow = pytest.mark.slow
 UNDER_JAX = """
 from cluster.updates import assert_equals_one_learner
-for case in ("ppo", "dqn"):
+for case in ("ppo", "dqn", "groups"):
     assert_equals_one_learner(case, "jax", 2)
 """
 
 
 @pytest.mark.parametrize(
-    ("case", "learners"), [("ppo", 2), pytest.param("stop", 2, marks=slow), pytest.param("dqn", 3, marks=slow)]
+    ("case", "learners"),
+    [
+        ("groups", 2),
+        pytest.param("ppo", 2, marks=slow),
+        pytest.param("stop", 2, marks=slow),
+        pytest.param("dqn", 3, marks=slow),
+    ],
 )
 def test_torch_learners_update_as_one_would(case, learners):
     assert_equals_one_learner(case, "torch", learners)

@@ -26,7 +26,7 @@ def inputs(connectors, episodes, observation_space=SCALAR, action_space=None):
     model = Network(Spaces(observation_space, action_space or spaces.Discrete(2)), connectors=connectors)
     batch = swath.EpisodeBatch.from_episodes(episodes)
     at = np.union1d(batch.chunks.step_rows, batch.chunks.end_rows)
-    return model.inputs(model.pipeline.initial_statistics, model.prepare(batch), at)
+    return model.inputs.connected(model.pipeline.initial_statistics, swath.Windows.at(model.prepare(batch), at))
 
 
 def scalars(*values):

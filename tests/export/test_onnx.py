@@ -7,6 +7,7 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from policies.array_parts import PARTS, QuantileHead
 from toy_envs import MaskedEnv, SpacesEnv
 
 import swath
@@ -55,9 +56,9 @@ def pixels(*shape):
 
 CASES = {
     "mlp": (spaces(action=Discrete(4, start=5)), {}),
-    "relu": (spaces(Discrete(6, start=2), Box(-9, 9, (1,))), {"network": NetworkSettings(activation="relu")}),
-    "lstm": (spaces(action=Box(-9, 9, (2,))), {"network": NetworkSettings((8,), memory="lstm", memory_size=5)}),
-    "gru": (spaces(action=Box(-9, 9, (2,))), {"network": NetworkSettings((8,), memory="gru", memory_size=5)}),
+    "relu": (spaces(Discrete(6, start=2), Box(-9, 9, (1,))), {"settings": NetworkSettings(activation="relu")}),
+    "lstm": (spaces(action=Box(-9, 9, (2,))), {"settings": NetworkSettings((8,), memory="lstm", memory_size=5)}),
+    "gru": (spaces(action=Box(-9, 9, (2,))), {"settings": NetworkSettings((8,), memory="gru", memory_size=5)}),
     "cnn": (spaces(pixels(40, 36, 3), Box(-99, 99, (2,))), {}),
     "stacked frames": (spaces(pixels(2, 8, 9), Box(-99, 99, (2,))), {"connectors": [HISTORY, "scale_images"]}),
     "frames without channels": (spaces(pixels(36, 36), Discrete(9)), {"connectors": ["history"]}),
@@ -67,11 +68,17 @@ CASES = {
     "nested": (spaces(NESTED, NESTED_ACTIONS), {"connectors": ["normalize", "rescale_actions"]}),
     "nested history": (
         spaces(NESTED, NESTED_ACTIONS),
-        {"connectors": [HISTORY], "network": NetworkSettings(memory="gru")},
+        {"connectors": [HISTORY], "settings": NetworkSettings(memory="gru")},
     ),
-    "critic only": (spaces(Dict(a=VECTOR, b=VECTOR), Discrete(5)), {"network": NetworkSettings(critic_only=["b"])}),
+    "critic only": (spaces(Dict(a=VECTOR, b=VECTOR), Discrete(5)), {"settings": NetworkSettings(critic_only=["b"])}),
     "masks in the observation": (masked("observation"), {"connectors": [HISTORY]}),
     "masks in the info": (masked("info"), {"head": "dueling"}),
+    "own parts": (spaces(action=Box(-9, 9, (2,))), {"settings": NetworkSettings(**PARTS)}),
+    "own Q head": (spaces(action=Discrete(5)), {"head": "q", "settings": NetworkSettings(head=QuantileHead)}),
+    **{
+        name: (spaces(), {"settings": NetworkSettings(activation=name, trunk=[8], layer_norm=True, residual=True)})
+        for name in ("elu", "gelu", "silu")
+    },
     "squashed": (spaces(), {"head": "squashed"}),
     "q": (spaces(action=Discrete(5)), {"head": "q"}),
     "own connectors": (spaces(action=Box(-9, 9, (2,))), {"connectors": [velocity, HISTORY, halved]}),
@@ -139,7 +146,7 @@ def test_the_graph_acts_as_the_player_does_in_a_batch_of_episodes_that_end_at_di
 )
 def test_outputs_of_minus_one_zero_and_one_reach_the_bounds_and_their_middle(head, connectors, scale, tmp_path):
     policy = make_policy(
-        SpacesEnv(Box(-9, 9, (1,)), Box(10, 30, (1,))), network=NetworkSettings(()), connectors=connectors, head=head
+        SpacesEnv(Box(-9, 9, (1,)), Box(10, 30, (1,))), settings=NetworkSettings(()), connectors=connectors, head=head
     )
     policy.weights["actor/0/weight"][:], policy.weights["actor/0/bias"][:] = scale, 0
     (actions,) = exported(policy, tmp_path).run(None, {"observation": np.float32([[-1], [0], [1], [1.7]])})
@@ -149,7 +156,7 @@ def test_outputs_of_minus_one_zero_and_one_reach_the_bounds_and_their_middle(hea
 def test_the_graph_names_its_inputs_and_outputs_and_asks_for_nothing_that_only_the_critic_sees(tmp_path):
     env = SpacesEnv(Dict(eye=VECTOR, truth=VECTOR), Discrete(2))
     policy = make_policy(
-        env, network=NetworkSettings(memory="lstm", memory_size=4, critic_only=["truth"]), connectors=[HISTORY]
+        env, settings=NetworkSettings(memory="lstm", memory_size=4, critic_only=["truth"]), connectors=[HISTORY]
     )
     state = {
         "state.actions": "int64[batch, 2]",
@@ -183,7 +190,7 @@ def branching(observations):
         ({"connectors": [last_seen]}, "last_seen, which reads Episodes"),
         ({"connectors": ["normalize", in_numpy]}, "cannot export the connector in_numpy: .*swath.namespace"),
         ({"connectors": [branching]}, "cannot export the connector branching"),
-        ({"network": NetworkSettings(module=torch.nn.Linear(4, 3))}, "only built-in networks"),
+        ({"settings": NetworkSettings(module=torch.nn.Linear(4, 3))}, "a network.module cannot be exported"),
         (None, "only a policy with a network can be exported, not a RandomPolicy"),
     ],
 )

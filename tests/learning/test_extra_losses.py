@@ -161,10 +161,39 @@ def test_a_window_longer_than_any_episode_is_an_error(tmp_path, env):
         ({mean_value: {"initial_weights": {"actor/0/bias": 0.0}}}, "two weights are named actor/0/bias"),
         (7, "an extra loss is a function"),
         (lambda model: 0, r"a function of \(model, windows\)"),
-        ({mean_value: {"weight": "1"}}, "a finite number as its weight"),
+        ({mean_value: {"weight": "heavy"}}, "a finite number or a schedule"),
         ({mean_value: {"initial_weights": [1.0]}}, "a flat dict"),
     ],
 )
 def test_a_bad_loss_is_refused(loss, message):
     with pytest.raises(swath.InputError, match=message):
         Rig(env_of(), extra_losses=[loss]).update()
+
+
+def size_of_values(model, windows):
+    return model.xp.mean(model(windows).values ** 2), {"windows": len(windows)}
+
+
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_a_weight_follows_its_schedule_or_a_hook_and_metrics_are_logged(tmp_path, framework):
+    lines = []
+
+    def after_update(run, metrics):
+        lines.append(metrics)
+        if len(lines) == 2:
+            run.set("weight/size_of_values", 7)
+
+    extra = {size_of_values: {"weight": {"start": 4, "end": 0, "steps": 64}, "count": 3}}
+    algorithm = {"extra_losses": [extra], "value_weight": 0, "minibatch_size": 16}
+    train(tmp_path, "CartPole-v1", [after_update], algorithm=algorithm, framework=framework, stop={"steps": 48})
+    weights = [(each["loss"] - each["policy_loss"]) / each["loss/size_of_values"] for each in lines]
+    assert weights == pytest.approx([3, 2, 7], rel=1e-3)
+    assert [each["size_of_values/windows"] for each in lines] == [3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "options", [{"count": 10**9}, {"stride": 10**30}, {"window": 10**7}, {"window": 2000, "count": 2000}]
+)
+def test_sizes_past_the_limit_are_refused(options):
+    with pytest.raises(swath.InputError, match="the limit is 1,000,000"):
+        swath.ExtraLoss(size_of_values, **options)

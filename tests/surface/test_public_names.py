@@ -13,7 +13,7 @@ def test_nothing_that_a_released_manual_shows_has_gone_or_changed():
 
 @pytest.mark.parametrize("name", swath.__all__)
 def test_a_public_name_resolves_to_what_it_says(name):
-    assert name == "Scheduled" or getattr(swath, name).__name__ == name
+    assert getattr(swath, name).__name__ in (name, "Annotated", "Any")  # the types of settings, and Array
 
 
 def test_no_public_name_loads_a_framework_ray_or_matplotlib():

@@ -16,7 +16,7 @@ from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.documents import Document, parse_value, read_document
 from swath.learning.rules import LibraryRule, read_rule
-from swath.networks.modules import framework_needed_by
+from swath.networks.parts import framework_needed_by
 from swath.parameters.plan import Plan, merge_plans
 from swath.parameters.reading import is_trainer_file, parse_plan, read_plan
 from swath.settings import Schedule

@@ -1,5 +1,6 @@
 """The built-in connector that makes a value of the infos a column."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,5 +38,7 @@ class InfoToColumn:
         if np.isnan(column[batch.chunks.step_rows]).any():
             cure = "give info_column a default" if len(rows) else suggest(self.key, map(str, batch.infos))
             raise InputError(f"the info of a step has no {self.key}; {cure}")
+        if not len(rows) and (hint := suggest(self.key, map(str, batch.infos))).endswith("?"):
+            warnings.warn(f"no info has had {self.key}, so its column is all {self.default}; {hint}", stacklevel=1)
         column[batch.chunks.end_rows] = 0
         return batch.with_columns(**{self.key: np.nan_to_num(column)})

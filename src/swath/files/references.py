@@ -112,7 +112,7 @@ def describe(value: Any) -> Any:
         return str(value)
     if name := _importable_name(value):
         return name
-    if dataclasses.is_dataclass(value) and (name := _importable_name(type(value))):
+    if dataclasses.is_dataclass(type(value)) and (name := _importable_name(type(value))):
         arguments = {each.name: getattr(value, each.name) for each in dataclasses.fields(value) if each.init}
         if _is_writable(arguments):
             return {name: arguments}

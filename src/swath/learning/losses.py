@@ -104,7 +104,8 @@ class TotalLoss:
         is_scalar = getattr(value, "shape", None) == () and namespace(value) is bound.xp and "float" in str(value.dtype)
         if not is_scalar or not isinstance(metrics, Mapping):
             raise InputError(
-                f"{self.name(index)} must return one scalar float from model.xp, or that and a dict of metrics"
+                f"{self.name(index)} must return one scalar float, computed with model.xp, "
+                "or that and a dict of metrics"
             )
         metrics = {name: _metric(name, x, value) for name, x in metrics.items()}
         while bound.written:

@@ -55,11 +55,12 @@ class TorchOptimizer:
                 gradient = torch.cat([part.ravel() for part in parts], out=self._gradient)
             written = {name: metrics.pop(WRITTEN + name) for name in statistics if WRITTEN + name in metrics}
             gradient, metrics = self._agree(gradient, metrics | {"loss": loss})
-            history.append(metrics)
             if (limit := self._objective.max_grad_norm) is not None:
                 metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
                 if not on_cpu or norm.item() + 1e-6 > limit:  # on a GPU, asking would wait for it
                     gradient *= (limit / (norm + 1e-6)).clamp(max=1.0)
+            # Copied now, since a metric may be a view of a weight that is about to move.
+            history.append({name: x.tolist() if on_cpu else x.detach().clone() for name, x in metrics.items()})
             if metrics.get("stop", 0) > 0:
                 break
             # All are read before any is written, since one may be written with another's value.
@@ -69,7 +70,7 @@ class TorchOptimizer:
         names = {name: None for each in history for name in each}  # a loss may give a metric at only some steps
         found = {name: [each[name] for each in history if name in each] for name in names}
         if on_cpu:
-            return {name: np.array([x.tolist() for x in values], np.float32) for name, values in found.items()}
+            return {name: np.array(values, np.float32) for name, values in found.items()}
         return {name: torch_ops.to_numpy(torch.stack(values)) for name, values in found.items()}
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:

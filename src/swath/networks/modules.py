@@ -12,7 +12,7 @@ from swath.errors import InputError, SwathError
 from swath.files import references
 from swath.frameworks import load_framework, namespace
 from swath.nested import Array, Nested, Weights
-from swath.networks.parts import Encoder
+from swath.networks.parts import Encoder, framework_needed_by
 
 
 class Module(Encoder):
@@ -146,14 +146,6 @@ def make_module(reference: Any, example: Nested, seed: int) -> Module:
         shapes = nested.map_leaves(lambda leaf: ["batch", *leaf.shape[1:]], example)
         raise InputError(f"the network fails on inputs of shape {shapes}: {error}") from error
     raise InputError(f"a network is a torch.nn.Module or a JAX init/apply pair, not {type(network).__name__}")
-
-
-def framework_needed_by(network: Any) -> str | None:
-    """For a module, a pair or a class of either. What a function makes is known only once it is called."""
-    kinds = (network if inspect.isclass(network) else type(network)).__mro__
-    if any(kind.__module__ == "torch.nn.modules.module" for kind in kinds):
-        return "torch"
-    return "jax" if hasattr(network, "apply") or isinstance(network, tuple | list) else None
 
 
 def _is_frozen(module: Any) -> bool:

@@ -57,7 +57,7 @@ class Network:
     def __init__(
         self,
         spaces: Spaces,
-        settings: NetworkSettings,
+        settings: NetworkSettings = NetworkSettings(),  # noqa: B008
         connectors: Sequence[Any] = (),
         head: str = "actor_critic",
         seed: int = 0,

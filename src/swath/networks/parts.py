@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from swath import nested
 from swath.connectors.protocol import is_own
 from swath.errors import InputError, SwathError
 from swath.files import references
@@ -85,7 +86,7 @@ class Mounted:
         require_function(part, self.title, "weights", *parameters)
         if not isinstance(size := getattr(part, "size", None), int | np.integer) or size < 1:
             raise InputError(f"{self.title} needs a size, which is a whole number of 1 or more, not {size!r}")
-        self.size = int(size)
+        self.size, self._is_own = int(size), is_own(part)
         self._names: dict[str, str] = {}
 
     def start(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
@@ -100,11 +101,17 @@ class Mounted:
         )
 
     def __call__(self, weights: Weights, *arrays: Nested, method: Callable[..., Any] | None = None) -> Any:
+        own = {name: weights[full] for name, full in self._names.items()}
+        if not self._is_own:
+            return (method or self.part)(own, *arrays)
         try:
-            return (method or self.part)({own: weights[full] for own, full in self._names.items()}, *arrays)
+            result = (method or self.part)(own, *arrays)
+            if isinstance(result, np.ndarray) and not isinstance(nested.leaves(arrays)[0], np.ndarray):
+                raise TypeError("it returned a NumPy array to the learner")
+            return result
+        except (SwathError, MemoryError):
+            raise
         except Exception as error:
-            if isinstance(error, SwathError | MemoryError) or not is_own(self.part):
-                raise
             raise InputError(
                 f"{self.title} fails: {type(error).__name__}: {str(error).partition(chr(10))[0]}; a part takes its "
                 "functions from swath.namespace(x), indexes every axis, and does not branch on values"
@@ -116,10 +123,20 @@ def make_part(reference: Any, kind: str, built_in: Mapping[str, Any], **sizes: A
     maker, arguments = references.split(reference)
     references.refuse_python_only(arguments, f"{kind}'s argument")
     maker = references.resolve(maker, kind, built_in) if isinstance(maker, str) else maker
+    if framework_needed_by(maker):
+        raise InputError(f"the {kind} is a swath.{kind.title()}; a PyTorch or JAX network goes under network.module")
     if not (inspect.isclass(maker) or inspect.isroutine(maker)):
         return copy.deepcopy(references.build(reference, kind, built_in))
     arguments = {name: x for name, x in sizes.items() if name in inspect.signature(maker).parameters} | arguments
     return references.call(maker, arguments, f"{kind} {maker.__name__}")
+
+
+def framework_needed_by(network: Any) -> str | None:
+    """For a module, a pair or a class of either. What a function makes is known only once it is called."""
+    kinds = (network if inspect.isclass(network) else type(network)).__mro__
+    if any(kind.__module__ == "torch.nn.modules.module" for kind in kinds):
+        return "torch"
+    return "jax" if hasattr(network, "apply") or isinstance(network, tuple | list) else None
 
 
 def float_weights(given: Any, what: str) -> Weights:

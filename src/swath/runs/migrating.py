@@ -29,6 +29,7 @@ def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     if "policies" in state:
         return state
     hooks = state["hooks"] | {"SaveBestPolicy": state["hooks"].get("SaveCheckpoints") or (-math.inf, 0, None)}
+    hooks["WriteMetrics"] = hooks["WriteMetrics"], ""
     return state | {
         "policies": {name: {} for name in state["roles"]},  # with no calibration, as format 1 had none
         "config": None,

@@ -226,7 +226,7 @@ class Worker:
             self.envs.close()
             self.start()
             self.variation.set_state(state["variation"])
-            return why
+            return str(why)
         self.generation, self._noise_epoch, self.episode_ids[:], self._versions = state["counters"]
         for name, saved in state["actors"].items():
             self.runners[name] = self._make_actor(name, self.policies[name])

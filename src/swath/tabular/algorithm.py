@@ -34,7 +34,7 @@ class Tabular(Algorithm):
             raise InputError(f"this algorithm needs whole-numbered observations, not {space}; sarsa can tile them")
         return Tiling(space)
 
-    def trainer(self, setup: Setup, table: Table, learn: Learn, memory: Stateful) -> Trainer:
+    def trainer(self, setup: Setup, table: Table, learn: Learn, memory: Stateful | None = None) -> Trainer:
         """`learn(values, steps, settings)` changes the table and returns its errors.
 
         `memory` is whatever else it keeps, with `get_state` and `set_state`.

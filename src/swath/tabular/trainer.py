@@ -32,7 +32,7 @@ class TableTrainer:
         setup: Setup,
         policy: Any,
         learn: Learn,
-        memory: Stateful,
+        memory: Stateful | None,
         acting: ExplorationSettings | None = None,
     ) -> None:
         _refuse_what_does_not_apply(setup)
@@ -56,14 +56,16 @@ class TableTrainer:
         return {"absolute_error": total / len(errors)} if errors else {}
 
     def get_state(self) -> dict[str, Any]:
-        return {"weights": self.policy.get_weights(), "memory": self.memory.get_state(), **self.policy.tiling.arguments}
+        memory = None if self.memory is None else self.memory.get_state()
+        return {"weights": self.policy.get_weights(), "memory": memory, **self.policy.tiling.arguments}
 
     def set_state(self, state: dict[str, Any]) -> None:
         for name, value in self.policy.tiling.arguments.items():
             if (before := state.get(name, value)) != value:
                 raise InputError(f"algorithm.{name} gives the table's rows their meaning; put it back to {before}")
         self.policy.set_weights(state["weights"])
-        self.memory.set_state(state["memory"])
+        if self.memory is not None:
+            self.memory.set_state(state["memory"])
 
 
 def _refuse_what_does_not_apply(setup: Setup) -> None:

@@ -142,7 +142,9 @@ def _go(run: Run, is_new: bool) -> None:
 def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) -> list[Any]:
     """The order matters: whatever can stop the run comes before what must know, and saving comes last."""
     plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
-    if (config.logging.info_keys or plan.info_keys) and not config.sampling.keep_infos:
+    lists = (config.connectors, *(each.connectors for each in config.policies.values()))
+    has_column = any(references.split(each)[0] == "info_column" for listed in lists for each in listed)
+    if (config.logging.info_keys or plan.info_keys or has_column) and not config.sampling.keep_infos:
         raise InputError("values from the infos are asked for, but sampling.keep_infos is false")
     if config.self_play:
         hooks.append(SelfPlay(config.self_play, config.seed))

@@ -20,7 +20,6 @@ class SaveCheckpoints:
     """
 
     state_name = "checkpoints"
-
     concludes_run = True
 
     def __init__(self, best_policy: SaveBestPolicy) -> None:

@@ -20,11 +20,10 @@ class WriteMetrics:
     """On resuming, lines later than the checkpoint are cut off, so that none repeats."""
 
     state_name = "metrics"
-
     concludes_run = True
 
     def __init__(self, infos: "LogInfos | None") -> None:
-        self._infos, self._size = infos, 0
+        self._infos, self._size, self._unwritten = infos, 0, ""
         self._events: EventFile | None = None
 
     def on_run_start(self, run: Run) -> None:
@@ -37,8 +36,9 @@ class WriteMetrics:
             file.seek(0)
             kept = file.read(self._size)
             self._size = file.truncate(kept.rfind(b"\n") + 1)  # after a power cut the file may end mid-line
-            if lines := kept[: self._size].splitlines():
-                run.metrics = json.loads(lines[-1])
+        if lines := [*kept[: self._size].splitlines(), *self._unwritten.encode().splitlines()]:
+            run.metrics = json.loads(lines[-1])
+        self._append(run)
 
     def after_update(self, run: Run) -> None:
         if run.failed and run.stop_reason and run.config.evaluation.episodes:
@@ -49,11 +49,17 @@ class WriteMetrics:
             except OSError as error:
                 raise OSError(f"cannot write {run.files.metrics} or its events: {error.strerror}") from None
 
-    def get_state(self) -> int:
-        return self._size
+    def get_state(self) -> tuple[int, str]:
+        return self._size, self._unwritten
 
-    def set_state(self, state: int) -> None:
-        self._size = state
+    def set_state(self, state: tuple[int, str]) -> None:
+        self._size, self._unwritten = state
+
+    def _append(self, run: Run) -> None:
+        """A line that finds no room stays in the checkpoint, until the run is resumed."""
+        with run.files.metrics.open("ab") as file:
+            written = file.write(self._unwritten.encode())
+        self._size, self._unwritten = self._size + written, ""
 
     def _write(self, run: Run) -> None:
         steps, seconds = run.env_steps - self._last[0], run.seconds - self._last[1]
@@ -80,9 +86,8 @@ class WriteMetrics:
         run.metrics = {name: value if value is None or math.isfinite(value) else None for name, value in line.items()}
         run.logged, run.time_spent = {}, dict.fromkeys(run.time_spent, 0.0)
         self._last = run.env_steps, self._last[1] + seconds
-        with run.files.metrics.open("ab") as file:
-            file.write(json.dumps(run.metrics).encode() + b"\n")
-            self._size = file.tell()
+        self._unwritten = json.dumps(run.metrics) + "\n"
+        self._append(run)
         if run.config.logging.tensorboard:
             self._events = self._events or EventFile(run.folder / "tensorboard", run.env_steps - steps + 1)
             self._events.write(run.env_steps, {name: x for name, x in run.metrics.items() if x is not None})

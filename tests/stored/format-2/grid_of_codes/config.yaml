@@ -11,6 +11,8 @@ device: auto
 learners: 1
 algorithm:
   name: ppo
+  optimizer: adam
+  critic_learning_rate: null
   learning_rate: 0.0003
   gamma: 0.99
   gae_lambda: 0.95
@@ -27,11 +29,18 @@ algorithm:
   extra_losses: []
 network:
   hidden: [4]
+  critic_hidden: null
+  trunk: []
   activation: tanh
+  layer_norm: false
+  residual: false
   memory: none
   memory_size: 2
   log_std: 0.0
+  actor_only: []
   critic_only: []
+  encoder: null
+  head: null
   module: null
 connectors: [normalize]
 policies: {}

@@ -11,25 +11,34 @@ device: auto
 learners: 1
 algorithm:
   name: q_learning
+  optimizer: adam
+  critic_learning_rate: null
   learning_rate: 0.1
   gamma: 0.99
   initial_value: 0.0
+  explorer: epsilon_greedy
+  exploration: 0.1
+  worker_exploration: []
   n_step: 1
   trace_lambda: 0.5
   traces: accumulating
   tilings: 8
   tiles: 8
   bounds: null
-  explorer: epsilon_greedy
-  exploration: 0.1
-  worker_exploration: []
 network:
   hidden: [64, 64]
+  critic_hidden: null
+  trunk: []
   activation: tanh
+  layer_norm: false
+  residual: false
   memory: none
   memory_size: 64
   log_std: 0.0
+  actor_only: []
   critic_only: []
+  encoder: null
+  head: null
   module: null
 connectors: []
 policies: {}

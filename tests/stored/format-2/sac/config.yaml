@@ -14,6 +14,8 @@ algorithm:
   explorer: stochastic
   exploration: 0.1
   worker_exploration: []
+  optimizer: adam
+  critic_learning_rate: null
   learning_rate: 0.0003
   batch_size: 4
   buffer_size: 100
@@ -35,11 +37,18 @@ algorithm:
   max_grad_norm: null
 network:
   hidden: [4]
+  critic_hidden: null
+  trunk: []
   activation: relu
+  layer_norm: false
+  residual: false
   memory: none
   memory_size: 2
   log_std: 0.0
+  actor_only: []
   critic_only: []
+  encoder: null
+  head: null
   module: null
 connectors: [history]
 policies: {}
