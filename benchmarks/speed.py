@@ -2,6 +2,7 @@
 
     python benchmarks/speed.py                              every row
     python benchmarks/speed.py --rows sample64 'ppo*' --rounds 7 --without rllib rejax
+    python benchmarks/speed.py --beside ../swath-before     whether a change has cost more than 5%
 
 The peers are installed on first use, into folders named .venv-*. A row's contenders take turns on the same core (two
 for rows with two workers), each in a process of its own, once all have compiled and warmed up. A value is the median
@@ -37,7 +38,7 @@ class Failed(Exception):
 class Contender:
     """A process that does one library's jobs. Between rounds it waits on its pipe, and takes no CPU time."""
 
-    def __init__(self, library, cores):
+    def __init__(self, library, cores, checkout=None):
         if cores > len(CORES):
             raise Failed(f"it needs {cores} cores")
         try:
@@ -45,14 +46,15 @@ class Contender:
         except subprocess.CalledProcessError as error:
             raise Failed(f"{library} could not be installed") from error
         self.library, self._home = library, tempfile.TemporaryDirectory()
+        source = {"PYTHONPATH": str(Path(checkout, "src"))} if checkout else {}
         os.sched_setaffinity(0, CORES[:cores])  # inherited, and so known before any library sizes its thread pools
         self._process = subprocess.Popen(
             [python, "-m", "contenders", library],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            cwd=Path(__file__).parent,
-            env=_offline(Path(self._home.name)) | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"},
+            cwd=Path(checkout or ROOT, "benchmarks"),
+            env=_offline(Path(self._home.name)) | {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"} | source,
         )
 
     def ask(self, order):
@@ -90,10 +92,12 @@ def measure(row, rounds, seconds, idle):
     taken, seen = {}, Counter()
     try:
         for entry in row.entries:
-            kind = entry.library, row.cores, entry.starts_ray
+            kind = entry.library, row.cores, entry.starts_ray, entry.checkout
             seen[kind] += 1
             key = *kind, seen[kind]
-            taken[key] = (None if row.fresh else idle.pop(key, None)) or Contender(entry.library, row.cores)
+            taken[key] = (None if row.fresh else idle.pop(key, None)) or Contender(
+                entry.library, row.cores, entry.checkout
+            )
             taken[key].ask([entry.job, entry.settings])
         contenders = list(taken.values())
         replies = [[each.ask(seconds) for each in contenders] for _ in range(min(rounds, row.most_rounds or rounds))]
@@ -142,6 +146,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_rows_option(parser, ROWS)
     parser.add_argument("--without", nargs="+", choices=HOMES, default=[], help="peers to leave out")
+    parser.add_argument("--beside", type=Path, help="another checkout of Swath, to compare with in place of the peers")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.7, help="of a turn, which ends with a whole cycle")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "speed.json")
@@ -154,6 +159,9 @@ def main():
     try:
         for name in chosen_rows(options):
             kept = [entry for entry in ROWS[name].entries if entry.library not in options.without]
+            if options.beside:
+                bound = {"must": 0.95} if ROWS[name].unit.endswith("/s") else {"at_most": 1.05}
+                kept = [kept[0], replace(kept[0], label="before", checkout=str(options.beside.resolve()), **bound)]
             row = replace(ROWS[name], entries=kept)
             try:
                 entries = summarize(row, measure(row, options.rounds, options.seconds, idle))

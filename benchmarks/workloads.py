@@ -15,6 +15,8 @@ class Entry:
     aim: float | None = None
     at_most: float | None = None
     """In place of `must`, where the value is a cost."""
+    checkout: str | None = None
+    """Another copy of the repository, whose Swath and whose jobs to run."""
 
     @property
     def starts_ray(self):

@@ -74,7 +74,7 @@ MEMBERS = {
     "GridEvaluation": "cells overall is_binned return_mean to_json",
     "Learner": "model policy lookback rng load predict fit get_weights get_state set_state close",
     "MixedReplay": "real imagined real_share",
-    "MLP": "initial_weights __call__ hidden output",
+    "MLP": "initial_weights __call__",
     "Network": "size action_space action_size critic_prefixes target_prefixes",
     "Noise": "uniform normal gumbel generator",
     "ReplayTrainer": "learner policy replay update observed stored learn get_state set_state close",

@@ -11,7 +11,7 @@ import swath
 from contenders.envs import Constant
 from contenders.meter import allocated_mib, private_mib, seconds_of_python
 from swath.envs.group import DEFAULT
-from swath.networks.network import Model
+from swath.networks.network import Network
 from swath.policies.network_policy import NetworkPolicy
 
 
@@ -216,7 +216,7 @@ def _train(
 
 
 def _policy(factory, connectors=()):
-    model = Model(factory.spaces()[DEFAULT], connectors=connectors)
+    model = Network(factory.spaces()[DEFAULT], connectors=connectors)
     trained, statistics = model.initial_weights(np.random.default_rng(0))
     return NetworkPolicy(model, trained | statistics)
 

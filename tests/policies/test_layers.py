@@ -79,3 +79,13 @@ def test_a_large_dense_layer_has_pytorchs_own_values_and_first_and_second_gradie
         return y, *first, *torch.autograd.grad(sum(each.square().mean() for each in first), inputs)
 
     torch.testing.assert_close(results(torch_ops.dense), results(lambda x, w, b: x @ w + b), atol=1e-4, rtol=1e-4)
+
+
+def test_large_stacked_layers_have_the_values_and_gradients_of_the_plain_way(rng):
+    mlp = swath.MLP("q", [1, 256, 256, 1], "relu", layer_norm=True, count=2)
+    weights = {name: torch.tensor(x, requires_grad=True) for name, x in mlp.initial_weights(rng).items()}
+    x = torch.tensor(rng.normal(size=(128, 1)), dtype=torch.float32)
+    ours, plain = (
+        (y, *torch.autograd.grad(y.mean(), [*weights.values()])) for y in (mlp(weights, x), mlp.layers(weights, x))
+    )
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-3)

@@ -21,6 +21,9 @@ class Framework(Protocol):
     def dense(self, x: Array, weight: Array, bias: Array) -> Array:
         """`x @ weight + bias`. The weight and the bias may be stacks, and then so may `x`."""
 
+    def stacked(self, layers: Callable[[Weights, Array], Array], weights: Weights, x: Array) -> Array:
+        """`layers(weights, x)` for the stacked weights of an MLP."""
+
     def matmul(self, x: Array, weight: Array) -> Array: ...
 
     def relu(self, x: Array) -> Array: ...

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from swath.errors import InputError
+from swath.frameworks import numpy_ops
 from swath.nested import Array, Nested, Weights
 
 xp = jnp
@@ -17,6 +18,7 @@ relu = jax.nn.relu
 log_softmax = jax.nn.log_softmax
 stop_gradient = jax.lax.stop_gradient
 compiled = jax.jit
+stacked = numpy_ops.stacked
 split_sizes = jax.lax.split
 
 

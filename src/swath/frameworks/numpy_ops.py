@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from swath import nested
-from swath.nested import Array, Nested
+from swath.nested import Array, Nested, Weights
 
 xp = np
 matmul = np.matmul
@@ -20,6 +20,10 @@ def dense(x: Array, weight: Array, bias: Array) -> Array:
     result = x.dot(weight) if x.ndim == weight.ndim == 2 else x @ weight  # dot is the cheaper call, but slow on stacks
     result += bias
     return result
+
+
+def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Array) -> Array:
+    return layers(weights, x)
 
 
 def relu(x: Array) -> Array:

@@ -18,6 +18,7 @@ def _zeros_like(x: Array, **options: Any) -> Array:
 
 xp = SimpleNamespace(**vars(ndonnx) | {"zeros_like": _zeros_like})
 operators: Any = v21
+stacked = numpy_ops.stacked
 split = numpy_ops.split
 stop_gradient = numpy_ops.stop_gradient
 

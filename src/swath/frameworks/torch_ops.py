@@ -45,20 +45,24 @@ class _OneDnnDense(torch.autograd.Function):
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
-    large = x.shape[-2] * weight.shape[-2] * weight.shape[-1] >= 1 << 22 if x.ndim > 1 else False
-    by_onednn = large and _onednn_linear is not None and x.is_cpu and x.dtype == torch.float32
-    if weight.ndim == 3:
-        if not by_onednn:
-            return torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
-        members = zip(
-            x.unbind() if x.ndim == 3 else [x] * len(weight), weight.unbind(), bias[:, 0].unbind(), strict=True
-        )
-        return torch.stack([dense(*each) for each in members])
-    if x.ndim != 2:
+    if x.ndim != 2 or weight.ndim != 2:
         return x @ weight + bias
-    if by_onednn and bias.ndim == 1:
+    if _is_for_onednn(x, weight.numel()) and bias.ndim == 1:
         return _OneDnnDense.apply(x, weight, bias)  # type: ignore[no-untyped-call]
     return torch.addmm(bias, x, weight)
+
+
+def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Array) -> Array:
+    if not _is_for_onednn(x, max(each.numel() // len(each) for each in weights.values())):
+        return layers(weights, x)
+    # oneDNN takes no stacks, and is faster even so.
+    apart = {name: (each if name.endswith("weight") else each.squeeze(1)).unbind() for name, each in weights.items()}
+    inputs = x.unbind() if x.ndim == 3 else [x] * len(next(iter(weights.values())))
+    return torch.stack([layers({name: each[i] for name, each in apart.items()}, own) for i, own in enumerate(inputs)])
+
+
+def _is_for_onednn(x: Array, weights: int) -> bool:
+    return x.shape[-2] * weights >= 1 << 22 and _onednn_linear is not None and x.is_cpu and x.dtype == torch.float32
 
 
 def log_softmax(logits: Array) -> Array:

@@ -266,6 +266,7 @@ class Learner:
         self._policy_names = [*trained, *written]
         is_counted = ("connectors/", "critic_connectors/", "network/")
         counted = {name: written.pop(name) for name in list(written) if name.startswith(is_counted)}
+        written = float_weights(written, "the statistics of parts")
         private = [extra.own_weights(self.model, rng) for extra in self.extra_losses]
         critics, their_statistics = self.model.initial_critic_weights(seeds.generator(seed, "critics"))
         for into, more in (

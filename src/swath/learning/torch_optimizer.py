@@ -3,8 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, cast
 
 import numpy as np
@@ -32,7 +31,7 @@ class TorchOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> tuple[dict[str, Array], bool]:
-        with self._threads_for(math.prod(nested.leaves(minibatches)[0].shape[1:])):
+        with self._threads_for(minibatches):
             history = self._steps_on(fixed, data, minibatches, count, settings)
             kept = self._state["weights"], *self._state["statistics"].values()
             return history, all(math.isfinite(x.sum()) or bool(x.isfinite().all()) for x in kept)
@@ -74,22 +73,26 @@ class TorchOptimizer:
         return {name: torch_ops.to_numpy(torch.stack(values)) for name, values in found.items()}
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
-        with torch.no_grad(), self._threads_for(1024):
+        with torch.no_grad(), self._threads_for(np.empty((0, 1024))):
             return function(self._named | self.put(fixed), *self.put(arguments))
 
     def keep(self) -> Callable[[], None]:
-        return partial(TorchOptimizer.set_state, self, self._copy(torch.clone))
+        whole, steps = self._whole.clone(), self._steps
+        rules = [_tensors(torch.clone, rule.state_dict()["state"]) for rule in self._rules.values()]
+        return lambda: TorchOptimizer.set_state(self, self._cut(whole) | {"steps": steps, "rules": rules})
 
     def weights(self) -> Weights:
         statistics = {name: _to_host(x) for name, x in self._state["statistics"].items()}
         return self._layout.unpack(_to_host(self._state["weights"])) | statistics
 
     def get_state(self) -> dict[str, Any]:
-        return self._copy(_to_host)
+        rules = [_tensors(_to_host, rule.state_dict()["state"]) for rule in self._rules.values()]
+        return {**nested.map_leaves(_to_host, self._state), "steps": self._steps, "rules": rules}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        own = {name: state[name] for name in ("weights", "targets", "mean", "variance", "statistics")}
-        self._state = nested.map_leaves(torch.clone, self.put(own))
+        self._state = self.put({name: state[name] for name in ("weights", "targets", "mean", "variance", "statistics")})
+        self._whole = torch.cat([x.ravel() for x in nested.leaves(self._state)])  # so that `keep` is one copy
+        self._state = self._cut(self._whole)
         self._steps, self._gradient = int(state["steps"]), torch.zeros_like(self._state["weights"])
         # Each weight is a leaf of its own that shares the vector's memory, so no step has to cut the vector up.
         trained = {name: x.detach().requires_grad_() for name, x in self._layout.unpack(self._state["weights"]).items()}
@@ -105,18 +108,12 @@ class TorchOptimizer:
     def close(self) -> None:
         pass
 
-    @contextmanager
-    def _threads_for(self, rows: int) -> Iterator[None]:
+    def _threads_for(self, minibatches: Nested) -> AbstractContextManager[None]:
         """Small steps gain nothing from more threads, and on a busy machine they wait for each other at length."""
-        threads = torch.get_num_threads()
-        if threads == 1 or self._objective.convolves or rows * sum(self._layout.sizes) > SMALL_STEP:
-            yield
-            return
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
+        if torch.get_num_threads() == 1 or self._objective.convolves:
+            return nullcontext()
+        rows = math.prod(nested.leaves(minibatches)[0].shape[1:])
+        return nullcontext() if rows * len(self._gradient) > SMALL_STEP else _one_thread()
 
     def _agree(self, gradient: Array, metrics: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         """Where there are several learners, their joint gradient and metrics."""
@@ -126,9 +123,11 @@ class TorchOptimizer:
         """Over the learners."""
         return x
 
-    def _copy(self, copy: Callable[[Array], Array]) -> dict[str, Any]:
-        rules = [_tensors(copy, rule.state_dict()["state"]) for rule in self._rules.values()]
-        return {**nested.map_leaves(copy, self._state), "steps": self._steps, "rules": rules}
+    def _cut(self, whole: Array) -> dict[str, Any]:
+        """A state like the present one, as views of one vector."""
+        leaves = dict(nested.named_leaves(self._state, "state"))
+        parts = dict(zip(leaves, whole.split([x.numel() for x in leaves.values()]), strict=True))
+        return dict(nested.map_named(lambda name, x: parts[name].view(x.shape), self._state, "state"))
 
     def _apply(self, gradient: Array, settings: dict[str, float]) -> None:
         state, objective = self._state, self._objective
@@ -189,6 +188,16 @@ class TorchOptimizer:
         except (TypeError, ValueError, RuntimeError, AttributeError) as error:
             raise rule.refusal(error) from error
         return made(self._state["weights"])
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _tensors(function: Callable[[Array], Array], value: Nested) -> Nested:

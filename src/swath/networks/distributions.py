@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,8 @@ class Field:
     """One field of an action space. `size` is how many outputs it needs from the network."""
 
     size: int
+    sample: Callable[..., Array]
+    mode: Callable[..., Array]
 
     def __init__(self, space: Any) -> None:
         self.space, self.count = space, int(np.prod(space.shape))
@@ -181,12 +184,12 @@ class Independent:
     outputs: Nested
 
     def sample(self, noise: Noise) -> Nested:
-        if not isinstance(self.fields, dict | tuple):
+        if isinstance(self.fields, Field):
             return self.fields.sample(self.outputs, noise)
         return nested.map_leaves(lambda field, part: field.sample(part, noise), self.fields, self.outputs)
 
     def mode(self) -> Nested:
-        if not isinstance(self.fields, dict | tuple):
+        if isinstance(self.fields, Field):
             return self.fields.mode(self.outputs)
         return nested.map_leaves(lambda field, part: field.mode(part), self.fields, self.outputs)
 

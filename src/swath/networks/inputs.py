@@ -23,6 +23,7 @@ class Inputs:
         example = pipeline.example
         is_vector = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype == np.float32
         self._skips_encoder = is_vector and type(encoder) is FieldEncoder
+        self.changes_nothing = self._skips_encoder and pipeline.changes_nothing
 
     def start(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
         trained, statistics = self.encoder.start(rng)
@@ -39,7 +40,7 @@ class Inputs:
 
     def at(self, weights: Weights, columns: dict[str, Nested], rows: Array) -> Array:
         """The features at rows of any shape."""
-        if self._skips_encoder and self.pipeline.changes_nothing:
+        if self.changes_nothing:
             return framework_of(rows).take(columns["observations"], rows)
         return _per_row(rows, lambda at: self(weights, self.pipeline.gather(columns, at)))
 

@@ -34,9 +34,8 @@ def _elu(x: Array) -> Array:
     return xp.where(x > 0, x, xp.exp(xp.where(x > 0, 0.0, x)) - 1)
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": lambda x: framework_of(x).tanh(x),
-    "relu": lambda x: framework_of(x).relu(x),
+ACTIVATIONS: dict[str, Callable[[Array], Array] | None] = {
+    **dict.fromkeys(("tanh", "relu")),  # each framework's own
     "elu": _elu,
     "gelu": lambda x: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),  # the tanh form
     "silu": lambda x: x * sigmoid(x),
@@ -96,22 +95,24 @@ class MLP:
         if x.ndim > 2:  # folded once here, not in every layer
             folded = self(weights, x.reshape(-1, x.shape[-1]))
             return folded.reshape(*folded.shape[:-2], *x.shape[:-1], -1)
-        return self.output(weights, self.hidden(weights, x))
+        return self.layers(weights, x) if self._count is None else self.stack(weights, x)
 
-    def hidden(self, weights: Weights, x: Array) -> Array:
-        """The last hidden layer's output. With a `count`, each network may have its own inputs: `(count, B, ...)`."""
-        dense, activation = framework_of(x).dense, ACTIVATIONS[self._activation]
+    def stack(self, weights: Weights, x: Array) -> Array:
+        """With a `count`: the outputs for common inputs `(B, n)`, or for each network's own, `(count, B, n)`."""
+        own = {name: weights[name] for layer in self._layers for name in layer[:4] if name in weights}
+        return framework_of(x).stacked(self.layers, own, x)
+
+    def layers(self, weights: Weights, x: Array, to_the_end: bool = True) -> Array:
+        """The output, or else that of the last hidden layer."""
+        ops = framework_of(x)
+        activation = ACTIVATIONS[self._activation] or (ops.relu if self._activation == "relu" else ops.tanh)
         for weight, bias, scale, shift, adds in self._layers[:-1]:
-            y = dense(x, weights[weight], weights[bias])
+            y = ops.dense(x, weights[weight], weights[bias])
             if self._layer_norm:
                 y = normalized(y) * weights[scale] + weights[shift]
             x = x + activation(y) if adds else activation(y)
-        return x
-
-    def output(self, weights: Weights, hidden: Array) -> Array:
-        """The last layer alone."""
-        weight, bias = self._layers[-1][:2]
-        return framework_of(hidden).dense(hidden, weights[weight], weights[bias])
+        last = self._layers[-1]
+        return ops.dense(x, weights[last[0]], weights[last[1]]) if to_the_end else x
 
     def _draw(self, rng: np.random.Generator) -> Weights:
         weights = {}
@@ -138,7 +139,7 @@ class Trunk(MLP):
         return {name: x for name, x in super().initial_weights(rng).items() if x.size}
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        return self.hidden(weights, x)
+        return self.layers(weights, x, to_the_end=False)
 
 
 class CNN:

@@ -121,7 +121,7 @@ class Network:
 
     def step(self, weights: Weights, raw: Nested, state: Array) -> tuple[Array, Array | None]:
         """What the head reads and the next state, for a batch of agents. `raw` is what `pipeline.present` gives."""
-        features = self.inputs(weights, raw)
+        features = raw if self.inputs.changes_nothing else self.inputs(weights, raw)
         if self._trunk is not None:
             features = self._trunk(weights, features)
         if self.memory is not None:

@@ -101,7 +101,7 @@ class Mounted:
         )
 
     def __call__(self, weights: Weights, *arrays: Nested, method: Callable[..., Any] | None = None) -> Any:
-        own = {name: weights[full] for name, full in self._names.items()}
+        own = {name: weights[full] for name, full in self._names.items()} if self._names else {}
         if not self._is_own:
             return (method or self.part)(own, *arrays)
         try:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from swath import nested
 from swath.episodes.windows import Windows
 from swath.frameworks import framework_of, namespace, stop_gradient
 from swath.frameworks.maths import clip, integers
@@ -33,15 +32,16 @@ class BoundModel:
     @cached_property
     def frozen(self) -> "BoundModel":
         """The current network, with gradients stopped at its weights."""
-        return BoundModel(self.network, nested.map_leaves(stop_gradient, self.weights), self.written)
+        stop = framework_of(next(iter(self.weights.values()))).stop_gradient
+        weights = {name: x if name.startswith(TARGET) else stop(x) for name, x in self.weights.items()}
+        return BoundModel(self.network, weights, self.written)
 
     @cached_property
     def target(self) -> "BoundModel":
         """The target network. Weights that have no target copy are the current ones, with gradients stopped."""
-        own = {name: x for name, x in self.weights.items() if not name.startswith(TARGET)}
-        copies = {name: self.weights[TARGET + name] for name in own if TARGET + name in self.weights}
-        rest = {name: stop_gradient(x) for name, x in own.items() if name not in copies}
-        return BoundModel(self.network, rest | copies, self.written)
+        frozen = self.frozen.weights
+        weights = {name: frozen.get(TARGET + name, x) for name, x in frozen.items() if not name.startswith(TARGET)}
+        return BoundModel(self.network, weights, self.written)
 
     def __call__(self, windows: Windows) -> "Prediction":
         return Prediction(self, windows)
@@ -82,7 +82,7 @@ class Prediction:
     def hidden(self) -> Array:
         """The actor's last hidden layer, through which a loss trains the policy. Without one, the features."""
         actor = self.bound.network.actor
-        return self.features if actor is None else actor.hidden(self.bound.weights, self.features)
+        return self.features if actor is None else actor.layers(self.bound.weights, self.features, False)
 
     @cached_property
     def policy(self) -> Any:

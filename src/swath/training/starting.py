@@ -76,7 +76,7 @@ def start(
     """
     if not isinstance(hooks, list | tuple):
         raise InputError(f"hooks is a list, such as hooks=[my_hook], not {hooks!r}")
-    given = sorted(map(name_of, hooks))
+    given = sorted(map(_hook_name, hooks))
     hooks = [*(references.build(each, "hook", {}) for each in config.hooks), *hooks]
     with ExitStack() as cleanup:
         cleanup.callback(lambda: files.release())
@@ -100,7 +100,7 @@ def start(
         run.notes |= {"config": write_document(plain), "given_hooks": given}
         if state is not None:
             run.inexact_resume = "; ".join([*run.set_state(state), *reasons]) or None
-            for name in sorted(set(state["given_hooks"]) - {*given, *map(name_of, hooks), *state["hooks"]}):
+            for name in sorted(set(state["given_hooks"]) - {*given, *map(_hook_name, hooks), *state["hooks"]}):
                 log.warning("the run had the hook %s, which was not passed again", name)
             del state  # it may hold a whole replay buffer
         if not goes_on:
@@ -137,6 +137,10 @@ def _go(run: Run, is_new: bool) -> None:
             run.interrupted = True
     if run.interrupted and run.env_steps not in run.files.checkpoints():
         raise KeyboardInterrupt
+
+
+def _hook_name(hook: Any) -> str:
+    return str(getattr(hook, "state_name", name_of(hook)))
 
 
 def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) -> list[Any]:

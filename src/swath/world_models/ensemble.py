@@ -92,8 +92,8 @@ class Ensemble:
         self._moments = {"inputs": Moments.empty((inputs,)), "outcomes": Moments.empty((self._outcomes,))}
         self._steps = self._terminations = self._updates = self._rollouts = 0
 
-        self._layers = MLP("", [inputs, *hidden, 2 * self._outcomes + 1], "silu", count=members)
-        self.weights = self._layers.initial_weights(rng)
+        self._mlp = MLP("", [inputs, *hidden, 2 * self._outcomes + 1], "silu", count=members)
+        self.weights = self._mlp.initial_weights(rng)
         self._layout = Layout(self.weights)
         placement = Placement(placement) if isinstance(placement, str) else replace(placement, learners=1)
         objective = Objective([(self.loss, 1)], [Move(tuple(self.weights), Adam(eps=1e-8))], max_grad_norm=10.0)
@@ -119,7 +119,7 @@ class Ensemble:
         """
         xp, (low, high), size = namespace(observations), LOG_VARIANCES, self._outcomes
         x = (xp.concat([observations, actions], axis=-1) - weights["inputs/mean"]) / weights["inputs/std"]
-        x = self._layers.output(weights, self._layers.hidden(weights, x))
+        x = self._mlp.stack(weights, x)
         log_variance = low + softplus(high - softplus(high - x[..., size:-1]) - low)
         return x[..., :size], log_variance, x[..., -1] + weights["log_odds"]
 
