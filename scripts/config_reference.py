@@ -39,7 +39,8 @@ stop: {steps: 2e5}
 
 ## Layers
 
-Each layer overrides those below it. Mappings merge key by key, and a list replaces a list.
+Each layer overrides those below it. Mappings merge key by key, and a list replaces a list. An optimizer or a
+part of another name takes no arguments from the one that it replaces.
 
 1. Flags: `--env`, `--algo`, `--steps` and `--seed`, then `--set dotted.key=value`, whose value is YAML.
 2. The file, dict or `Config`. A typed object counts only for the fields that it was given.

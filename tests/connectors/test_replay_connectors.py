@@ -113,3 +113,21 @@ def test_an_info_that_only_some_steps_have_needs_a_default(tmp_path):
 def test_a_column_or_a_connector_that_cannot_work_is_named(tmp_path, config, words):
     with pytest.raises(swath.InputError, match=words):
         replayed.train(tmp_path, "dqn", Costly, **config)
+
+
+def test_rewards_that_are_changed_in_place_reach_the_loss(tmp_path):
+    @swath.connector(place="replay")
+    def doubled(windows):
+        windows.rewards[:] -= 2 * windows["cost"]
+        return windows
+
+    run = replayed.train(tmp_path, "dqn", Costly, connectors=[COST, doubled], algorithm={"extra_losses": [factor]})
+    assert run.metrics["factor/least"] == run.metrics["factor/most"] == pytest.approx(2)
+
+
+def test_a_recorded_dataset_keeps_a_cost_that_the_reset_lacks(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    swath.record_dataset(replayed.train(tmp_path / "first", "dqn", Costly), "costs-v0", episodes=4)
+    run = replayed.train(tmp_path / "second", "dqn", Costly, dataset="costs-v0", connectors=[COST])
+    windows = run.trainer.replay.sample(32)
+    np.testing.assert_equal(windows["cost"], windows.t + 10)

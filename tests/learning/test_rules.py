@@ -11,6 +11,7 @@ from learning.rigs import train
 from replay import rigs as replayed
 
 import swath
+from swath.config.resolving import resolve_config
 from swath.learning.optimizer import Placement
 from swath.networks.settings import NetworkSettings
 
@@ -76,6 +77,8 @@ OPTAX = {
     "by name": ({"name": "lamb", "weight_decay": 0.1}, optax.lamb(RATE, weight_decay=0.1)),
     "muon": (optax.contrib.muon, optax.contrib.muon(RATE)),
     "with a key": (partial(optax.noisy_sgd, key=1), None),
+    "own rate": (partial(optax.adam, 0.01, 0.5), optax.adam(0.01, 0.5)),
+    "function": (lambda lr: optax.sgd(lr / 2), optax.sgd(RATE / 2)),
     "finished": (CHAIN, CHAIN),
 }
 TORCH = {
@@ -228,6 +231,7 @@ def test_a_run_is_not_resumed_with_another_rules_state(tmp_path):
         ({"optimizer": torch.optim.LBFGS}, "the optimizer lbfgs fails"),
         ({"optimizer": optax.sgd}, "framework is torch, but the optimizer needs jax"),
         ({"optimizer": partial(torch.optim.SGD, lr=1), "critic_learning_rate": 1}, "critic_learning_rate cannot apply"),
+        ({"optimizer": optax.scale_by_adam}, "must take a learning_rate"),
         ({"optimizer": 3}, "an optimizer is a name"),
     ],
 )
@@ -235,6 +239,55 @@ def test_an_optimizer_that_cannot_work_is_refused_before_anything_is_written(tmp
     with pytest.raises(swath.InputError, match=words):
         train(tmp_path / "run", "CartPole-v1", algorithm=algorithm)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "override", "expected"),
+    [
+        ("rmsprop", {"algorithm.optimizer.eps": 0.1}, {"name": "rmsprop", "eps": 0.1}),
+        ({"name": "adamw", "weight_decay": 0.1}, {"algorithm.optimizer.name": "sgd"}, {"name": "sgd"}),
+        (
+            {"name": "adamw", "eps": 1},
+            {"algorithm.optimizer.weight_decay": 0},
+            {"name": "adamw", "eps": 1, "weight_decay": 0},
+        ),
+    ],
+)
+def test_a_flag_changes_an_argument_of_the_optimizer_or_replaces_it_whole(given, override, expected):
+    assert (
+        resolve_config({"env": "CartPole-v1", "algorithm": {"optimizer": given}}, override).algorithm.optimizer
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("framework", "first", "second"),
+    [
+        ("jax", optax.sgd(0.1, 0.9), optax.rmsprop(0.1)),
+        ("torch", lambda params: torch.optim.SGD(params, 0.1, 0.9), lambda params: torch.optim.Adam(params)),
+    ],
+)
+def test_a_finished_rule_does_not_take_anothers_state(framework, first, second):
+    fit(learner := learner_of("jax", optimizer=first), 1)
+    assert learner.placement.framework == framework
+    with pytest.raises(swath.InputError, match="the state of another optimizer"):
+        learner_of("jax", optimizer=second).set_state(learner.get_state())
+
+
+def test_a_group_can_be_exempt_from_weight_decay():
+    groups, options = [swath.WeightGroup("actor/", weight_decay=0)], {"name": "adamw", "weight_decay": 1}
+    expected = by_optax(
+        optax.adam(RATE), (learner := learner_of("torch", optimizer=options, groups=groups)).get_weights()
+    )
+    fit(learner)
+    assert_close(only(learner.get_weights(), "actor/"), only(expected, "actor/"))
+
+
+@frameworks
+def test_a_groups_loss_that_reaches_none_of_its_weights_is_refused(framework):
+    group = swath.WeightGroup("actor/", loss=lambda model, steps, settings: steps.mean(model(steps).values))
+    with pytest.raises(swath.InputError, match="a group's loss"):
+        fit(learner_of(framework, groups=[group]))
 
 
 def test_a_table_takes_no_optimizer(tmp_path):

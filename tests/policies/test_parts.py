@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from learning.rigs import VECTOR, Rig, env_of, log_probs, train
-from policies.array_parts import PARTS, Average, LaplaceHead, QuantileHead, Waves
+from policies.array_parts import PARTS, Average, Laplace, LaplaceHead, QuantileHead, Waves
 from replay import rigs as replayed
 from toy_envs import ConstantEnv
 
@@ -47,8 +47,19 @@ def test_own_parts_act_in_processes_resume_exactly_and_are_loaded_with_their_arg
 
 def test_a_warm_start_with_another_part_is_refused(tmp_path):
     train(tmp_path / "first", PENDULUM, network={"encoder": {Waves: {"pitch": 0.5}}})
-    with pytest.raises(swath.InputError, match=r"has network\.encoder .*0\.5"):
-        train(tmp_path / "next", PENDULUM, network={"encoder": Waves}, init_from=tmp_path / "first")
+    for network in ({"encoder": Waves}, {}):
+        with pytest.raises(swath.InputError, match=r"has network\.encoder .*0\.5"):
+            train(tmp_path / "next", PENDULUM, network=network, init_from=tmp_path / "first")
+
+
+def local_module(input_shape, size):
+    return torch.nn.Linear(input_shape[0], size)
+
+
+@pytest.mark.parametrize("network", [PARTS, {"module": {local_module: {"size": 2}}}], ids=["parts", "module"])
+def test_a_run_goes_on_from_a_config_whose_parts_have_arguments(tmp_path, network):
+    swath.train(config := replayed.tiny("impala", PENDULUM, network=network), tmp_path)
+    assert swath.train(config | {"stop": {"steps": 64}}, tmp_path, resume=True).env_steps == 64
 
 
 class Coin(ConstantEnv):
@@ -87,6 +98,14 @@ class InNumPy(Waves):
         return np.sin(np.asarray(inputs) @ np.asarray(weights["frequencies"]))
 
 
+class Faulty(LaplaceHead):
+    def __init__(self, action_space, **methods):
+        self.size, self.kind = 1, type("Changed", (Laplace,), methods)
+
+    def __call__(self, weights, outputs, masks):
+        return self.kind(outputs, weights["log_scale"])
+
+
 @pytest.mark.parametrize(
     ("network", "algorithm", "words"),
     [
@@ -95,9 +114,22 @@ class InNumPy(Waves):
         ({"encoder": {Waves: {"pich": 2}}}, "ppo", "no argument pich; did you mean pitch"),
         ({"encoder": Waves, "module": torch.nn.Identity}, "ppo", "leave out one"),
         ({"encoder": torch.nn.Identity}, "ppo", "goes under network.module"),
-        ({"memory": Waves([3])}, "ppo", r"the memory Waves is a function of \(weights, x, state\)"),
+        ({"memory": {Waves: {"input_shape": [3]}}}, "ppo", r"the memory Waves is a function of \(weights, x, state\)"),
+        ({"encoder": Waves([3])}, "ppo", "give the encoder as its class"),
+        (
+            {"head": {Faulty: {"log_prob": lambda self, actions: actions}}},
+            "ppo",
+            r"log_prob of .* shape \(2, 1\), and should \(2,\)",
+        ),
+        ({"head": {Faulty: {"entropy": lambda self: None}}}, "ppo", "needs entropy of"),
+        (
+            {"head": {Faulty: {"mode": lambda self: self.middle[:, :1]}}, "memory": "gru"},
+            "ppo",
+            r"mode of .* should \(2, 3, 1\)",
+        ),
+        ({"head": {Faulty: {"entropy": lambda self: np.sum(np.exp(self.middle), -1)}}}, "ppo", "uses NumPy"),
         ({"memory": "lsmt"}, "ppo", "did you mean lstm"),
-        ({"head": LaplaceHead}, "sac", "needs the head LaplaceHead to return something with draw"),
+        ({"head": LaplaceHead}, "sac", "needs draw of the distribution of the head LaplaceHead"),
         ({"residual": True}, "ppo", "two layers of one width"),
     ],
 )

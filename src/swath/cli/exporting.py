@@ -1,5 +1,6 @@
 """`swath export`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -26,7 +27,7 @@ def export(
         try:
             loaded = load_policy(folder, policy, allow_imports=allow_imports)
         except InputError as error:
-            raise InputError(str(error).replace("allow_imports=True", "--allow-imports")) from None
+            raise InputError(re.sub(r"pass it as .*allow_imports=True", "pass --allow-imports", str(error))) from None
         signature = export_onnx(loaded, onnx)
     print(f"Wrote {onnx}")
     for side, types in signature.items():

@@ -17,6 +17,7 @@ from swath.files import references
 from swath.files.documents import Document, parse_value, read_document
 from swath.learning.rules import LibraryRule, read_rule
 from swath.networks.parts import framework_needed_by
+from swath.networks.settings import PARTS
 from swath.parameters.plan import Plan, merge_plans
 from swath.parameters.reading import is_trainer_file, parse_plan, read_plan
 from swath.settings import Schedule
@@ -24,6 +25,7 @@ from swath.settings import Schedule
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_STEPS = 1_000_000
 ConfigSource = Config | Document | Mapping[str, Any] | str | os.PathLike[str] | None
+_PARTS = {("algorithm", "explorer"), ("script",), *(("network", key) for key in PARTS)}
 _SECTIONS = ("algorithm", "network", "connectors", "sampling", "stop", "evaluation", "checkpoint", "logging", "hooks")
 
 
@@ -135,10 +137,18 @@ def _merged(layers: Sequence[Document]) -> dict[str, Any]:
     return merged
 
 
-def _merge(lower: Any, upper: Any) -> Any:
+def _merge(lower: Any, upper: Any, path: tuple[Any, ...] = ()) -> Any:
+    place = path[2:] if path[:1] == ("policies",) else path
+    if place == ("algorithm", "optimizer") and isinstance(upper, Mapping) and lower is not None:
+        lower = lower if isinstance(lower, Mapping) else {"name": lower}
+        lower = lower if upper.get("name", name := lower.get("name", "adam")) == name else None
     if not (isinstance(lower, Mapping) and isinstance(upper, Mapping)) or {"start", "end"} <= upper.keys():
         return upper  # a whole schedule takes nothing from the one that it replaces
-    return {**lower, **{key: _merge(lower.get(key), value) for key, value in upper.items()}}
+    if place in _PARTS:  # nor does another part
+        lower = {
+            new: x for new in upper for old, x in lower.items() if references.describe(old) == references.describe(new)
+        }
+    return {**lower, **{key: _merge(lower.get(key), value, (*path, key)) for key, value in upper.items()}}
 
 
 def _merge_parameters(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:

@@ -57,7 +57,8 @@ def _takes_replay(part: Any) -> bool:
 def _checked(part: Any, given: Windows, result: Any) -> Windows:
     if not isinstance(result, Windows) or result.rows.shape != given.rows.shape:
         raise InputError(f"the replay connector {name_of(part)} must return its windows, as windows.with_columns does")
-    return result
+    # Rewards that have been read are a copy, which the connector may have changed in place.
+    return result.with_columns(rewards=result.rewards) if "rewards" in vars(result) else result
 
 
 def _through_windows(part: Any, batch: EpisodeBatch) -> EpisodeBatch:

@@ -129,10 +129,12 @@ def _buffer(episode: Episode, first: Episode) -> Any:
 
 
 def _columns(infos: Sequence[dict[Any, Any]]) -> dict[str, Any]:
-    """The numbers of one shape that all these infos have, as Minari keeps them."""
+    """The numbers of one shape that every step's info has, as Minari keeps them. A reset that lacks one has zero."""
     columns: dict[str, Any] = {}
-    for key in infos[0]:
+    for key in infos[1]:
         values: list[Any] = [info.get(key) for info in infos]
+        if key not in infos[0] and isinstance(values[1], dict | int | float | np.generic | np.ndarray):
+            values[0] = {} if isinstance(values[1], dict) else np.zeros_like(values[1])
         if not isinstance(key, str) or "/" in key or key in ("", "."):
             continue
         if all(isinstance(value, dict) for value in values):

@@ -29,7 +29,8 @@ def plan_moves(
     moves = []
     for group, own in zip([*groups, WeightGroup("")], members(groups, names), strict=True):
         rule = read_rule(optimizer if group.optimizer is None else group.optimizer)
-        decay = group.weight_decay or (rule.weight_decay if isinstance(rule, AdamW) else 0.0)
+        usual_decay = rule.weight_decay if isinstance(rule, AdamW) else 0.0
+        decay = usual_decay if group.weight_decay is None else group.weight_decay
         if isinstance(rule, Adam) and rule.eps is None:
             rule = rule.model_copy(update={"eps": epsilon})
         by_rate: dict[Any, list[str]] = {}

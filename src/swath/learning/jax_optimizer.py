@@ -18,7 +18,7 @@ from jaxlib import xla_client
 from swath.errors import InputError
 from swath.frameworks import jax_ops
 from swath.learning.optimizer import WRITTEN, Layout, Objective, Term
-from swath.learning.rules import Adam, LibraryRule, Move
+from swath.learning.rules import OTHER_RULE, Adam, LibraryRule, Move
 from swath.nested import Array, Nested, Weights
 from swath.networks.predictions import TARGET
 
@@ -114,7 +114,7 @@ class JaxOptimizer:
         return self._layout.unpack(np.asarray(self._state.weights)) | statistics
 
     def get_state(self) -> dict[str, Any]:
-        rules = [[_storable(x) for x in jax.tree.leaves(each)] for each in self._state.rules]
+        rules = [_by_path(each) for each in self._state.rules]
         return dict(jax.tree.map(np.array, self._state._replace(rules=()))._asdict()) | {"rules": rules}
 
     def set_state(self, state: dict[str, Any]) -> None:
@@ -124,9 +124,9 @@ class JaxOptimizer:
         rules = [self._first_state(move, new.weights) for move in self._objective.library_moves]
         for index, saved in enumerate(state["rules"] or ()):
             leaves, structure = jax.tree.flatten(rules[index])
-            if [np.shape(_storable(x)) for x in leaves] != [x.shape for x in saved]:
-                raise InputError("the checkpoint's optimizer keeps another state; put back the run's own optimizer")
-            rules[index] = jax.tree.unflatten(structure, map(_restored, saved, leaves))
+            if jax.tree.map(np.shape, _by_path(rules[index])) != jax.tree.map(np.shape, saved):
+                raise InputError(OTHER_RULE)
+            rules[index] = jax.tree.unflatten(structure, map(_restored, saved.values(), leaves))
         self._state = new._replace(rules=jax.device_put(tuple(rules), self.device))
 
     def close(self) -> None:
@@ -256,7 +256,8 @@ class JaxOptimizer:
 def _transformation(rule: LibraryRule, rate: Array) -> Any:
     make = rule.found_in("Optax", _optimizers()) if isinstance(rule.make, str) else rule.make
     if callable(make):
-        make = make(**rule.arguments) if rule.has_own_rate else make(rate, **rule.arguments)
+        name = "lr" if "lr" in inspect.signature(make).parameters else "learning_rate"
+        make = make(**{name: rate} | rule.arguments)
     return optax.with_extra_args_support(make)
 
 
@@ -268,6 +269,10 @@ def _optimizers() -> dict[str, Any]:
 
 def _with(vector: Array, at: slice, values: Array) -> Array:
     return values if len(values) == len(vector) else jax.lax.dynamic_update_slice(vector, values, (at.start,))
+
+
+def _by_path(state: Any) -> Weights:
+    return {jax.tree_util.keystr(path): _storable(x) for path, x in jax.tree_util.tree_leaves_with_path(state)}
 
 
 def _storable(x: Array) -> Array:

@@ -22,7 +22,7 @@ from swath.learning.frameworks import make_optimizer
 from swath.learning.groups import framework_for, members, plan_moves
 from swath.learning.losses import INPUTS, Loss, TotalLoss
 from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
-from swath.learning.optimizer import Layout, Objective, Placement, Term, require_number, take_steps
+from swath.learning.optimizer import Layout, Objective, Placement, require_number, take_steps
 from swath.learning.rules import LibraryRule, WeightGroup
 from swath.nested import Array, Nested, Weights
 from swath.networks.network import RESERVED, Network
@@ -105,6 +105,8 @@ class Learner:
         wanted = [not is_built_in, *(extra.weight for extra in self.extra_losses)]
         self._to_check = {self._loss.name(index) for index, each in enumerate(wanted) if each}
         self._loss.unchecked.update(self._to_check)
+        for term in self._group_losses:
+            term.unchecked.add(term.name(0))
 
     @property
     def lookback(self) -> int:
@@ -232,7 +234,7 @@ class Learner:
             shaping = "network, algorithm.dueling, algorithm.extra_losses or env.kwargs"
             raise InputError(f"the checkpoint's weights do not fit this network; put back the run's own {shaping}")
         if state["rules"] != self._rule_names:
-            before, now = (" and ".join(each) or "adam" for each in (state["rules"], self._rule_names))
+            before, now = (" and ".join(dict.fromkeys(each)) or "adam" for each in (state["rules"], self._rule_names))
             raise InputError(
                 f"the checkpoint has the state of {before}, and this run uses {now}; put back its optimizer, "
                 "critic_learning_rate and framework, or start a new run with init_from"
@@ -289,9 +291,9 @@ class Learner:
         names, groups = self._loss.trained, options.groups
         if critics and not any(name.startswith(critics) for name in names):
             raise InputError("critic_learning_rate does not apply: this model has no critic apart from its actor")
-        terms: list[tuple[Term, int]] = [(self._loss, 1)]
-        for group, own in zip(groups, members(groups, names), strict=False):
-            terms += [(self._loss.of_group(group.loss, own), group.every)] if group.loss else []
+        pairs = zip(groups, members(groups, names), strict=False)
+        own = [(self._loss.of_group(group.loss, some), group.every) for group, some in pairs if group.loss]
+        terms, self._group_losses = [(self._loss, 1), *own], [term for term, _ in own]
         for loss in (self._loss.loss, *filter(None, (group.loss for group in groups))):
             require_function(loss, "a loss", "model", "windows", "settings")
         moves = plan_moves(groups, names, options.optimizer, options.adam_epsilon, critics)

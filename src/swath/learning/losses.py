@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,7 +12,7 @@ from swath.episodes.windows import Windows
 from swath.errors import InputError
 from swath.frameworks import framework_of, namespace, stop_gradient
 from swath.learning.extra_losses import ExtraLoss
-from swath.learning.optimizer import WRITTEN, Term
+from swath.learning.optimizer import WRITTEN
 from swath.nested import Array, Nested, Weights
 from swath.networks.network import Network
 from swath.networks.predictions import BoundModel
@@ -47,10 +46,13 @@ class TotalLoss:
     """Those that a loss may write."""
     unchecked: set[str] = field(default_factory=set)
     """The names of the terms whose effect is to be checked when they are next computed."""
+    is_of_group: bool = False
 
     def __call__(
         self, weights: Weights, tables: Nested, minibatch: Nested, settings: dict[str, Array]
     ) -> tuple[Array, dict[str, Array]]:
+        if self.is_of_group:
+            weights = {name: x if name in self.trained else stop_gradient(x) for name, x in weights.items()}
         bound, data = BoundModel(self.network, weights), (tables, minibatch, settings)
         total, metrics = self._checked(0, weights, data) or self._term(0, bound, *data)
         for index, extra in enumerate(self.extras, 1):
@@ -60,15 +62,18 @@ class TotalLoss:
                 metrics |= {key if key.startswith(WRITTEN) else f"{extra.name}/{key}": x for key, x in own.items()}
         return total, metrics
 
-    def of_group(self, loss: Loss, names: list[str]) -> Term:
+    def of_group(self, loss: Loss, names: list[str]) -> "TotalLoss":
         """A group's own loss, which trains only the weights with these `names`."""
-        return partial(replace(self, loss=loss, extras=[], unchecked=set())._within, set(names))
+        return replace(self, loss=loss, extras=[], trained=names, unchecked=set(), is_of_group=True)
 
     def name(self, index: int) -> str:
-        return f"the extra loss {self.extras[index - 1].name}" if index else "the loss"
-
-    def _within(self, names: set[str], weights: Weights, *data: Any) -> tuple[Array, dict[str, Array]]:
-        return self({name: x if name in names else stop_gradient(x) for name, x in weights.items()}, *data)
+        return (
+            f"the extra loss {self.extras[index - 1].name}"
+            if index
+            else "a group's loss"
+            if self.is_of_group
+            else "the loss"
+        )
 
     def _checked(self, index: int, weights: Weights, data: tuple[Any, ...]) -> Any:
         """Refuse a term that cannot train what it is meant to. Returns the term, if the check computed it."""

@@ -16,6 +16,9 @@ from swath.files.references import PYTHON_ONLY, describe, describe_arguments, re
 from swath.settings import Fraction, NonNegative, Positive, Settings
 
 RATE, CRITIC_RATE = "learning_rate", "critic_learning_rate"
+OTHER_RULE = (
+    "the checkpoint has the state of another optimizer; put back the run's own, or start a new run with init_from"
+)
 _LIBRARIES = {"optax": "jax", "torch": "torch"}
 _Beta = Annotated[Fraction, pydantic.Field(lt=1)]
 
@@ -49,15 +52,17 @@ class LibraryRule:
         """The one that it needs, if that can be told before it is made."""
         owners = getattr(self.make, "__mro__", [self.make])
         homes = {str(getattr(each, "__module__", "")).partition(".")[0] for each in owners}
+        homes |= {"torch"} if self._parameters[:1] in (["params"], ["parameters"]) else set()
         return next((_LIBRARIES[home] for home in homes & _LIBRARIES.keys()), None)
 
     @property
     def has_own_rate(self) -> bool:
-        if isinstance(self.make, str):
-            return False
-        if not callable(self.make) or self.arguments.keys() & {"lr", RATE}:
-            return True
-        return list(inspect.signature(self.make).parameters) in (["params"], ["parameters"])
+        takes_rate = isinstance(self.make, str | type) or {"lr", RATE} & {*self._parameters}
+        return not takes_rate or bool(self.arguments.keys() & {"lr", RATE})
+
+    @property
+    def _parameters(self) -> list[str]:
+        return list(inspect.signature(self.make).parameters) if callable(self.make) else []
 
     def found_in(self, library: str, known: Mapping[str, Any]) -> Any:
         refuse_python_only([self.make, self.arguments], "optimizer")
@@ -88,13 +93,17 @@ def read_rule(optimizer: Any) -> Adam | LibraryRule:
                     " ".join([f"the optimizer {make}:", *map(str, first["loc"]), first["msg"]]) + cure
                 ) from None
         make = import_object(make) if ":" in make else make
-    if isinstance(make, partial) and not make.args:
-        arguments, make = make.keywords | arguments, make.func
+    if isinstance(make, partial):
+        bound = dict(zip(inspect.signature(make.func).parameters, make.args, strict=False))
+        arguments, make = bound | make.keywords | arguments, make.func
     if hasattr(make, "param_groups"):
         raise InputError("this PyTorch optimizer is bound to other weights; pass its class, or a partial of it")
     if not (isinstance(make, str) or callable(make) or (hasattr(make, "init") and not arguments)):
         raise InputError(f"an optimizer is a name, or a rule of Optax or torch.optim, not {optimizer!r}")
-    return LibraryRule(make, arguments)
+    rule = LibraryRule(make, arguments)
+    if callable(make) and rule.has_own_rate and rule.framework != "torch" and not arguments.keys() & {"lr", RATE}:
+        raise InputError(f"the optimizer {rule.name} must take a learning_rate, or else be a function of params")
+    return rule
 
 
 def describe_rule(optimizer: Any) -> Any:
@@ -120,8 +129,8 @@ class WeightGroup:
     """By default the algorithm's."""
     learning_rate: str | float | None = None
     """A number, or the name of a scheduled setting. By default the rate that the weights would have had."""
-    weight_decay: float = 0.0
-    """Decoupled, as in AdamW, whatever the rule."""
+    weight_decay: float | None = None
+    """Decoupled, as in AdamW, whatever the rule. It replaces that of the built-in `adamw`."""
     every: int = 1
     """The group moves at one gradient step in so many."""
     loss: Callable[..., Any] | None = None
@@ -130,7 +139,7 @@ class WeightGroup:
     def __post_init__(self) -> None:
         whole_number(self.every, "a group's every", 1)
         rate = 0 if isinstance(self.learning_rate, str | None) else self.learning_rate
-        if not all(isinstance(x, int | float) and 0 <= x < math.inf for x in (rate, self.weight_decay)):
+        if not all(isinstance(x, int | float) and 0 <= x < math.inf for x in (rate, self.weight_decay or 0)):
             raise InputError(f"a group's learning_rate and weight_decay are finite and not negative, unlike in {self}")
 
 

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 
 from swath import nested
+from swath.errors import InputError
 from swath.frameworks import torch_ops
 from swath.learning.optimizer import WRITTEN, Layout, Objective
-from swath.learning.rules import Adam, LibraryRule, Move
+from swath.learning.rules import OTHER_RULE, Adam, LibraryRule, Move
 from swath.nested import Array, Nested, Weights
 from swath.networks.predictions import TARGET
 
@@ -32,7 +33,14 @@ class TorchOptimizer:
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> tuple[dict[str, Array], bool]:
         with self._threads_for(minibatches):
-            history = self._steps_on(fixed, data, minibatches, count, settings)
+            try:
+                history = self._steps_on(fixed, data, minibatches, count, settings)
+            except RuntimeError as error:
+                if "numpy()" not in str(error):
+                    raise
+                raise InputError(
+                    "a function of the model uses NumPy; take array functions from model.xp or swath.namespace(x)"
+                ) from error
             kept = self._state["weights"], *self._state["statistics"].values()
             return history, all(math.isfinite(x.sum()) or bool(x.isfinite().all()) for x in kept)
 
@@ -100,10 +108,9 @@ class TorchOptimizer:
         self._named = trained | self._layout.unpack(self._state["targets"], TARGET) | self._state["statistics"]
         self._turn = self._gradient.new_zeros(())
         self._spans = [self._layout.spans(move.names) for move in self._objective.moves]
-        self._rules = {move.names: self._library_rule(move) for move in self._objective.library_moves}
-        for rule, saved in zip(self._rules.values(), state["rules"] or (), strict=False):
-            saved = nested.map_leaves(lambda x: torch.tensor(x) if isinstance(x, np.ndarray) else x, saved)
-            rule.load_state_dict(rule.state_dict() | {"state": saved})
+        moves = self._objective.library_moves
+        pairs = zip(moves, state["rules"] or [{}] * len(moves), strict=True)
+        self._rules = {move.names: self._library_rule(move, saved) for move, saved in pairs}
 
     def close(self) -> None:
         pass
@@ -170,7 +177,7 @@ class TorchOptimizer:
             maximize=False,
         )
 
-    def _library_rule(self, move: Move) -> Any:
+    def _library_rule(self, move: Move, saved: dict[int, Any]) -> Any:
         """Its parameters and their gradients are views of the two vectors. A trial on copies finds a misfit now."""
         rule = cast(LibraryRule, move.rule)
         kinds = inspect.getmembers(torch.optim, lambda x: inspect.isclass(x) and x is not torch.optim.Optimizer)
@@ -184,10 +191,14 @@ class TorchOptimizer:
             return make(parameters, **({} if move.rate is None else {"lr": 1e-3}), **rule.arguments)
 
         try:
-            made(self._state["weights"].clone()).step()
+            (trial := made(self._state["weights"].clone())).step()
         except (TypeError, ValueError, RuntimeError, AttributeError) as error:
             raise rule.refusal(error) from error
-        return made(self._state["weights"])
+        if saved and saved[0].keys() != trial.state_dict()["state"].get(0, {}).keys():
+            raise InputError(OTHER_RULE)
+        saved = nested.map_leaves(lambda x: torch.tensor(x) if isinstance(x, np.ndarray) else x, saved)
+        (real := made(self._state["weights"])).load_state_dict(real.state_dict() | {"state": saved})
+        return real
 
 
 @contextmanager

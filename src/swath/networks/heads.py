@@ -9,11 +9,13 @@ import numpy as np
 
 from swath import nested
 from swath.envs.calibration import is_continuous
+from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.frameworks import namespace
 from swath.frameworks.maths import constant
 from swath.nested import Array, Weights
+from swath.networks.critics import ActionVectors
 from swath.networks.distributions import (
     ILLEGAL,
     Bernoulli,
@@ -23,7 +25,8 @@ from swath.networks.distributions import (
     Independent,
     SquashedGaussian,
 )
-from swath.networks.parts import Head
+from swath.networks.noise import Noise
+from swath.networks.parts import Head, Mounted, require_shape
 
 Ranges = Mapping[str, tuple[Array, Array]]
 """By field, the middle and radius in whose units a Gaussian's outputs and deviation are."""
@@ -105,13 +108,38 @@ class Use:
     is_greedy: bool = False
     """Its outputs are values, so the best action is taken and there is no critic beside them."""
     needs_bounds: bool = False
+    is_replaceable: bool = True
+
+    def try_out(self, head: Mounted, weights: Weights, env: Spaces, has_windows: bool) -> None:
+        """A result of the wrong shape would be broadcast in the loss, which would then silently mean something else."""
+        fields = spaces.fields(env.action, "action")
+        for axes in [(2,), (2, 3)][: 1 + has_windows]:
+            masks = np.ones((*axes, sum(spaces.mask_sizes(fields))), bool) if env.masked else None
+            given, blank = head(weights, np.zeros((*axes, head.size), "f"), masks), spaces.zeros(fields, *axes)
+            cases = {
+                "mode": ((), blank),
+                "sample": ((Noise(0, [()], 2),), blank),
+                "log_prob": ((blank,), np.zeros(axes)),
+                "entropy": ((), np.zeros(axes)),
+                "draw": ((np.zeros((*axes, ActionVectors(env.action).size), "f"),), (blank, np.zeros(axes))),
+                "outputs": (None, np.zeros((*axes, *spaces.mask_sizes(fields)))),
+            }
+            for name in (each for each in self.needs if each != "sample" or axes == (2,)):
+                (arguments, like), what = cases[name], f"{name} of the distribution of {head.title}"
+                if (found := getattr(given, name, None)) is not None and arguments is not None:
+                    with head.blamed():
+                        found = found(*arguments)
+                if len(nested.leaves(found)) != len(nested.leaves(like)):
+                    raise InputError(f"this algorithm needs {what}, which is missing or returns something else")
+                for result, wanted in zip(nested.leaves(found), nested.leaves(like), strict=True):
+                    require_shape(result, wanted.shape, what)
 
 
 HEADS = {
     "actor_critic": Use(Stochastic, ("mode", "sample", "log_prob", "entropy"), on_policy=True),
     "squashed": Use(Squashed, ("mode", "sample", "draw"), needs_bounds=True),
     "q": Use(Stochastic, ("mode", "outputs"), is_greedy=True),
-    "dueling": Use(Dueling, ("mode", "outputs"), is_greedy=True),
+    "dueling": Use(Dueling, ("mode", "outputs"), is_greedy=True, is_replaceable=False),
 }
 
 

@@ -26,7 +26,7 @@ from swath.envs.group import Spaces
 from swath.episodes import rows
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rows import STATE
-from swath.episodes.spaces import MASK_KEY, fields, mask_sizes
+from swath.episodes.spaces import MASK_KEY, fields
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest
 from swath.frameworks import load_framework, namespace, stop_gradient
@@ -38,7 +38,7 @@ from swath.networks.inputs import Inputs, floats
 from swath.networks.layers import MLP, Trunk
 from swath.networks.memories import MEMORIES, Recurrence
 from swath.networks.modules import make_module
-from swath.networks.parts import Mounted, make_part
+from swath.networks.parts import Mounted, make_part, require_shape
 from swath.networks.settings import NetworkSettings
 
 SHARED = ("encoder/", "network/", "trunk/", "memory/")
@@ -188,7 +188,9 @@ class Network:
             raise InputError(f"the critics {name} take {'actions' if critics.reads_actions else 'no actions'}")
         if critics.reads_actions:
             features = namespace(features).concat([features, self._action_vectors(actions)], axis=-1)
-        return layers(weights, features) if critics.outputs else layers(weights, features)[..., 0]
+        shape = critics.count, *features.shape[:-1], critics.outputs or 1
+        require_shape(estimates := layers(weights, features), shape, layers.title)
+        return estimates if critics.outputs else estimates[..., 0]
 
     def updated_statistics(self, weights: Weights, columns: dict[str, Nested], chunks: rows.Chunks) -> Weights:
         """The statistics after counting each new observation of prepared NumPy columns once."""
@@ -283,9 +285,11 @@ class Network:
                 raise InputError(f"critics are swath.Critics, by names that the model does not use; not {name}: {each}")
             layers = each.build(size + self.action_size * each.reads_actions, self._critic_hidden, **settings.layers)
             self.critics[name] = each, Mounted(layers, "critic", f"{name}/", "inputs")
-        widths = (settings.hidden, self._critic_hidden, settings.trunk)
+        widths = (() if self.use.is_greedy else settings.hidden, self._critic_hidden, settings.trunk)
         if settings.residual and not any(a == b for each in widths for a, b in pairwise(each)):
-            raise InputError("network.residual needs two layers of one width in a row, as in hidden: [256, 256]")
+            raise InputError(
+                "network.residual needs an MLP with two layers of one width in a row, as in hidden: [256, 256]"
+            )
 
     @property
     def _critic_hidden(self) -> Sequence[int]:
@@ -296,7 +300,11 @@ class Network:
 
     def _head(self, ranges: Ranges) -> Mounted:
         sizes: dict[str, Any] = {"action_space": self.action_space}
-        if (own := self.settings.head) is None:
+        if (own := self.settings.head) is not None and not self.use.is_replaceable:
+            raise InputError(
+                f"a head of your own would replace the {self.head_name} head; set algorithm.dueling to false"
+            )
+        if own is None:
             sizes |= {"log_std": self.settings.log_std, "ranges": ranges if self.use.on_policy else {}}
         head = make_part(own or self.use.head, "head", {}, **sizes)
         return Mounted(head, "head", "head/" if own else "log_std/", "outputs", "masks")
@@ -317,22 +325,16 @@ class Network:
 
     def _try_out(self) -> None:
         """Run the user's parts on blank data, so that they fail before training does."""
-
-        def require(part: Mounted, result: Any, size: int) -> Array:
-            if (shape := np.shape(result)) != (2, size):
-                raise InputError(f"for a batch of 2, {part.title} returns the shape {shape}, and should {(2, size)}")
-            return result
-
         with np.errstate(all="ignore"):
             weights, x = self._first_features()
-            require(self.inputs.encoder, x, self.inputs.size)
+            require_shape(x, (2, self.inputs.size), self.inputs.encoder.title)
             if self.memory:
                 x, state = self._trunk(weights, x) if self._trunk else x, np.zeros((2, self.memory.state_size), "f")
-                require(self.memory, self.memory.step(weights, x, state), self.memory.state_size)
-            masks = np.ones((2, sum(mask_sizes(fields(self.action_space, "action")))), bool)
-            distribution = self.head(weights, np.zeros((2, self.head.size), "f"), masks if self.spaces.masked else None)
-        if missing := [name for name in self.use.needs if not hasattr(distribution, name)]:
-            raise InputError(f"this algorithm needs {self.head.title} to return something with {' and '.join(missing)}")
+                require_shape(self.memory.step(weights, x, state), state.shape, self.memory.title)
+            if self.settings.head is not None:
+                self.use.try_out(
+                    self.head, weights, self.spaces, has_windows=bool(self.memory) or not self.use.on_policy
+                )
 
 
 def _joined(started: Sequence[tuple[Weights, Weights]]) -> tuple[Weights, Weights]:

@@ -1,8 +1,8 @@
 """The parts that a network is assembled from. Each has first weights, and is a pure function of weights and arrays."""
 
-import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -104,11 +104,16 @@ class Mounted:
         own = {name: weights[full] for name, full in self._names.items()} if self._names else {}
         if not self._is_own:
             return (method or self.part)(own, *arrays)
-        try:
+        with self.blamed():
             result = (method or self.part)(own, *arrays)
             if isinstance(result, np.ndarray) and not isinstance(nested.leaves(arrays)[0], np.ndarray):
                 raise TypeError("it returned a NumPy array to the learner")
             return result
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
         except (SwathError, MemoryError):
             raise
         except Exception as error:
@@ -119,14 +124,16 @@ class Mounted:
 
 
 def make_part(reference: Any, kind: str, built_in: Mapping[str, Any], **sizes: Any) -> Any:
-    """From a name, a class, a function that makes it, `{maker: arguments}` or the part itself, which is copied."""
+    """From a name, a class, a function that makes it, or `{maker: arguments}`."""
     maker, arguments = references.split(reference)
     references.refuse_python_only(arguments, f"{kind}'s argument")
     maker = references.resolve(maker, kind, built_in) if isinstance(maker, str) else maker
     if framework_needed_by(maker):
         raise InputError(f"the {kind} is a swath.{kind.title()}; a PyTorch or JAX network goes under network.module")
     if not (inspect.isclass(maker) or inspect.isroutine(maker)):
-        return copy.deepcopy(references.build(reference, kind, built_in))
+        raise InputError(
+            f"give the {kind} as its class, or as {{Class: arguments}}, so that a saved policy can rebuild it"
+        )
     arguments = {name: x for name, x in sizes.items() if name in inspect.signature(maker).parameters} | arguments
     return references.call(maker, arguments, f"{kind} {maker.__name__}")
 
@@ -137,6 +144,13 @@ def framework_needed_by(network: Any) -> str | None:
     if any(kind.__module__ == "torch.nn.modules.module" for kind in kinds):
         return "torch"
     return "jax" if hasattr(network, "apply") or isinstance(network, tuple | list) else None
+
+
+def require_shape(result: Any, shape: tuple[int, ...], what: str) -> None:
+    if (found := getattr(result, "shape", None)) is None or tuple(found) != shape:
+        raise InputError(
+            f"{what} returns {'no array' if found is None else f'the shape {tuple(found)}'}, and should {shape}"
+        )
 
 
 def float_weights(given: Any, what: str) -> Weights:

@@ -38,7 +38,9 @@ class Choice:
 
     def sample(self) -> Nested:
         """A draw from the policy's own distribution, or from the softmax of Q-values."""
-        return self.distribution.sample(self.view.noise)
+        if not hasattr(self.distribution, "sample") or (actions := self.distribution.sample(self.view.noise)) is None:
+            raise InputError("this explorer needs the head's distribution to have sample(noise)")
+        return actions
 
     def random(self) -> Nested:
         """Uniform among the legal actions."""

@@ -110,6 +110,7 @@ def trainees(
         source, weights = (
             warm_starts.source_of(own.init_from, name) if own.init_from and saved is None else (None, None)
         )
+        warm_starts.require_parts(source, own.network, str(own.init_from))
         if (earlier := source if saved is None else saved[name]) is not None:
             env = _calibrated_as(earlier, env)
         setup = Setup(

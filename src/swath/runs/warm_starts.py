@@ -9,8 +9,8 @@ from swath.files import references
 from swath.files.states import load_state
 from swath.learning.warm_starts import trained_weights
 from swath.nested import Weights
-from swath.networks.settings import NetworkSettings
-from swath.policies.saving import describe_policy, pick, read_saved, recipe_of
+from swath.networks.settings import PARTS, NetworkSettings
+from swath.policies.saving import describe_policy, is_built_in_part, pick, read_saved, recipe_of
 from swath.runs.folder import RunFolder
 
 
@@ -22,6 +22,14 @@ def source_of(path: str, name: str) -> tuple[dict[str, Any], Weights]:
     if Path(path).expanduser().is_dir() and (checkpoint := RunFolder(path).checkpoints().get(saved["steps"])):
         saved = load_state(checkpoint)
     return source, trained_weights(saved.get("roles", {}).get(name, {}).get("trainer")) | source.get("weights", {})
+
+
+def require_parts(source: dict[str, Any] | None, network: Any, path: str) -> None:
+    """The user's own parts are not inherited, since that would import what a file names."""
+    stored = recipe_of(source)["network"] if source and source["kind"] == "network" else {}
+    for key in PARTS:
+        if not is_built_in_part(stored.get(key)) and is_built_in_part(getattr(network, key)):
+            raise InputError(f"init_from does not fit: {path} has network.{key} {_bare(stored[key])}; give that again")
 
 
 def require_same_function(source: dict[str, Any], policy: Any, path: str) -> None:
@@ -53,6 +61,6 @@ def _comparable(connector: Any) -> Any:
 
 def _bare(part: Any) -> Any:
     """Without the name of its module, since it may have moved to another."""
-    name, arguments = references.split(part)
+    name, arguments = references.split(part[0] if isinstance(part, list) else part)
     name = name.removeprefix(references.PYTHON_ONLY).rpartition(":")[2].rpartition(".")[2]
     return {name: references.describe(arguments)} if arguments else name
