@@ -9,6 +9,9 @@ from learning.rigs import env_of
 from replay.rigs import Rig, masses, recorder, train
 from toy_envs import CountingEnv
 
+import swath
+from swath.files.states import load_state, save_state
+
 
 def shows_amount(choice, amount):
     return np.full(len(choice.view), round(64 * amount))
@@ -44,3 +47,15 @@ def test_first_priorities_are_the_errors_of_the_values_that_acted(ending, last):
     errors = 10 * (t + 1) + np.array([0.9 * 3, 0.9 * 5, last])[t] - np.where(chose_best, 2 * t + 1, t)
     np.testing.assert_allclose(masses(rig.trainer.replay), errors, rtol=1e-5)
     assert rig.trainer.replay.sample(1).columns.keys().isdisjoint({"best_values", "action_values"})
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_checkpoint_of_shards_gives_the_steps_of_one_and_says_if_it_had_more(tmp_path, count):
+    size = len(train(tmp_path, "apex", "CartPole-v1").trainer.replay)
+    state = load_state(path := max(tmp_path.glob("checkpoints/step-*")))
+    trainer = state["roles"]["default"]["trainer"]
+    trainer["replay"] = {"shards": [trainer["replay"]] * count}
+    save_state(path, state)
+    run = swath.resume(tmp_path)
+    assert len(run.trainer.replay) == size > 0
+    assert ("replay shards was 2, and is 1" in run.inexact_resume) == (count == 2)

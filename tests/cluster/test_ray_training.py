@@ -90,6 +90,16 @@ def test_apex_loses_only_the_data_of_a_killed_shard(tmp_path):
     assert hook.after[0] <= 32 and hook.after[1] >= hook.before[1] >= 160  # a fragment or two was under way
 
 
+def test_apex_keeps_steps_when_it_leaves_the_cluster_and_comes_back(tmp_path):
+    train(tmp_path, {"name": "apex", "learning_starts": 10_000, "buffer_size": 1e4}, [], steps=256)
+    config, sizes = tmp_path / "config.yaml", []
+    for old, new, reason in (("ray", "local", "was 2, and is 1"), ("local", "ray", "was 1, and is 2")):
+        config.write_text(config.read_text().replace(f"backend: {old}", f"backend: {new}"))
+        look = swath.hook("on_run_start")(lambda run: sizes.append(run.trainer.replay.sample(1).indices.size))
+        assert f"replay shards {reason}" in swath.resume(tmp_path, 512 * (len(sizes) + 1), hooks=[look]).inexact_resume
+    assert sizes == [1, 1]
+
+
 def test_shards_hold_a_cpu_and_their_memory_and_so_keep_off_a_head_with_no_cpus(cluster, tmp_path):
     import ray
 

@@ -131,6 +131,11 @@ def test_a_game_is_filmed_with_one_frame_for_each_move_and_scored_as_in_evaluati
     assert (evaluation.returns, evaluation.details) == (evaluated.returns, evaluated.details)
 
 
+def test_a_video_needs_a_path(run):
+    with pytest.raises(swath.InputError, match="expected the path of a file to write, not 5"):
+        swath.record_video(run, 5)
+
+
 def test_a_game_without_a_picture_is_refused(tmp_path):
     with pytest.raises(swath.InputError, match="it has no render method"):
         record_video(train(tmp_path / "run", game()), tmp_path / "game.gif")

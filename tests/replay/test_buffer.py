@@ -213,3 +213,23 @@ def test_steps_without_versions_can_follow_sampled_ones():
     replay.add(batch)
     replay.add(replace(batch, columns={name: x for name, x in batch.columns.items() if name != "versions"}))
     assert replay.get("versions", replay.indices).tolist() == [0] * batch.num_steps + [-1] * batch.num_steps
+
+
+def test_a_buffer_on_a_device_compiles_the_same_few_things_however_episodes_fall(caplog):
+    import jax
+
+    replay = ReplayBuffer(4001, device="jax:cpu")
+    with sampler("CartPole-v1", fragment_length=24) as source, jax.log_compiles():
+        for _ in range(60):
+            replay.add(source.sample())
+            replay.sample(37, 3, pad=True)
+    assert 0 < caplog.text.count("Finished XLA compilation") <= 7  # to make and to write three stores, and to draw
+
+
+@pytest.mark.parametrize("device", ["jax:cpu", "torch:cpu"])
+def test_a_buffer_goes_to_a_device_and_back_in_small_blocks(device):
+    saved, restored = ReplayBuffer(9000), ReplayBuffer(9000, device=device)
+    saved.add(frames(8500))
+    state = saved.get_state()
+    assert peak_bytes(lambda: restored.set_state(state))[1] < 0.4 * 8500 * FRAME
+    np.testing.assert_array_equal(*(each["stores"]["seen"]["observations"] for each in (restored.get_state(), state)))

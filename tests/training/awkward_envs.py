@@ -2,6 +2,7 @@
 
 import os
 import random
+import tempfile
 import time
 from pathlib import Path
 
@@ -175,6 +176,18 @@ class Wandering(Plain):
     def __init__(self, to):
         super().__init__()
         os.chdir(to)
+
+
+class Tidy(Plain):
+    """Works in a temporary folder, and deletes it."""
+
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        os.chdir(self.folder.name)
+
+    def close(self):
+        self.folder.cleanup()
 
 
 class Goal(Plain):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
-from training.awkward_envs import Plain, Wandering
+from training.awkward_envs import Plain, Tidy, Wandering
 from training.small_runs import checkpoints, run_python, small, toy, write_config
 
 import swath
@@ -93,3 +93,9 @@ def test_each_line_is_said_once_though_an_envs_module_sets_up_logging(tmp_path):
     (tmp_path / "noisy.py").write_text("import logging\nlogging.basicConfig()\nfrom training.awkward_envs import Plain")
     _, said = run_python("-m", "swath", "train", write_config(tmp_path / "noisy.yaml", small("noisy:Plain")))
     assert said.count("with no preset") == 1
+
+
+def test_an_env_may_delete_the_working_directory(tmp_path):
+    env = f"{Tidy.__module__}:Tidy"
+    run = swath.train(small(env, sampling={"backend": "process"}, evaluation={"episodes": 2}), tmp_path / "run")
+    assert len(run.evaluation.returns) == 2

@@ -120,7 +120,7 @@ class Windows:
             if tuple(np.shape(new)[: self.rows.ndim]) != tuple(self.rows.shape):
                 raise InputError(f"{name} has the shape {np.shape(new)}, and the windows {tuple(self.rows.shape)}")
             flat = ops.xp.reshape(new, (len(rows), *new.shape[self.rows.ndim :]))
-            whole = ops.xp.zeros((count + 1, *flat.shape[1:]), dtype=flat.dtype, device=flat.device)
+            whole = ops.zeros(flat, count + 1, flat.device)
             return ops.assign(whole, rows, flat)[:count]
 
         return replace(self, columns=self.columns | {name: column(name, new) for name, new in values.items()})

@@ -10,6 +10,8 @@ from swath.errors import InputError
 
 def destination(given: str | os.PathLike[str]) -> Path:
     """Where a user wants a file written. Ask before the work of making it, to refuse a hopeless place early."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"expected the path of a file to write, not {given!r:.80}")
     path = Path(given).expanduser().absolute()
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"cannot write {given}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")

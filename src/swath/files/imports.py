@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -30,8 +31,10 @@ def import_module(name: str) -> ModuleType:
         raise InputError(f"cannot import {name}; a module is named without .py, as in my_envs:Maze for my_envs.py")
     # The folder stays on the path: the module may import its neighbours later, and workers copy the path.
     # It goes last, so that a user's file cannot hide an installed package.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    here = "the current directory, which has been deleted"
+    with suppress(FileNotFoundError):
+        if (here := str(Path.cwd())) not in sys.path:
+            sys.path.append(here)
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)

@@ -28,10 +28,10 @@ class VideoFile:
     """What would keep it from being written is refused here, before there are any frames."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._suffix = Path(path).suffix.lower()
+        self._path = atomic.destination(path)
+        self._suffix = self._path.suffix.lower()
         if self._suffix not in ENCODINGS:
             raise InputError(f"a video's name ends in {' or '.join(ENCODINGS)}, and {path} does not")
-        self._path = atomic.destination(path)
         self._ffmpeg = require("imageio_ffmpeg", extra="video").get_ffmpeg_exe()
 
     @contextmanager

@@ -61,23 +61,29 @@ class Framework(Protocol):
     def shared_count(self, count: Array) -> Array:
         """A count of this learner's as the mean of all learners' counts."""
 
-    def zeros(self, shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
-        """On `device`, in this framework's counterpart of a NumPy dtype."""
+    def zeros(self, like: Nested, size: int, device: Any) -> Nested:
+        """Columns of `size` rows on `device`, for the rows of `like`."""
 
     def take(self, array: Array, rows: Array) -> Array:
         """`array[rows]` for this framework's `rows`, of any shape, which must lie within it."""
 
-    def gather(self, array: Array, rows: Array) -> Array:
-        """`array[rows]` for NumPy `rows`."""
+    def gather(self, columns: Nested, rows: Array) -> Nested:
+        """These NumPy `rows` of each column, in NumPy."""
 
-    def assign(self, array: Array, rows: Array, values: Array) -> Array:
-        """`array` with `values` at NumPy `rows`. It may be changed in place, or used up."""
+    def assign(self, columns: Nested, rows: Array, values: Nested) -> Nested:
+        """`columns` with `values` at NumPy `rows`. They may be changed in place, or used up."""
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, made fast for calls that need no gradient."""
 
     def find_device(self, name: str) -> Any:
         """The device called `auto` (a GPU if there is one), `cpu` or `gpu`."""
+
+    def own_device(self, name: str) -> Any:
+        """The same for arrays that Swath keeps to itself. For `cpu`, no GPU is opened."""
+
+    def name_of(self, device: Any) -> str:
+        """`cpu`, or the model of a GPU."""
 
     def to_device(self, value: Nested, device: Any) -> Nested:
         """NumPy arrays as this framework's, with 64-bit floats narrowed to 32."""

@@ -1,11 +1,13 @@
 """JAX's side of the seam."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxlib import xla_client
 
 from swath.errors import InputError
 from swath.frameworks import numpy_ops
@@ -69,39 +71,69 @@ def shared_count(count: Array) -> Array:
     return count  # a sharded array is whole already
 
 
-def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
-    return jnp.zeros(shape, jax.dtypes.canonicalize_dtype(dtype), device=device)
+def zeros(like: Nested, size: int, device: Any) -> Nested:
+    leaves, structure = jax.tree.flatten(like)
+    kinds = tuple(((size, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype)) for x in leaves)
+    return jax.tree.unflatten(structure, _zeros(kinds, jax.device_put(np.int32(0), device)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _zeros(kinds: Any, zero: Array) -> list[Array]:
+    """They are made where `zero` is. `jnp.zeros` would touch the default device, and compile for each."""
+    return [jnp.full(shape, zero, dtype) for shape, dtype in kinds]
 
 
 def take(array: Array, rows: Array) -> Array:
     return array[rows]
 
 
-def gather(array: Array, rows: Array) -> Array:
-    return _gather(array, rows[_rounded_up(len(rows))])[: len(rows)]
+def gather(columns: Nested, rows: Array) -> Nested:
+    return jax.tree.map(lambda x: np.asarray(x)[: len(rows)], _gather(columns, rows[_rounded_up(len(rows))]))
 
 
-def assign(array: Array, rows: Array, values: Array) -> Array:
+def assign(columns: Nested, rows: Array, values: Nested) -> Nested:
     entries = _rounded_up(len(rows))
-    return _assign(
-        array, rows[entries], values[entries] if isinstance(values, np.ndarray) else _gather(values, entries)
-    )
+    values = jax.tree.map(lambda x: x[entries] if isinstance(x, np.ndarray) else _gather(x, entries), values)
+    return _assign(columns, rows[entries], values)
 
 
 def _rounded_up(count: int) -> Array:
-    """Indices that repeat the last entry up to a power of two, so that few shapes are compiled."""
-    return np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)
+    """Indices that repeat the last entry up to a power of two, and at least 32, so that few shapes are compiled."""
+    return np.minimum(np.arange(1 << max(count - 1, 31).bit_length()), count - 1)
 
 
-_gather = jax.jit(lambda array, rows: array[rows])
-_assign = jax.jit(lambda array, rows, values: array.at[rows].set(values.astype(array.dtype)), donate_argnums=0)
+@jax.jit
+def _gather(columns: Nested, rows: Array) -> Nested:
+    return jax.tree.map(lambda x: x[rows], columns)
+
+
+@partial(jax.jit, donate_argnums=0)
+def _assign(columns: Nested, rows: Array, values: Nested) -> Nested:
+    return jax.tree.map(lambda x, new: x.at[rows].set(new.astype(x.dtype)), columns, values)
 
 
 def find_device(name: str) -> Any:
     try:
         return jax.devices(None if name == "auto" else name)[0]
-    except RuntimeError:
-        raise InputError(f"JAX finds no {name} device; use device: auto, or install JAX for it") from None
+    except RuntimeError as error:
+        cure = "use device: cpu, or install JAX for it"
+        raise InputError(f"JAX finds no {name.replace('auto', 'default')} device; {cure}. {error}") from None
+
+
+def own_device(name: str) -> Any:
+    return cpu_devices(1)[0] if name == "cpu" or find_device(name).platform == "cpu" else find_device(name)
+
+
+@cache
+def cpu_devices(count: int) -> list[Any]:
+    """Of a client apart from JAX's, which opens every GPU too and can be set up only for the whole process."""
+    # Every result is needed at once, so handing a step to another thread only adds two switches.
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=count)
+    return list(client.devices())
+
+
+def name_of(device: Any) -> str:
+    return str(device.device_kind)
 
 
 def to_device(value: Nested, device: Any) -> Nested:

@@ -77,20 +77,20 @@ def shared_count(count: Array) -> Array:
     return count
 
 
-def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
-    return np.zeros(shape, dtype)
+def zeros(like: Nested, size: int, device: Any) -> Nested:
+    return nested.map_leaves(lambda x: np.zeros((size, *x.shape[1:]), x.dtype), like)
 
 
-def gather(array: Array, rows: Array) -> Array:
+def take(array: Array, rows: Array) -> Array:
     return array.take(rows, axis=0)
 
 
-take = gather
+gather = nested.gather
 
 
-def assign(array: Array, rows: Array, values: Array) -> Array:
-    array[rows] = values
-    return array
+def assign(columns: Nested, rows: Array, values: Nested) -> Nested:
+    nested.map_leaves(lambda x, new: x.__setitem__(rows, new), columns, values)
+    return columns
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,6 +99,9 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def find_device(name: str) -> None:
     return None
+
+
+own_device = find_device
 
 
 def to_device(value: Nested, device: Any) -> Nested:

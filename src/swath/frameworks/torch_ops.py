@@ -145,8 +145,10 @@ def shared_count(count: Array) -> Array:
     return count if (average := _average.get()) is None else average(count)
 
 
-def zeros(shape: tuple[int, ...], dtype: Any, device: Any) -> Array:
-    return torch.zeros(shape, dtype=to_device(np.zeros(0, dtype), "cpu").dtype, device=device)
+def zeros(like: Nested, size: int, device: Any) -> Nested:
+    return nested.map_leaves(
+        lambda x: x.new_zeros((size, *x.shape[1:])), to_device(nested.take(like, slice(0)), device)
+    )
 
 
 def take(array: Array, rows: Array) -> Array:
@@ -156,12 +158,15 @@ def take(array: Array, rows: Array) -> Array:
     return torch.embedding(array, rows) if array.ndim == 2 else array[rows]
 
 
-def gather(array: Array, rows: Array) -> Array:
-    return array.index_select(0, to_device(rows, array.device))
+def gather(columns: Nested, rows: Array) -> Nested:
+    return to_numpy(nested.map_leaves(lambda x: x.index_select(0, to_device(rows, x.device)), columns))
 
 
-def assign(array: Array, rows: Array, values: Array) -> Array:
-    return array.index_copy_(0, to_device(rows, array.device), to_device(values, array.device).to(array.dtype))
+def assign(columns: Nested, rows: Array, values: Nested) -> Nested:
+    def write(x: Array, new: Array) -> Array:
+        return x.index_copy_(0, to_device(rows, x.device), to_device(new, x.device).to(x.dtype))
+
+    return nested.map_leaves(write, columns, values)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -172,6 +177,13 @@ def find_device(name: str) -> Any:
     if name == "gpu" and not torch.cuda.is_available():
         raise InputError("PyTorch finds no gpu device; use device: auto, or install PyTorch for it")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+own_device = find_device
+
+
+def name_of(device: Any) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
 
 
 def to_device(value: Nested, device: Any) -> Nested:

@@ -87,6 +87,7 @@ class Trainer(Protocol):
     - `lookback`: the steps that it needs before each chunk, beyond the policy's own (by default its `learner`'s);
     - `behaviour` and `agent_update(settings)`: what workers act with, if not `policy` and its weights;
     - `sink(worker, name, batch)`, which runs in the workers and gives the batch to send on;
+    - `inexact_resume`: why `set_state` could not restore everything;
     - `close()`.
     """
 

@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxlib import xla_client
 
 from swath.errors import InputError
 from swath.frameworks import jax_ops
@@ -56,16 +55,17 @@ class JaxOptimizer:
 
     def __init__(self, objective: Objective, layout: Layout, device: str, learners: int) -> None:
         self._objective, self._layout = objective, layout
-        devices = _devices("cpu" if device == "cpu" else jax_ops.find_device(device).platform, learners)
-        self.device = devices[0]
+        devices = _devices(jax_ops.own_device(device).platform, learners)
+        self.device = self._first = devices[0]
         self._shares = None
-        self._on_cpu = on_cpu = self.device.platform == "cpu"
+        self._on_cpu = on_cpu = self._first.platform == "cpu"
         self._small = 1 << 18 if on_cpu and learners == 1 else 0
         if learners > 1:
             mesh = jax.sharding.Mesh(np.array(devices), ("learners",))
             self.device = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
             self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "learners"))
-        options = _cpu_options(objective.convolves) if on_cpu else {}
+        options = _options(on_cpu, objective.convolves)
+        self._call_options = {} if on_cpu else options
         self._loop = jax.jit(self._steps, static_argnums=0, compiler_options=options)
         self._functions: dict[Callable[..., Nested], Callable[..., Nested]] = {}
 
@@ -78,9 +78,9 @@ class JaxOptimizer:
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> tuple[dict[str, Array], bool]:
         if self._on_cpu and any(type(x) is not np.ndarray for x in jax.tree.leaves(minibatches)):
-            data, minibatches = jax_ops.to_numpy((data, minibatches))  # they are with JAX's own client
+            data, minibatches = jax_ops.to_numpy((data, minibatches))  # they may be with another client
         if self._shares is not None:
-            minibatches = jax.device_put(minibatches, self._shares)
+            data, minibatches = jax.device_put((data, minibatches), (self.device, self._shares))
         if not (self._on_cpu and self._objective.convolves):
             places, table = self._run(fixed, data, minibatches, count, settings)
         else:  # XLA on the CPU runs convolutions many times slower inside a loop, so those are stepped from here
@@ -103,7 +103,9 @@ class JaxOptimizer:
     @_compiling()
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         if function not in self._functions:
-            self._functions[function] = jax.jit(lambda s, f, *rest: function(self._named(s.weights, s, f), *rest))
+            self._functions[function] = jax.jit(
+                lambda s, f, *rest: function(self._named(s.weights, s, f), *rest), compiler_options=self._call_options
+            )
         return self._functions[function](self._state, fixed, *arguments)
 
     def keep(self) -> Callable[[], None]:
@@ -126,7 +128,8 @@ class JaxOptimizer:
             leaves, structure = jax.tree.flatten(rules[index])
             if jax.tree.map(np.shape, _by_path(rules[index])) != jax.tree.map(np.shape, saved):
                 raise InputError(OTHER_RULE)
-            rules[index] = jax.tree.unflatten(structure, map(_restored, saved.values(), leaves))
+            with jax.default_device(self._first):
+                rules[index] = jax.tree.unflatten(structure, map(_restored, saved.values(), leaves))
         self._state = new._replace(rules=jax.device_put(tuple(rules), self.device))
 
     def close(self) -> None:
@@ -248,7 +251,7 @@ class JaxOptimizer:
             return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), first, later)
 
         try:
-            return jax.jit(start)(weights)
+            return jax.jit(start, keep_unused=True)(weights)  # or it may run on the default device
         except (TypeError, ValueError, AttributeError) as error:
             raise error if isinstance(error, InputError) else rule.refusal(error) from error
 
@@ -288,8 +291,8 @@ def _restored(saved: Array, like: Array) -> Array:
 
 
 @cache
-def _cpu_options(convolves: bool) -> dict[str, Any]:
-    """The options that this version of XLA knows, of those that were measured to help."""
+def _options(on_cpu: bool, convolves: bool) -> dict[str, Any]:
+    """Those that this version of XLA knows: on the CPU for speed, and on a GPU for results that repeat."""
     options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small steps, one after another
@@ -297,10 +300,13 @@ def _cpu_options(convolves: bool) -> dict[str, Any]:
     if convolves:  # the default list has convolutions too, whose gradients then take twice as long
         kinds = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
         options["xla_cpu_experimental_ynn_fusion_type"] = kinds
+    if not on_cpu:
+        options = {"xla_gpu_deterministic_ops": True}
 
     def known(name: str) -> bool:
         try:
-            jax.jit(lambda: 0, compiler_options={name: options[name]})()
+            with jax.default_device(jax_ops.own_device("cpu")):
+                jax.jit(lambda: 0, compiler_options={name: options[name]})()
         except RuntimeError:
             return False
         return True
@@ -308,13 +314,9 @@ def _cpu_options(convolves: bool) -> dict[str, Any]:
     return {name: value for name, value in options.items() if known(name)}
 
 
-@cache
 def _devices(platform: str, count: int) -> list[Any]:
     if platform == "cpu":
-        # Every result is needed at once, so handing a step to another thread only adds two switches. JAX's own
-        # client cannot be told so, or given more devices, without changing it for the whole process.
-        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=count)
-        return list(client.devices())
+        return jax_ops.cpu_devices(count)
     if len(devices := jax.devices(platform)) < count:
         raise InputError(f"learners is {count}, but JAX has {len(devices)} {platform} devices")
     return list(devices[:count])

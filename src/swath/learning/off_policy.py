@@ -12,6 +12,7 @@ from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
 from swath.errors import InputError
+from swath.frameworks import load_framework
 from swath.learning.algorithm import Algorithm, Setup, Trainer
 from swath.learning.exploration import ExplorationSettings
 from swath.learning.extra_losses import ExtraLoss
@@ -95,7 +96,8 @@ class ReplayTrainer:
     ) -> None:
         model, place = learner.model, learner.placement
         if replay is None:
-            device = f"{place.framework}:{place.device}" if algorithm.replay_on_device else None
+            ops = load_framework(place.framework)
+            device = (ops, ops.own_device(place.device)) if algorithm.replay_on_device else None
             size, alpha = algorithm.buffer_size, algorithm.priority_exponent
             replay = ReplayBuffer(size, algorithm.prioritized, setup.seed_for("replay"), alpha=alpha, device=device)
         self.algorithm, self.learner, self.replay = algorithm, learner, replay

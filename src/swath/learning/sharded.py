@@ -74,6 +74,14 @@ class ShardedTrainer(ReplayTrainer):
         self.learner.set_statistics(merged)
         return self.learn(batch, settings) | {"shard_restarts": self._shards.restarts}
 
+    def set_state(self, state: dict[str, Any]) -> None:
+        """Each buffer takes the steps of one saved buffer, since those of two cannot be merged."""
+        saved = state["replay"].get("shards", [state["replay"]])
+        if len(saved) != (count := 1 if self._shards is None else len(self._shards.actors)):
+            self.inexact_resume = f"the number of replay shards was {len(saved)}, and is {count}, so steps may be lost"
+        replay = {"shards": saved} if self._shards is not None else next(filter(None, saved), self.replay.get_state())
+        super().set_state(state | {"replay": replay})
+
     def close(self) -> None:
         super().close()
         if self._shards is not None:

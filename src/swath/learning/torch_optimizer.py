@@ -32,7 +32,7 @@ class TorchOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> tuple[dict[str, Array], bool]:
-        with self._threads_for(minibatches):
+        with self._threads_for(minibatches), self._repeatable():
             try:
                 history = self._steps_on(fixed, data, minibatches, count, settings)
             except RuntimeError as error:
@@ -81,7 +81,7 @@ class TorchOptimizer:
         return {name: torch_ops.to_numpy(torch.stack(values)) for name, values in found.items()}
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
-        with torch.no_grad(), self._threads_for(np.empty((0, 1024))):
+        with torch.no_grad(), self._threads_for(np.empty((0, 1024))), self._repeatable():
             return function(self._named | self.put(fixed), *self.put(arguments))
 
     def keep(self) -> Callable[[], None]:
@@ -121,6 +121,19 @@ class TorchOptimizer:
             return nullcontext()
         rows = math.prod(nested.leaves(minibatches)[0].shape[1:])
         return nullcontext() if rows * len(self._gradient) > SMALL_STEP else _one_thread()
+
+    @contextmanager
+    def _repeatable(self) -> Iterator[None]:
+        """cuDNN's deterministic kernels. Its switches are the whole process's, so they are put back."""
+        if self.device.type == "cpu":
+            yield
+            return
+        cudnn = torch.backends.cudnn
+        before, cudnn.deterministic, cudnn.benchmark = (cudnn.deterministic, cudnn.benchmark), True, False
+        try:
+            yield
+        finally:
+            cudnn.deterministic, cudnn.benchmark = before
 
     def _agree(self, gradient: Array, metrics: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         """Where there are several learners, their joint gradient and metrics."""

@@ -49,6 +49,9 @@ class TorchModule(Module):
 
         self._frozen = [name for name, part in module.named_modules() if _is_frozen(part)]
         self._module = copy.deepcopy(module).cpu().eval()
+        self._recurrent = [(x, x.dropout) for x in self._module.modules() if isinstance(x, torch.nn.RNNBase)]
+        for part, _ in self._recurrent:
+            vars(part)["flatten_parameters"] = _leave_in_place
         with torch.no_grad():
             self._measure(self._module(load_framework("torch").to_device(example, "cpu")))
         self.convolves = any("Conv" in type(part).__name__ for part in module.modules())
@@ -63,7 +66,15 @@ class TorchModule(Module):
     def __call__(self, weights: Weights, inputs: Nested) -> Array:
         import torch
 
-        return _joined(torch.func.functional_call(self._module, weights, (inputs,)))
+        # cuDNN gives a recurrent layer's gradient only in training mode, which without dropout computes the same.
+        recurrent = self._recurrent if torch.is_grad_enabled() else []
+        try:
+            for part, _ in recurrent:
+                part.training, part.dropout = True, 0.0
+            return _joined(torch.func.functional_call(self._module, weights, (inputs,)))
+        finally:
+            for part, dropout in recurrent:
+                part.training, part.dropout = False, dropout
 
     def updated_statistics(self, weights: Weights, inputs: Nested) -> Weights:
         """The buffers, such as BatchNorm's, after one pass in training mode."""
@@ -78,7 +89,7 @@ class TorchModule(Module):
             self._module.get_submodule(name).training = False
         try:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                torch.manual_seed(0)  # dropout must not make a run depend on the global generator
+                torch.default_generator.manual_seed(0)  # dropout must not make a run depend on the global generator
                 self(tensors, ops.to_device(inputs, "cpu"))
         finally:
             self._module.eval()
@@ -94,7 +105,7 @@ class JaxModule(Module):
         import jax
 
         self._init, self._apply, self._example = init, apply, example
-        variables = jax.eval_shape(init, jax.random.key(0), example)
+        variables = jax.eval_shape(lambda inputs: init(jax.random.key(0), inputs), example)
         program, result = jax.make_jaxpr(apply, return_shape=True)(variables, example)
         self._measure(result)
         self.convolves = "conv_general_dilated" in str(program)
@@ -106,7 +117,8 @@ class JaxModule(Module):
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         import jax
 
-        values = jax.tree.leaves(self._init(jax.random.key(rng.integers(2**31)), self._example))
+        with jax.default_device(load_framework("jax").own_device("cpu")):
+            values = jax.tree.leaves(self._init(jax.random.key(rng.integers(2**31)), self._example))
         variables = {name: np.asarray(value) for name, value in zip(self._names, values, strict=True)}
         # Flax keeps what is trained under "params", and statistics beside it.
         prefix = "params." if any(name.startswith("params.") for name in variables) else ""
@@ -148,6 +160,10 @@ def make_module(reference: Any, example: Nested, seed: int) -> Module:
     raise InputError(f"a network is a torch.nn.Module or a JAX init/apply pair, not {type(network).__name__}")
 
 
+def _leave_in_place() -> None:
+    """On a GPU `flatten_parameters` would move weights out of the learner's vector, and they would never change."""
+
+
 def _is_frozen(module: Any) -> bool:
     """Whether the user has put a module in evaluation mode, or fixed all of its parameters."""
     return not module.training or {each.requires_grad for each in module.parameters()} == {False}
@@ -158,7 +174,7 @@ def _seeded(make: Any, arguments: dict[str, Any], seed: int) -> Any:
     if (torch := sys.modules.get("torch")) is None:
         return make(**arguments)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         return make(**arguments)
 
 

@@ -320,8 +320,8 @@ class Network:
         """Untrained weights, and the encoder's result for a blank batch of two."""
         weights, statistics = self.initial_weights(np.random.default_rng(0))
         ops = load_framework(self.inputs.module.framework if self.inputs.module else "numpy")
-        arguments = ops.to_device((weights | statistics, floats(self.pipeline.example)), ops.find_device("cpu"))
-        return weights | statistics, ops.to_numpy(self.inputs.encoder(*arguments))
+        arguments = ops.to_device((weights | statistics, floats(self.pipeline.example)), ops.own_device("cpu"))
+        return weights | statistics, ops.to_numpy(ops.compiled(self.inputs.encoder.__call__)(*arguments))
 
     def _try_out(self) -> None:
         """Run the user's parts on blank data, so that they fail before training does."""

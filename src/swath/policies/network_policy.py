@@ -107,7 +107,7 @@ class NetworkPolicy:
         if self._compiled is None:
             self._compiled = ops.compiled(self.model.step)
         if self._on_device is None:
-            device = ops.find_device(self.device)
+            device = ops.own_device(self.device)
             self._on_device = device, ops.to_device(self.weights, device)
         count = len(nested.leaves(arguments)[0])
         # A batch of a power of two bounds how often a compiler sees a new shape.

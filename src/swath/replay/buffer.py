@@ -1,6 +1,5 @@
 """`ReplayBuffer`: steps stored once, and windows built from them when they are drawn."""
 
-import logging
 import os
 import warnings
 import zlib
@@ -19,13 +18,12 @@ from swath.episodes.rows import OBSERVATION_SIDE, RESERVED, STATE
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest, whole_number
 from swath.files.states import load_state, save_state
-from swath.frameworks import load_framework
+from swath.frameworks import Framework, framework_of, load_framework
 from swath.nested import Array, Nested
 from swath.replay.priorities import Prioritized, Uniform
 from swath.replay.resizing import resized
 from swath.replay.storage import Pool, Store, dtype_of, require_memory
 
-log = logging.getLogger("swath")
 _TRIES = 8
 _UNIFORM = Uniform()
 
@@ -49,17 +47,14 @@ class ReplayBuffer:
         *,
         alpha: float = 0.6,
         state_interval: int = 8,
-        device: str | None = None,
+        device: Any = None,
     ) -> None:
         self.capacity = capacity = whole_number(capacity, "capacity", 1)
         self.state_interval = whole_number(state_interval, "state_interval", 1)
         if not 0 <= alpha < np.inf:
             raise InputError(f"alpha must be 0 or more, not {alpha!r}")
-        framework, _, place = (device or "numpy").partition(":")
-        if framework not in ("numpy", "jax", "torch") or place not in ("", "auto", "cpu", "gpu"):
-            raise InputError(f"device is jax or torch, then perhaps :cpu or :gpu; not {device}")
-        self._ops = load_framework(framework)
-        self._device = self._ops.find_device(place or "auto")
+        self._ops, self._device = device if isinstance(device, tuple) else _find(device)
+        self._read = self._ops.compiled(_read)
         self._bookkeeping = capacity * (STEP.itemsize + 9 * prioritized)
         require_memory(self._bookkeeping, f"even the index of a replay buffer of {capacity:,} steps")
         self._settings = {
@@ -138,9 +133,7 @@ class ReplayBuffer:
         indices = np.asarray(indices)
         if len(rows := self._still_stored(indices, indices)[0]) != indices.size:
             raise InputError("some of these steps are not stored; they may have been overwritten")
-        return self._ops.to_numpy(
-            nested.map_leaves(lambda leaf: self._ops.gather(leaf, rows), self._holder(name)[name])
-        )
+        return self._ops.gather(self._holder(name)[name], rows)
 
     def set(self, name: str, indices: Any, values: Any) -> None:
         """Change a column that is not nested. Steps that have since been overwritten are ignored."""
@@ -232,15 +225,18 @@ class ReplayBuffer:
     def _gather(self, rows: Array, before: int) -> dict[str, Nested]:
         """Packed columns with one run of rows per window."""
         flat = rows.ravel()
-        ends, steps = (flat < 0).nonzero()[0], np.maximum(flat, 0)
-        columns = self._stores["seen"].read(steps)
-        if len(ends):
-            finals = self._stores["ends"].read(-flat[ends])
-            columns = nested.map_leaves(lambda leaf, final: self._ops.assign(leaf, ends, final), columns, finals)
-        if self._state_slots is not None:
-            columns[STATE] = self._stores["states"].read(self._state_slots[steps])
+        steps, stores = np.maximum(flat, 0), {name: store.columns for name, store in self._stores.items()}
         flags = self._links.boundaries(rows, before, steps)
-        return columns | self._stores["acted"].read(steps) | self._ops.to_device(flags, self._device)  # type: ignore[no-any-return]
+        slots = None if self._state_slots is None else self._state_slots[steps]
+        if self._device is not None:
+            *at, flags = self._ops.to_device((steps, np.maximum(-flat, 0), slots, flags), self._device)
+            return self._read(stores, *at) | flags  # type: ignore[no-any-return]
+        columns = nested.gather(stores["seen"], steps)
+        if len(ends := (flat < 0).nonzero()[0]):
+            self._ops.assign(columns, ends, nested.gather(stores["ends"], -flat[ends]))
+        if slots is not None:
+            columns[STATE] = nested.gather(stores["states"], slots)
+        return columns | nested.gather(stores["acted"], steps) | flags  # type: ignore[no-any-return]
 
     # Saving
 
@@ -257,9 +253,6 @@ class ReplayBuffer:
 
     def set_state(self, state: dict[str, Any]) -> None:
         """A state of another capacity gives its newest steps. Those saved without priorities all get 1."""
-        if "shards" in state:
-            log.warning("the checkpoint's replay was sharded, so replay starts empty")
-            return
         if (interval := (settings := state["settings"])["state_interval"]) != self.state_interval:
             raise InputError(f"the saved replay buffer has a state_interval of {interval}, not {self.state_interval}")
         if settings["capacity"] != self.capacity:
@@ -306,8 +299,8 @@ class ReplayBuffer:
 
     def _allocate(self, seen: Nested, acted: Nested, states: Array | None, outline: list[Any]) -> None:
         self.require_room(seen | acted)
-        where = self._ops, self._device
-        self._stores = {"seen": Store(seen, self.capacity, *where), "acted": Store(acted, self.capacity, *where)}
+        where = self.capacity, self._ops, self._device
+        self._stores = {"seen": Store(seen, *where), "acted": Store(acted, *where)}
         self._stores["ends"], self._outline, self._kinds = Pool(seen, *where), outline, None
         if states is not None:
             self._stores["states"], self._state_slots = Pool(states, *where), np.zeros(self.capacity, np.int32)
@@ -348,6 +341,26 @@ class ReplayBuffer:
         if not (values.min(initial=0.0) >= 0 and values.max(initial=0.0) < np.inf):
             raise InputError("priorities must be finite and not negative")
         return values.ravel() if values.ndim else values
+
+
+def _find(device: str | None) -> tuple[Framework, Any]:
+    framework, _, place = (device or "numpy").partition(":")
+    if framework not in ("numpy", "jax", "torch") or place not in ("", "auto", "cpu", "gpu"):
+        raise InputError(f"device is jax or torch, then perhaps :cpu or :gpu; not {device}")
+    return (ops := load_framework(framework)), ops.find_device(place or "auto")
+
+
+def _read(stores: dict[str, Nested], steps: Array, ends: Array, slots: Array | None) -> dict[str, Nested]:
+    """A draw on a device, with shapes that do not depend on how many of its rows are among the `ends`."""
+    ops = framework_of(steps)
+
+    def seen(leaf: Array, final: Array) -> Array:
+        is_end = (ends > 0).reshape(-1, *[1] * (leaf.ndim - 1))
+        return ops.xp.where(is_end, ops.take(final, ends), ops.take(leaf, steps))
+
+    columns: dict[str, Nested] = nested.map_leaves(lambda leaf: ops.take(leaf, steps), stores["acted"])
+    columns |= nested.map_leaves(seen, stores["seen"], stores["ends"])
+    return columns if slots is None else columns | {STATE: ops.take(stores["states"], slots)}
 
 
 def _kind(leaf: Array) -> tuple[tuple[int, ...], Any]:

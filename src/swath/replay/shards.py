@@ -133,10 +133,7 @@ class Shards:
         return {"shards": self._on_each("get_state", [()] * len(self.actors))}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if len(state.get("shards", ())) != len(self.actors):
-            log.warning("the checkpoint's replay was laid out in another way, so replay starts empty")
-            return
-        for index, (actor, saved) in enumerate(zip(self.actors, state["shards"], strict=True)):
+        for index, (actor, saved) in enumerate(zip(self.actors, state["shards"], strict=False)):
             if saved is None:
                 log.warning("replay shard %d was lost when the checkpoint was taken, so it starts empty", index)
             else:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
 from swath.evaluation.scores import Evaluation
 from swath.files.states import require_savable
+from swath.frameworks import load_framework
 from swath.learning.algorithm import Trainer
 from swath.learning.threads import thread_count
 from swath.runs.folder import RunFolder
@@ -209,9 +211,10 @@ class Run:
         for name, trainee in self.trainees.items():
             trainee.set_state(state["roles"][name])
         reasons = [self.sampler.set_state(state["sampler"])]
+        reasons += [getattr(trainee.trainer, "inexact_resume", None) for trainee in self.trainees.values()]
         for name, value in self._arithmetic.items():
-            if value != state["arithmetic"][name]:
-                reasons.append(f"{name} was {state['arithmetic'][name]}, and is {value}")
+            if (before := state["arithmetic"][name]) != value and (before, value) != ("auto", "cpu"):  # format 1's
+                reasons.append(f"{name} was {before}, and is {value}")
         hooks = self._stateful_hooks()
         for name, saved in state["hooks"].items():
             if name not in hooks:
@@ -265,7 +268,9 @@ class Run:
         config = self.config
         if not any(trainee.algorithm.uses_framework for trainee in self.trainees.values()):
             return {}
-        placement = {"framework": config.framework, "device": config.device, "learners": config.learners}
+        ops = load_framework(config.framework) if config.framework in sys.modules else None
+        device = ops.name_of(ops.own_device(config.device)) if ops else "cpu"
+        placement = {"framework": config.framework, "device": device, "learners": config.learners}
         return placement | {"the thread count": thread_count(config.framework)}
 
     def _experience(self) -> Iterator[dict[str, EpisodeBatch]]:
