@@ -1,6 +1,9 @@
-"""Explorers: how to depart from the greedy action. Any of them runs with any off-policy algorithm."""
+"""Explorers: how to depart from the greedy action. Any of them runs with any off-policy algorithm.
 
-from collections.abc import Callable, Mapping
+An explorer gives actions from a `Choice` and an amount, which is the present value of the `exploration` setting.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -45,10 +48,6 @@ class Choice:
     def random(self) -> Nested:
         """Uniform among the legal actions."""
         return random_actions(self.view)
-
-
-Explorer = Callable[[Choice, float], Nested]
-"""Gives actions. The number is the present value of the `exploration` setting."""
 
 
 def greedy(choice: Choice, amount: float) -> Nested:
