@@ -76,7 +76,10 @@ CASES = {
     "own parts": (spaces(action=Box(-9, 9, (2,))), {"settings": NetworkSettings(**PARTS)}),
     "own Q head": (spaces(action=Discrete(5)), {"head": "q", "settings": NetworkSettings(head=QuantileHead)}),
     **{
-        name: (spaces(), {"settings": NetworkSettings(activation=name, trunk=[8], layer_norm=True, residual=True)})
+        name: (
+            spaces(action=Box(-99, 99, (2,))),
+            {"settings": NetworkSettings(activation=name, trunk=[8], layer_norm=True, residual=True)},
+        )
         for name in ("elu", "gelu", "silu")
     },
     "squashed": (spaces(), {"head": "squashed"}),

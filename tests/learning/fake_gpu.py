@@ -40,5 +40,5 @@ def linear():
     return init, lambda weights, x: x @ weights["w"] + jax.numpy.ones(4)
 
 
-def noisy(rate):
-    return optax.chain(optax.add_noise(0.01, 0.5, 0), optax.sgd(rate))
+def noisy(learning_rate):
+    return optax.chain(optax.add_noise(0.01, 0.5, 0), optax.sgd(learning_rate))
