@@ -181,3 +181,9 @@ def test_what_cannot_be_modelled_is_refused_at_the_start(tmp_path, pair, more, w
     with pytest.raises(swath.InputError, match=why):
         train(lambda: SpacesEnv(*pair), tmp_path / "run", **more)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_column_that_only_real_steps_have_is_named(tmp_path):
+    cost = {"info_column": {"key": "cost", "default": 0}}
+    with pytest.raises(swath.InputError, match="the column cost, which a model cannot imagine"):
+        train(Slide, tmp_path, mbpo={"real_share": 0.5}, connectors=[cost])

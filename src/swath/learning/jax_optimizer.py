@@ -126,10 +126,11 @@ class JaxOptimizer:
         rules = [self._first_state(move, new.weights) for move in self._objective.library_moves]
         for index, saved in enumerate(state["rules"] or ()):
             leaves, structure = jax.tree.flatten(rules[index])
-            if jax.tree.map(np.shape, _by_path(rules[index])) != jax.tree.map(np.shape, saved):
+            shapes = {path: x.shape for path, x in _by_path(rules[index]).items()}
+            if shapes != jax.tree.map(np.shape, saved):
                 raise InputError(OTHER_RULE)
             with jax.default_device(self._first):
-                rules[index] = jax.tree.unflatten(structure, map(_restored, saved.values(), leaves))
+                rules[index] = jax.tree.unflatten(structure, map(_restored, map(saved.get, shapes), leaves))
         self._state = new._replace(rules=jax.device_put(tuple(rules), self.device))
 
     def close(self) -> None:
@@ -215,7 +216,10 @@ class JaxOptimizer:
             new = jax.tree.map(partial(jnp.where, stop), state, new)
         parts = [jnp.ravel(x).astype(jnp.float32) for x in (jnp.full(2, jnp.where(stop, -1, 1)), *metrics.values())]
         places = zip(metrics, accumulate(map(len, parts)), map(jnp.shape, metrics.values()), strict=False)
-        return new, {tuple(places): jnp.concatenate(parts)}
+        row = jnp.concatenate(parts)
+        if self._shares is not None:  # XLA would split it like a metric for each window, and then misplace writes to it
+            row = jax.lax.with_sharding_constraint(row, self.device)
+        return new, {tuple(places): row}
 
     def _moved(self, move: Move, gradient: Array, loss: Array, rate: Array, state: State) -> State:
         weights, mean, variance, rules = state.weights, state.mean, state.variance, list(state.rules)

@@ -36,7 +36,7 @@ class MixedReplay:
         if not is_real.any():
             return imagined
         real = self.real.sample(is_real.sum(), window, **options)
-        for name in real.columns.keys() - imagined.columns.keys():
+        for name in real.columns.keys() - imagined.columns.keys() - {"env_t"}:  # a game's clock, which no loss reads
             raise InputError(f"real steps have the column {name}, which a model cannot imagine")
         columns = nested.concatenate([imagined.columns, real.columns])
         rows, mask = np.empty((count, window), real.rows.dtype), np.empty((count, window), bool)
