@@ -130,7 +130,7 @@ def test_a_checkpoint_that_says_only_auto_is_exact_on_the_cpu(tmp_path):
 def test_cudnn_is_deterministic_only_while_the_learner_computes(monkeypatch):
     optimizer, cudnn = Rig(env_of()).learner.optimizer, torch.backends.cudnn
     monkeypatch.setattr(cudnn, "benchmark", True)
-    optimizer.device = torch.device("meta")
+    optimizer.device, optimizer._on_cpu = torch.device("meta"), False
     assert optimizer.call(lambda weights: (cudnn.deterministic, cudnn.benchmark), {}) == (True, False)
     assert (cudnn.deterministic, cudnn.benchmark) == (False, True)
 

@@ -18,6 +18,9 @@ matmul = torch.matmul
 relu = torch.relu
 sigmoid = torch.sigmoid
 split_sizes = torch.split
+stop_gradient = torch.detach
+_LARGE = 1 << 22
+"""Rows times weights, from which a matrix product is quicker in oneDNN."""
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 
 
@@ -47,13 +50,13 @@ class _OneDnnDense(torch.autograd.Function):
 def dense(x: Array, weight: Array, bias: Array) -> Array:
     if x.ndim != 2 or weight.ndim != 2:
         return x @ weight + bias
-    if _is_for_onednn(x, weight.numel()) and bias.ndim == 1:
+    if x.shape[0] * weight.numel() >= _LARGE and _is_for_onednn(x) and bias.ndim == 1:
         return _OneDnnDense.apply(x, weight, bias)  # type: ignore[no-untyped-call]
     return torch.addmm(bias, x, weight)
 
 
 def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Array) -> Array:
-    if not _is_for_onednn(x, max(each.numel() // len(each) for each in weights.values())):
+    if x.shape[-2] * max(each.numel() // len(each) for each in weights.values()) < _LARGE or not _is_for_onednn(x):
         return layers(weights, x)
     # oneDNN takes no stacks, and is faster even so.
     apart = {name: (each if name.endswith("weight") else each.squeeze(1)).unbind() for name, each in weights.items()}
@@ -61,8 +64,8 @@ def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Arra
     return torch.stack([layers({name: each[i] for name, each in apart.items()}, own) for i, own in enumerate(inputs)])
 
 
-def _is_for_onednn(x: Array, weights: int) -> bool:
-    return x.shape[-2] * weights >= 1 << 22 and _onednn_linear is not None and x.is_cpu and x.dtype == torch.float32
+def _is_for_onednn(x: Array) -> bool:
+    return _onednn_linear is not None and x.is_cpu and x.dtype == torch.float32
 
 
 def log_softmax(logits: Array) -> Array:
@@ -109,10 +112,6 @@ def split(x: Array, parts: int) -> tuple[Array, ...]:
 def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
     images = torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride)
     return images.permute(0, 2, 3, 1)
-
-
-def stop_gradient(x: Array) -> Array:
-    return x.detach()
 
 
 def reached(function: Callable[[Weights], Nested], weights: Weights) -> tuple[set[str], Nested]:

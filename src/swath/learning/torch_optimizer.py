@@ -25,6 +25,7 @@ class TorchOptimizer:
     def __init__(self, objective: Objective, layout: Layout, device: str) -> None:
         self._objective, self._layout = objective, layout
         self.device = torch_ops.find_device(device)
+        self._on_cpu = self.device.type == "cpu"
 
     def put(self, value: Nested) -> Nested:
         return torch_ops.to_device(value, self.device)
@@ -32,7 +33,7 @@ class TorchOptimizer:
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> tuple[dict[str, Array], bool]:
-        with self._threads_for(minibatches), self._repeatable():
+        with self._context_for(minibatches):
             try:
                 history = self._steps_on(fixed, data, minibatches, count, settings)
             except RuntimeError as error:
@@ -48,20 +49,21 @@ class TorchOptimizer:
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> dict[str, Array]:
         weights, history = self._named | self.put(fixed), []
-        on_cpu, data, statistics = self.device.type == "cpu", self.put(data), self._state["statistics"]
+        on_cpu, data, statistics = self._on_cpu, self.put(data), self._state["statistics"]
         minibatches = minibatches if on_cpu else self.put(minibatches)  # NumPy slices faster; a GPU wants one transfer
+        (first, _), *delayed = self._objective.terms
         for index in range(count):
             arguments = weights, data, self.put(nested.take(minibatches, index)), settings
-            (loss, metrics), *more = (
-                term(*arguments) for term, n in self._objective.terms if (self._steps + 1) % n == 0
-            )
-            for value, own in more:
-                loss, metrics = loss + value, metrics | own
+            loss, metrics = first(*arguments)
+            for term, every in delayed:
+                if (self._steps + 1) % every == 0:
+                    value, own = term(*arguments)
+                    loss, metrics = loss + value, metrics | own
             parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
             with torch.no_grad():  # in PyTorch 2.5 the zeros for an unused weight require a gradient
-                gradient = torch.cat([part.ravel() for part in parts], out=self._gradient)
+                torch._foreach_copy_(self._parts, parts)
             written = {name: metrics.pop(WRITTEN + name) for name in statistics if WRITTEN + name in metrics}
-            gradient, metrics = self._agree(gradient, metrics | {"loss": loss})
+            gradient, metrics = self._agree(self._gradient, metrics | {"loss": loss})
             if (limit := self._objective.max_grad_norm) is not None:
                 metrics["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
                 if not on_cpu or norm.item() + 1e-6 > limit:  # on a GPU, asking would wait for it
@@ -71,7 +73,7 @@ class TorchOptimizer:
             if metrics.get("stop", 0) > 0:
                 break
             # All are read before any is written, since one may be written with another's value.
-            for name, value in {name: self._mean(x).clone() for name, x in written.items()}.items():
+            for name, value in [(name, self._mean(x).clone()) for name, x in written.items()] if written else ():
                 statistics[name].copy_(value)
             self._apply(gradient, settings)
         names = {name: None for each in history for name in each}  # a loss may give a metric at only some steps
@@ -81,7 +83,7 @@ class TorchOptimizer:
         return {name: torch_ops.to_numpy(torch.stack(values)) for name, values in found.items()}
 
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
-        with torch.no_grad(), self._threads_for(np.empty((0, 1024))), self._repeatable():
+        with torch.no_grad(), self._context_for(np.empty((0, 1024))):
             return function(self._named | self.put(fixed), *self.put(arguments))
 
     def keep(self) -> Callable[[], None]:
@@ -106,6 +108,7 @@ class TorchOptimizer:
         trained = {name: x.detach().requires_grad_() for name, x in self._layout.unpack(self._state["weights"]).items()}
         self._trained = list(trained.values())
         self._named = trained | self._layout.unpack(self._state["targets"], TARGET) | self._state["statistics"]
+        self._parts = list(self._layout.unpack(self._gradient).values())
         self._turn = self._gradient.new_zeros(())
         self._spans = [self._layout.spans(move.names) for move in self._objective.moves]
         moves = self._objective.library_moves
@@ -115,25 +118,14 @@ class TorchOptimizer:
     def close(self) -> None:
         pass
 
-    def _threads_for(self, minibatches: Nested) -> AbstractContextManager[None]:
+    def _context_for(self, minibatches: Nested) -> AbstractContextManager[None]:
         """Small steps gain nothing from more threads, and on a busy machine they wait for each other at length."""
+        if not self._on_cpu:
+            return _repeatable()
         if torch.get_num_threads() == 1 or self._objective.convolves:
             return nullcontext()
         rows = math.prod(nested.leaves(minibatches)[0].shape[1:])
         return nullcontext() if rows * len(self._gradient) > SMALL_STEP else _one_thread()
-
-    @contextmanager
-    def _repeatable(self) -> Iterator[None]:
-        """cuDNN's deterministic kernels. Its switches are the whole process's, so they are put back."""
-        if self.device.type == "cpu":
-            yield
-            return
-        cudnn = torch.backends.cudnn
-        before, cudnn.deterministic, cudnn.benchmark = (cudnn.deterministic, cudnn.benchmark), True, False
-        try:
-            yield
-        finally:
-            cudnn.deterministic, cudnn.benchmark = before
 
     def _agree(self, gradient: Array, metrics: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         """Where there are several learners, their joint gradient and metrics."""
@@ -153,8 +145,8 @@ class TorchOptimizer:
         state, objective = self._state, self._objective
         self._steps += 1
         self._move(gradient, settings)
-        if len(state["targets"]) and self._steps % objective.target_every == 0:
-            state["targets"].lerp_(state["weights"][: len(state["targets"])], objective.target_tau)
+        if (size := self._layout.target_size) and self._steps % objective.target_every == 0:
+            state["targets"].lerp_(state["weights"][:size], objective.target_tau)
 
     def _move(self, gradient: Array, settings: dict[str, float]) -> None:
         for move, spans in zip(self._objective.moves, self._spans, strict=True):
@@ -176,7 +168,7 @@ class TorchOptimizer:
     def _adam(self, adam: Adam, spans: list[slice], gradient: Array, rate: float, turn: int) -> None:
         """The kernel behind `torch.optim.Adam(fused=True)`, which for a small network spends longer in Python."""
         whole = self._state["weights"], gradient, self._state["mean"], self._state["variance"]
-        is_all = spans == [slice(0, len(gradient))]
+        is_all = spans == [slice(0, gradient.numel())]
         vectors: Any = [[x] if is_all else [x[at] for at in spans] for x in whole]
         vectors += [[], [self._turn.fill_(turn)] * len(spans)]
         torch._fused_adam_(
@@ -215,6 +207,17 @@ class TorchOptimizer:
 
 
 @contextmanager
+def _repeatable() -> Iterator[None]:
+    """cuDNN's deterministic kernels. Its switches are the whole process's, so they are put back."""
+    cudnn = torch.backends.cudnn
+    before, cudnn.deterministic, cudnn.benchmark = (cudnn.deterministic, cudnn.benchmark), True, False
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextmanager
 def _one_thread() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -229,4 +232,4 @@ def _tensors(function: Callable[[Array], Array], value: Nested) -> Nested:
 
 
 def _to_host(x: Array) -> Array:
-    return x.detach().to("cpu", copy=True).numpy()
+    return x.numpy(force=True).copy() if x.is_cpu else x.numpy(force=True)

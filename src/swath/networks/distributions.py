@@ -53,20 +53,17 @@ class Categorical(Field):
         ends = list(itertools.accumulate(count for count, _ in self._choices))
         self._parts = [slice(end - count, end) for end, (count, _) in zip(ends, self._choices, strict=True)]
         self.size, self._is_multi = ends[-1], bool(space.shape)
+        self._is_plain = not self._is_multi and not self._choices[0][1]
+        """One choice, counted from 0: the commonest case by far, which takes the quickest calls."""
 
     def sample(self, logits: Array, noise: Noise) -> Array:
         scores = logits + noise.gumbel(self.size)
-        if self._is_multi:
-            return self.mode(scores)
-        start = self._choices[0][1]  # the commonest case by far, without the calls that `mode` makes
-        return scores.argmax(-1) + start if start else scores.argmax(-1)
+        return scores.argmax(-1) if self._is_plain else self.mode(scores)
 
     def mode(self, logits: Array) -> Array:
-        xp, start = namespace(logits), self._choices[0][1]
-        if not self._is_multi:
-            best = logits.argmax(-1) if xp is np else xp.argmax(logits, axis=-1)  # the method is the quicker call
-            return best + start if start else best
-        pairs = zip(self._parts, self._choices, strict=True)
+        if self._is_plain and hasattr(logits, "argmax"):
+            return logits.argmax(-1)
+        xp, pairs = namespace(logits), zip(self._parts, self._choices, strict=True)
         best = [xp.argmax(logits[..., part], axis=-1) + start for part, (_, start) in pairs]
         return self._shaped(xp.stack(best, axis=-1))
 

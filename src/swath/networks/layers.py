@@ -84,6 +84,7 @@ class MLP:
             )
             for i, (a, b) in enumerate(self._shapes)
         ]
+        self._hidden = self._layers[:-1]
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         if self._count is None:
@@ -93,8 +94,9 @@ class MLP:
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         if x.ndim > 2:  # folded once here, not in every layer
-            folded = self(weights, x.reshape(-1, x.shape[-1]))
-            return folded.reshape(*folded.shape[:-2], *x.shape[:-1], -1)
+            *axes, size = x.shape
+            folded = self(weights, x.reshape(-1, size))
+            return folded.reshape(*axes, -1) if self._count is None else folded.reshape(self._count, *axes, -1)
         return self.layers(weights, x) if self._count is None else self.stack(weights, x)
 
     def stack(self, weights: Weights, x: Array) -> Array:
@@ -106,7 +108,7 @@ class MLP:
         """The output, or else that of the last hidden layer."""
         ops = framework_of(x)
         activation = ACTIVATIONS[self._activation] or (ops.relu if self._activation == "relu" else ops.tanh)
-        for weight, bias, scale, shift, adds in self._layers[:-1]:
+        for weight, bias, scale, shift, adds in self._hidden:
             y = ops.dense(x, weights[weight], weights[bias])
             if self._layer_norm:
                 y = normalized(y) * weights[scale] + weights[shift]

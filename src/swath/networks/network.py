@@ -127,7 +127,7 @@ class Network:
         if self.memory is not None:
             state = self.memory.step(weights, features, state)
             features = state[:, : self.size]
-        return self.outputs(weights, features), state
+        return features[:, :-1] if self.actor is None else self.actor.layers(weights, features), state
 
     def outputs(self, weights: Weights, features: Array) -> Array:
         return features[..., :-1] if self.actor is None else self.actor(weights, features)

@@ -103,7 +103,7 @@ class Mounted:
     def __call__(self, weights: Weights, *arrays: Nested, method: Callable[..., Any] | None = None) -> Any:
         own = {name: weights[full] for name, full in self._names.items()} if self._names else {}
         if not self._is_own:
-            return (method or self.part)(own, *arrays)
+            return (method or self.part.__call__)(own, *arrays)  # the bound method is the quicker call
         with self.blamed():
             result = (method or self.part)(own, *arrays)
             if isinstance(result, np.ndarray) and not isinstance(nested.leaves(arrays)[0], np.ndarray):

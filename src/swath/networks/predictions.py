@@ -14,7 +14,7 @@ TARGET = "<target>"
 """The prefix of the target network's weights. It is no path, so that a user's own `target/` stays apart."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class BoundModel:
     """A model with the weights that are being differentiated: what a loss is given."""
 
@@ -59,7 +59,7 @@ class BoundModel:
         return self._unrolled[id(windows.span)][1][integers(0, len(places), like=places)[:, None], places]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Prediction:
     """What a model makes of windows. Fields are `(N, size, ...)`, and computed when first read."""
 
@@ -93,7 +93,7 @@ class Prediction:
         network, weights = self.bound.network, self.bound.weights
         return network.head(weights, network.outputs(weights, self.features), masks)
 
-    @cached_property
+    @property
     def outputs(self) -> Nested:
         """Logits, means followed by log deviations, or Q-values."""
         return self.policy.outputs
