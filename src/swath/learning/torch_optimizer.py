@@ -202,7 +202,9 @@ class TorchOptimizer:
         if saved and saved[0].keys() != trial.state_dict()["state"].get(0, {}).keys():
             raise InputError(OTHER_RULE)
         saved = nested.map_leaves(lambda x: torch.tensor(x) if isinstance(x, np.ndarray) else x, saved)
-        (real := made(self._state["weights"])).load_state_dict(real.state_dict() | {"state": saved})
+        real = made(self._state["weights"])
+        if saved:  # a first state is the rule's own, which its constructor may have made
+            real.load_state_dict(real.state_dict() | {"state": saved})
         return real
 
 
