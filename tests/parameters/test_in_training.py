@@ -195,6 +195,6 @@ def test_an_interval_that_leaves_a_run_few_draws_is_warned_of(tmp_path):
         train(config({"size": 1, "resampling-interval": 12}, 8, envs=4, horizon=96), tmp_path)
 
 
-def test_a_measure_that_returns_no_number_is_named():
+def test_a_measure_that_returns_no_number_is_named(tmp_path):
     with pytest.raises(swath.InputError, match=r"the measure .*lambda.* must return one number, not None"):
-        swath.train(config({"size": lessons(1, 2, measure=lambda episodes: None)}, steps=8))
+        swath.train(config({"size": lessons(1, 2, measure=lambda episodes: None)}, steps=8), out=tmp_path)
