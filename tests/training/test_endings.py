@@ -45,6 +45,24 @@ def test_a_signal_that_would_end_the_process_saves_first_however_often_it_comes(
     assert weights(tmp_path / "run") == weights_at(64, tmp_path)
 
 
+def test_no_thread_outlives_an_interrupted_run(tmp_path, monkeypatch):
+    """One that freed the run's tensors while Python exits would abort the process."""
+
+    class SlowToEnd(threading.Thread):
+        def run(self):
+            super().run()
+            time.sleep(0.5)
+
+    def after_sampling(run):
+        signal.raise_signal(signal.SIGTERM)
+
+    before = set(threading.enumerate())
+    monkeypatch.setattr(threading, "Thread", SlowToEnd)
+    with pytest.raises(KeyboardInterrupt, match="saved at step"):
+        swath.train(small(), tmp_path, hooks=[after_sampling])
+    assert set(threading.enumerate()) <= before
+
+
 @pytest.mark.parametrize(("stage", "saved"), [("after_sampling", 32), ("after_update", 48), ("on_evaluation", 64)])
 @pytest.mark.parametrize("error", [NameError, SystemExit])
 def test_an_error_in_a_hook_costs_no_whole_update(tmp_path, stage, saved, error):

@@ -56,3 +56,5 @@ def stopping_on_signals(run: Run) -> Iterator[None]:
         over.set()
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
+        if watcher.is_alive():
+            watcher.join()  # it holds the run, and a thread that frees tensors while Python exits aborts the process
