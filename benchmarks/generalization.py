@@ -28,11 +28,7 @@ PICTURE = Path(__file__).parents[1] / "docs" / "images" / "generalization.png"
 def train_and_evaluate(parameters, seed, steps, episodes):
     config = {
         "env": "CartPole-v1",
-        "preset": "none",
         "seed": seed,
-        "algorithm": {"learning_rate": 1e-3, "gamma": 0.98, "gae_lambda": 0.8, "epochs": 20, "minibatch_size": 256},
-        "connectors": [],
-        "sampling": {"envs_per_worker": 8, "fragment_length": 32},
         "environment_parameters": parameters,
         "evaluation": {"episodes": 0},
         "stop": {"steps": steps},

@@ -1,4 +1,4 @@
-"""What the shipped presets learn: greedy evaluation over 100 episodes, and the median over seeds.
+"""What Swath learns as shipped, presets included: greedy evaluation over 100 episodes, and the median over seeds.
 
     python benchmarks/learning.py                                  every row
     python benchmarks/learning.py --rows 'ppo_*' --jobs 2          some rows, two runs at a time
@@ -10,17 +10,14 @@ and is appended to runs/learning.jsonl as it ends. The status is 1 if a row miss
 
 import argparse
 import json
-import os
-import queue
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+from cores import Cores
 from selection import add_rows_option, chosen_rows
 
 RESULTS = Path(__file__).parents[1] / "runs" / "learning.jsonl"
@@ -126,25 +123,6 @@ def train(name, seed, assignments):
     }
 
 
-def train_on_a_core(name, seed, assignments, cores):
-    """A result, or None if the run failed. It has then said why on standard error."""
-    core, began = cores.get(), time.perf_counter()
-    try:
-        os.sched_setaffinity(0, {core})  # of this thread alone, whose child inherits it
-        command = [sys.executable, __file__, "--one", json.dumps([name, seed, assignments])]
-        process = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    finally:
-        cores.put(core)
-    if process.returncode:
-        return None
-    result = {"row": name, "seed": seed, "set": assignments, "seconds": round(time.perf_counter() - began, 1)}
-    result |= json.loads(process.stdout.splitlines()[-1])
-    RESULTS.parent.mkdir(exist_ok=True)
-    with RESULTS.open("a") as file:
-        file.write(json.dumps(result) + "\n")
-    return result
-
-
 def report(name, runs):
     """Print a row's seeds as they end, and return whether it reached its target."""
     row, results = ROWS[name], []
@@ -172,21 +150,17 @@ def main():
         print(json.dumps(train(*options.one)))
         return True
 
-    cores = queue.SimpleQueue()
-    for core in sorted(os.sched_getaffinity(0), reverse=True)[: max(options.jobs, 1)]:
-        cores.put(core)
-    pool = ThreadPoolExecutor(cores.qsize())
-    try:
+    with Cores(options.jobs, RESULTS) as cores:
+
+        def submit(name, seed):
+            command = [sys.executable, __file__, "--one", json.dumps([name, seed, options.set])]
+            return cores.submit(command, row=name, seed=seed, set=options.set)
+
         runs = {
-            name: {
-                seed: pool.submit(train_on_a_core, name, seed, options.set, cores)
-                for seed in options.seeds or range(ROWS[name].seeds)
-            }
+            name: {seed: submit(name, seed) for seed in options.seeds or range(ROWS[name].seeds)}
             for name in chosen_rows(options)
         }
         verdicts = [report(name, seeds) for name, seeds in runs.items()]
-    finally:
-        pool.shutdown(cancel_futures=True)
     return all(verdicts)
 
 

@@ -161,7 +161,7 @@ ROWS = {
         "DQN, batch 64, 1 update after every 4 steps", [swath("dqn", DQN), sb3("dqn", DQN, 3, 6), sbx("dqn", DQN)]
     ),
     "dqn_bursts": Row(
-        "DQN, batch 64, 8 updates after every 32 steps (the default)",
+        "DQN, batch 64, 8 updates after every 32 steps",
         [swath("dqn", DQN_BURSTS), sb3("dqn", DQN_BURSTS, 3, 6)],
     ),
     "dqn_torch": Row("`dqn` under PyTorch", [swath("dqn", DQN, framework="torch"), sb3("dqn", DQN, 2)]),

@@ -46,7 +46,8 @@ part of another name takes no arguments from the one that it replaces.
 2. The file, dict or `Config`. A typed object counts only for the fields that it was given.
 3. The algorithm's preset for the env. A run says which it took. A `stop` of your own replaces the preset's.
    Where a preset's schedule falls to 0, a run that goes on past it takes a tenth of the schedule's start.
-4. The defaults on this page.
+4. The defaults on this page. Some follow from the run's length. In a run that has no `horizon`, they and their
+   schedules are those for a million steps, or for 100,000 in DQN, SAC and MBPO.
 
 The result is `run.config`, and `config.yaml` in the [run folder](runs.md).
 
@@ -100,6 +101,8 @@ def render() -> str:
         if algorithm.defaults:
             listed = ", ".join(f"`{key}: {as_yaml(value)}`" for key, value in algorithm.defaults.items())
             parts.append(f"Its defaults for the other sections: {listed}.\n")
+        if algorithm.defaults_for.__func__ is not Algorithm.defaults_for.__func__:
+            parts.append(f"{' '.join(algorithm.defaults_for.__doc__.split())}\n")
         parts += [table(algorithm, "algorithm."), *subsections(algorithm, "algorithm.", "###")]
     parts += ["## Schedules\n", summary(Schedule), "[Hooks](hooks.md) can change any setting that takes one.\n"]
     return "\n".join(filter(None, [*parts, table(Schedule, ""), LIMITS_TEXT, limits_table()]))

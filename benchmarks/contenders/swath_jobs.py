@@ -23,21 +23,24 @@ def sample(meter, env, envs, fragment, workers=1, backend="local", connectors=()
 
 def ppo(meter, minibatch, epochs, lstm=None, **common):
     algorithm = {"name": "ppo", "epochs": epochs, "minibatch_size": minibatch, "normalize_rewards": False}
+    algorithm, network = algorithm | {"normalize_values": False}, {"activation": "tanh"}
     if lstm is None:
-        _train(meter, algorithm, {}, **common)
+        _train(meter, algorithm, network, **common)
     else:
         algorithm["sequence_length"] = common["fragment"]
-        _train(meter, algorithm, {"memory": "lstm", "memory_size": lstm}, **common)
+        _train(meter, algorithm, network | {"memory": "lstm", "memory_size": lstm}, **common)
 
 
 def off_policy(meter, algorithm, batch, updates, buffer, starts, hidden=None, **common):
     algorithm = algorithm | {"batch_size": batch, "buffer_size": buffer, "learning_starts": starts}
     algorithm["updates_per_step"] = updates / (common["envs"] * common["fragment"])
-    _train(meter, algorithm, {"hidden": hidden, "activation": "relu"} if hidden else {}, starts=starts, **common)
+    network = {"hidden": hidden, "activation": "relu", "layer_norm": False} if hidden else {}
+    _train(meter, algorithm | {"n_step": 1, "normalize_values": False}, network, starts=starts, **common)
 
 
-dqn = partial(off_policy, algorithm={"name": "dqn", "double": False, "exploration": 0.05})  # as the peers' is
-sac = partial(off_policy, algorithm={"name": "sac"})
+# The same work as the peers do.
+dqn = partial(off_policy, algorithm={"name": "dqn", "double": False, "explorer": "epsilon_greedy", "exploration": 0.05})
+sac = partial(off_policy, algorithm={"name": "sac", "explorer": "stochastic"})
 
 
 def sample_game(meter, env, envs, fragment):

@@ -31,6 +31,8 @@ _EXPORTS = {
     "algorithms.sac": ["SAC"],
     "settings": ["Count", "Fraction", "NonNegative", "Number", "Positive", "Schedule", "Scheduled", "Whole"],
     "algorithms.td": ["ExpectedSarsa", "QLearning", "Sarsa"],
+    "checking.checks": ["check"],
+    "checking.results": ["Check"],
     "connectors.protocol": ["connector"],
     "datasets.dataset": ["Dataset"],
     "datasets.writing": ["write_dataset"],

@@ -135,3 +135,16 @@ def test_amounts_must_be_as_many_as_workers(tmp_path):
 def test_warming_up_ends_at_learning_starts(tmp_path):
     found = amounts(tmp_path, algorithm={"learning_starts": 32, "exploration": 0.07})
     assert [each == [7] for each in found] == [False, False, True]
+
+
+@pytest.mark.parametrize(("name", "env", "outputs"), [("DQN", OFFSET, [0, 1, 0]), ("SAC", BOUNDED, [0, -9])])
+def test_persistent_random_actions_last_and_take_their_share_of_the_steps(name, env, outputs):
+    sampling = {"envs_per_worker": 200, "fragment_length": 100}
+    steps = with_outputs(name, env, outputs, sampling, explorer="persistent", exploration=0.3).sample().steps()
+    actions = steps.actions.reshape(200, 100)
+    is_random = actions != 6 if name == "DQN" else np.abs(actions - 20) > 0.01
+    assert is_random.mean() == pytest.approx(0.2 if name == "DQN" else 0.3, abs=0.03)
+    holds = np.arange(1, 51)
+    mean_hold = np.average(holds, weights=holds**-1.5)
+    repeats = (actions[:, 1:] == actions[:, :-1])[is_random[:, :-1]]
+    assert repeats.mean() == pytest.approx(1 - 1 / mean_hold, abs=0.04)

@@ -18,11 +18,11 @@ class ApeX(DQN):
     """Ray actors that share `buffer_size`, at most one per worker. Other backends use one local buffer."""
     prioritized: Literal[True] = True
     dueling: bool = True
-    n_step: Count = 3
     batch_size: Count = 256
     updates_per_step: Positive = 1 / 32
 
     learns_from: ClassVar[tuple[str, ...]] = ("env",)
+    usual_steps: ClassVar[int] = 1_000_000
     defaults: ClassVar[dict[str, Any]] = DQN.defaults | {
         "sampling": {"workers": 4, "envs_per_worker": 4, "fragment_length": 32},
     }

@@ -13,6 +13,7 @@ from swath import (
     Fraction,
     Learner,
     Positive,
+    Schedule,
     Scheduled,
     Setup,
     Trainer,
@@ -25,7 +26,7 @@ from swath import (
 class IMPALA(Algorithm):
     """An actor-critic whose workers never wait, corrected by V-trace."""
 
-    learning_rate: Scheduled = 6e-4
+    learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
     gamma: Fraction = 0.99
     vtrace_lambda: Fraction = 1.0
     vtrace_clip: Positive = 1.0
@@ -42,7 +43,11 @@ class IMPALA(Algorithm):
     extra_losses: tuple[Any, ...] = ()
     """Functions of `(model, windows)` to add to the loss."""
 
-    defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"], "sampling": {"fragment_length": 32}}
+    defaults: ClassVar[dict[str, Any]] = {
+        "connectors": ["normalize"],
+        "network": {"log_std": -0.5},
+        "sampling": {"fragment_length": 32},
+    }
     asynchronous: ClassVar[bool] = True
 
     def start(self, setup: Setup) -> Trainer:
@@ -69,6 +74,7 @@ class IMPALA(Algorithm):
         )
         return metrics | {
             "kl": float(-np.mean(log_ratios[steps])),
+            "value_mean": np.mean(values[steps]),
             "explained_variance": explained_variance(values[steps], targets[steps]),
         }
 

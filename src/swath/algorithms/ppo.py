@@ -1,5 +1,6 @@
 """Proximal policy optimization (Schulman et al., 2017)."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from swath import (
     Fraction,
     Learner,
     Positive,
+    Schedule,
     Scheduled,
     Setup,
     Trainer,
@@ -27,35 +29,49 @@ from swath import (
 class PPO(Algorithm):
     """Proximal policy optimization."""
 
-    learning_rate: Scheduled = 3e-4
+    learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
     gamma: Fraction = 0.99
     """The discount."""
     gae_lambda: Fraction = 0.95
     """From 0, which trusts the values, to 1, which trusts the rewards."""
     epochs: Count = 10
     """Passes over each batch."""
-    minibatch_size: Count = 128
+    minibatch_size: Count = 256
     """In steps."""
     clip_range: Scheduled = 0.2
     """How far a step's probability ratio may move from 1 before it stops earning."""
     entropy_weight: Scheduled = 0.0
     value_weight: Scheduled = 0.5
-    max_grad_norm: Positive | None = 0.5
+    max_grad_norm: Positive | None = 1.0
     target_kl: Positive | None = None
     """End an update once a minibatch's KL divergence from the policy that acted passes 1.5 times this."""
     normalize_advantages: bool = True
     normalize_rewards: bool | None = None
     """Divide rewards by the running deviation of returns, for learning only. By default it is done unless a
     connector scales or normalizes them."""
+    normalize_values: bool = True
+    """Have the critic learn values less the mean of its latest targets, and divided by their deviation."""
     sequence_length: Count = 16
     """With memory: how many steps gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
     """Functions of `(model, windows)` to add to the loss."""
 
-    defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"]}
+    defaults: ClassVar[dict[str, Any]] = {
+        "connectors": ["normalize"],
+        "network": {"activation": "elu", "log_std": -0.5},
+    }
+
+    @classmethod
+    def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A short run takes smaller batches, so that its policy still improves some hundreds of times: fragments of
+        32 steps in a run of under 300,000, and of 64 under 600,000. A longer run can afford a `gamma` of 0.995."""
+        if steps >= 600_000:
+            return {"algorithm": {"gamma": 0.995}}
+        return {"sampling": {"fragment_length": 32 if steps < 300_000 else 64}}
 
     def start(self, setup: Setup) -> Trainer:
-        model = setup.model("actor_critic", setup.reward_normalizer(self.gamma, self.normalize_rewards))
+        rewards = setup.reward_normalizer(self.gamma, self.normalize_rewards, clips=not self.normalize_values)
+        model = setup.model("actor_critic", rewards, normalize_values=self.normalize_values)
         learner = setup.learner(
             model, self.loss, extra_losses=self.extra_losses, max_grad_norm=self.max_grad_norm, adam_epsilon=1e-5
         )
@@ -68,6 +84,7 @@ class PPO(Algorithm):
         values = learner.predict(state_values, data)
         advantages = gae(chunks, rewards, values, self.gamma, self.gae_lambda)
         value_targets, steps = advantages + values, chunks.step_rows
+        learner.count_targets(value_targets[steps])
         if self.normalize_advantages:
             advantages = (advantages - np.mean(advantages[steps])) / (np.std(advantages[steps]) + 1e-8)
         metrics = learner.fit(
@@ -78,7 +95,10 @@ class PPO(Algorithm):
             sequence_length=self.sequence_length,
             columns={"advantages": advantages, "value_targets": value_targets},
         )
-        return metrics | {"explained_variance": explained_variance(values[steps], value_targets[steps])}
+        return metrics | {
+            "value_mean": np.mean(values[steps]),
+            "explained_variance": explained_variance(values[steps], value_targets[steps]),
+        }
 
     def loss(self, model: BoundModel, steps: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         xp, prediction, clip_range = model.xp, model(steps), settings["clip_range"]
@@ -88,7 +108,7 @@ class PPO(Algorithm):
         ratio = xp.exp(log_ratio)
         clipped = clip(ratio, 1 - clip_range, 1 + clip_range)
         policy_loss = -steps.mean(xp.minimum(ratio * advantages, clipped * advantages))
-        value_loss = steps.mean((prediction.values - steps["value_targets"]) ** 2)
+        value_loss = steps.mean(((prediction.values - steps["value_targets"]) / model.value_scale) ** 2)
         entropy = steps.mean(prediction.entropy())
         loss = policy_loss + settings["value_weight"] * value_loss - settings["entropy_weight"] * entropy
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from swath import __version__
-from swath.cli import comparing, evaluating, exporting, parameters, recording, sweeping, training
+from swath.cli import checking, comparing, evaluating, exporting, parameters, recording, sweeping, training
 from swath.cli.reporting import reporting_errors
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 COMMANDS: dict[str, Callable[..., None]] = {
+    "check": checking.check,
     "train": training.train,
     "resume": training.resume,
     "eval": evaluating.evaluate,

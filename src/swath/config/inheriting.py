@@ -5,24 +5,30 @@ from typing import Any
 
 from swath.connectors.protocol import is_for_learner
 from swath.connectors.registry import is_built_in, make_connector
-from swath.files.documents import read_document
+from swath.files.documents import parse_value, read_document
+from swath.networks.network import VALUE_SCALE
 from swath.networks.settings import PARTS
 from swath.policies.saving import is_built_in_part, read_saved, recipe_of
 
 
 def settings_of(path: str, name: str | None, algorithm: Any, connectors: list[Any]) -> dict[str, Any]:
     """What the config takes from the source, in place of defaults such as `connectors`. Nothing is imported."""
-    policies = read_saved(path)["policies"]
+    policies = (saved := read_saved(path))["policies"]
     source = policies.get(name) or next(iter(policies.values()))
     if source["kind"] == "table":
         return {"algorithm": {key: x for key, x in source["tiling"].items() if key in algorithm.model_fields}}
     if source["kind"] != "network":
         return {}
     recipe, file = recipe_of(source), Path(path).expanduser() / "config.yaml"
+    config = read_document(file).data if file.is_file() else parse_value(saved.get("config", "{}"))
+    config = config.get("policies", {}).get(name) or config
     if file.is_file():  # the critics' values are in units of the rewards that its learner saw
-        config = read_document(file).data
-        connectors = (config.get("policies", {}).get(name) or config).get("connectors", connectors)
+        connectors = config.get("connectors", connectors)
     for_learner = [each for each in connectors if is_built_in(each) and is_for_learner(make_connector(each))]
     network = {key: value for key, value in recipe["network"].items() if key != "log_std"}
     network = {key: value for key, value in network.items() if key not in PARTS or (value and is_built_in_part(value))}
-    return {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
+    inherited = {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
+    is_clone = (config.get("algorithm") or {}).get("name") == "bc"  # whose critic has learnt nothing, in any units
+    if "normalize_values" in algorithm.model_fields and not is_clone:
+        inherited["algorithm"] = {"normalize_values": VALUE_SCALE in source["weights"]}
+    return inherited

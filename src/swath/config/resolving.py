@@ -1,15 +1,17 @@
 """From what the user gave to one checked `Config`: flags over the file, over the preset, over the defaults."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from swath.config import inheriting, limits
-from swath.config.algorithms import built_in_parent, find_algorithm, name_of
+from swath.config import defaults, inheriting, limits
+from swath.config.algorithms import built_in_parent, find_algorithm
 from swath.config.schema import Config, as_dict, short_forms
 from swath.config.validating import placed_error, validated
 from swath.errors import InputError, suggest
@@ -51,20 +53,16 @@ def resolve_config(
         algorithm = find_algorithm((given.get("algorithm") or {}).get("name", "ppo"))
     except InputError as error:
         raise placed_error(layers, ("algorithm", "name"), str(error)) from None
-    name, preset = _preset(built_in_parent(algorithm), given, layers)
+    name, preset = _preset(built_in_parent(algorithm), given, layers, (stored or {}).get("preset"))
     if given.get("policies") or given.get("policy_for"):
         preset = {key: value for key, value in preset.items() if key != "self_play"}
     if given.get("stop") and "stop" in preset:
         # The user's own conditions replace the preset's, whose total still paces schedules.
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")
         preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"].get("steps")}
-    below = _merged([Document(algorithm.defaults), Document(_never_idle(preset, given))])
-    if stored is not None:
-        kept = _merged([Document(dict(stored))])
-        is_same = kept.get("algorithm", {}).get("name") == name_of(algorithm)
-        below |= {
-            key: kept[key] for key in ("network", "connectors", "sampling", "algorithm") if is_same and key in kept
-        }
+    steps, chosen = _known_length(preset, given), preset.get("algorithm", {}) | given.get("algorithm", {})
+    below = _merged([Document(x) for x in (*defaults.layers(algorithm, steps, chosen), _never_idle(preset, given))])
+    below |= defaults.kept_from(_merged([Document(dict(stored or {}))]), algorithm)
     inherited = _inherited(given, None, algorithm, below) if stored is None else {}
     data = _merged([Document(below), Document(inherited), *layers, Document({"preset": name})])
     data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)
@@ -73,8 +71,7 @@ def resolve_config(
             raise placed_error(layers, ("framework",), f"framework is {data['framework']}, but {part} needs {needed}")
     if isinstance(data.get("policies"), Mapping):
         data["policies"] = {
-            name: _policy(name, each or {}, data, given, layers, stored is None)
-            for name, each in data["policies"].items()
+            name: _policy(name, each or {}, data, given, layers, stored) for name, each in data["policies"].items()
         }
     config = validated(data, layers)
     for excess in limits.excesses(as_dict(config)):
@@ -160,7 +157,10 @@ def _merge_parameters(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str,
     return lower | {key: _merge(lower[key], new) if edits(lower.get(key), new) else new for key, new in upper.items()}
 
 
-def _preset(algorithm: str, given: dict[str, Any], layers: Sequence[Document]) -> tuple[str, dict[str, Any]]:
+def _preset(
+    algorithm: str, given: dict[str, Any], layers: Sequence[Document], stored: str | None
+) -> tuple[str, dict[str, Any]]:
+    """A stored run has all the settings of its preset, which may be gone by now."""
     file = PRESETS / f"{algorithm}.yaml"
     presets = read_document(file).data if algorithm.isidentifier() and file.is_file() else {}
     wanted, env = given.get("preset"), given["env"]["id"]
@@ -168,11 +168,20 @@ def _preset(algorithm: str, given: dict[str, Any], layers: Sequence[Document]) -
         ids = (env.rpartition(":")[2], env) if isinstance(env, str) else ()
         matches = (name for name in presets for id_ in ids if fnmatchcase(id_, name))
         wanted = next(matches, "none")
-    if wanted != "none" and (not isinstance(wanted, str) or wanted not in presets):
+    if wanted not in ("none", stored) and (not isinstance(wanted, str) or wanted not in presets):
         raise placed_error(
             layers, ("preset",), f"{algorithm} has no preset {wanted}; {suggest(wanted, [*presets, 'none'])}"
         )
     return wanted, presets.get(wanted, {})
+
+
+def _known_length(*layers: dict[str, Any]) -> int | None:
+    """The horizon that a run will have, if any. One that is no number is refused later."""
+    flat = flat_settings(_merged([Document(layer) for layer in layers]))
+    if not any(value is not None for key, value in flat.items() if key.startswith("stop.")):
+        flat["stop.steps"] = DEFAULT_STEPS
+    total = flat.get("horizon") or flat.get("stop.steps")
+    return math.ceil(total) if isinstance(total, Real) and 0 < float(total) < math.inf else None
 
 
 def _never_idle(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -191,7 +200,12 @@ def _inherited(given: dict[str, Any], name: str | None, algorithm: Any, below: d
 
 
 def _policy(
-    name: str, own: Any, data: dict[str, Any], given: dict[str, Any], layers: Sequence[Document], is_new: bool
+    name: str,
+    own: Any,
+    data: dict[str, Any],
+    given: dict[str, Any],
+    layers: Sequence[Document],
+    stored: Mapping[str, Any] | None,
 ) -> Any:
     """A policy's settings over the config's; or, if it has another algorithm, over that one's defaults."""
     if not isinstance(own, Mapping) or own.get("frozen") is not None or own.get("script") is not None:
@@ -203,10 +217,13 @@ def _policy(
     except InputError as error:
         raise placed_error(layers, ("policies", name, "algorithm"), str(error)) from None
     same, keys = algorithm is find_algorithm(shared), ("algorithm", "network", "connectors", "init_from")
-    below = [data] if same else [algorithm.defaults, given | {"algorithm": {}}]
+    its_defaults = defaults.layers(algorithm, _known_length(data), own.get("algorithm", {}))
+    below = [data] if same else [*its_defaults, given | {"algorithm": {}}]
     common = [Document({key: each[key] for key in keys if key in each}) for each in below]
     lower = _merged([Document({"algorithm": {"name": algorithm}, "network": {}}), *common])
-    inherited = _inherited(lower | own, name, algorithm, lower) if is_new else {}
+    if stored is not None and not same:
+        lower |= defaults.kept_from(stored.get("policies", {}).get(name, {}), algorithm)
+    inherited = _inherited(lower | own, name, algorithm, lower) if stored is None else {}
     chosen = {key: given[key] for key in ("network", "connectors") if key in given}
     return _merged([Document(each) for each in (lower, inherited, chosen, own)])
 

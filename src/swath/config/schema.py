@@ -154,6 +154,8 @@ class LoggingConfig(Settings):
     """Steps between lines of metrics. By default a hundredth of the horizon, and at most 10,000."""
     info_keys: tuple[str, ...] = ()
     """Values of each episode's last info to average, such as `is_success`."""
+    info_sums: tuple[str, ...] = ()
+    """Values of each step's info to sum over an episode, such as the parts of a reward. The sums are averaged."""
     tensorboard: bool = True
 
 
@@ -226,7 +228,7 @@ class Config(Settings):
     env: Annotated[EnvConfig, BeforeValidator(lambda value: short_forms("env", value))]
     """An id, or a mapping with more."""
     preset: str | None = None
-    """Whose tuned settings to start from: by default the env's own if there are any. `none` takes none."""
+    """Whose settings to start from: by default the env's own if there are any. `none` takes none."""
     seed: Whole = 0
     """Of every random stream."""
     framework: Literal["jax", "torch"] = "jax"

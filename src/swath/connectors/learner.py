@@ -21,6 +21,9 @@ class LearnerPipeline:
         self.lookback = sum(lookback_of(part) for part in connectors)
         self._on_windows = [(part, _takes_replay(part)) for part in connectors if place_of(part) == "replay"]
         self.reads_replay = any(takes for _, takes in self._on_windows)
+        self.changes_windows = bool(self._on_windows)
+        self.largest_reward = 0.0
+        """Of those that connectors have given, whatever its sign."""
 
     def __call__(self, batch: EpisodeBatch, for_replay: bool = False) -> EpisodeBatch:
         """The batch to learn from, or to store. The one given is unchanged."""
@@ -33,6 +36,8 @@ class LearnerPipeline:
                 batch := _through_episodes(part, batch) if on_episodes(part) else part(batch), EpisodeBatch
             ):
                 raise InputError(f"the learner connector {name_of(part)} must return an EpisodeBatch")
+        if self.connectors:
+            self.largest_reward = float(np.abs(batch.columns["rewards"]).max(initial=self.largest_reward))
         return batch
 
     def drawn(self, windows: Windows, replay: Any) -> Windows:

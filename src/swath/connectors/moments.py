@@ -6,6 +6,8 @@ import numpy as np
 
 from swath.nested import Array
 
+LEAST_STD = 1e-20
+
 
 class Moments(NamedTuple):
     count_: Array
@@ -16,6 +18,11 @@ class Moments(NamedTuple):
     def empty(shape: tuple[int, ...] = ()) -> "Moments":
         """Before any data, these change nothing that they standardise."""
         return Moments(np.zeros(()), np.zeros(shape, np.float32), np.ones(shape, np.float32))
+
+    @property
+    def varies(self) -> Array:
+        """Whether the deviation is more than the rounding of the mean."""
+        return self.std > 1e-6 * abs(self.mean) + 2 * LEAST_STD
 
     def including(self, values: Array) -> "Moments":
         """The moments after `values` too, whose first axis counts samples."""
@@ -29,7 +36,7 @@ class Moments(NamedTuple):
         share, shift = other.count_ / total, np.subtract(other.mean, self.mean, dtype=np.float64)
         variance = (1 - share) * (np.square(self.std, dtype=np.float64) + share * shift**2)
         variance += share * np.square(other.std, dtype=np.float64)
-        mean, std = self.mean + share * shift, np.maximum(np.sqrt(variance), 1e-8)
+        mean, std = self.mean + share * shift, np.maximum(np.sqrt(variance), LEAST_STD)
         return Moments(np.asarray(total), np.asarray(mean, np.float32), np.asarray(std, np.float32))
 
     def named(self, name: str) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """Connectors by name."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,8 +58,8 @@ def is_built_in(reference: Any) -> bool:
     return references.split(describe_connector(reference))[0] in BUILT_IN
 
 
-def reward_normalizer(listed: Sequence[Any], wanted: bool | None, gamma: float) -> list[Any]:
+def reward_normalizer(listed: Sequence[Any], wanted: bool | None, gamma: float, clips: bool) -> list[Any]:
     """`normalize_rewards` if it is `wanted`; by default, unless it would undo or repeat a listed connector."""
     if wanted is None:
         wanted = not any(isinstance(make_connector(each), ScaleRewards | NormalizeRewards) for each in listed)
-    return [NormalizeRewards(gamma)] if wanted else []
+    return [NormalizeRewards(gamma) if clips else NormalizeRewards(gamma, math.inf)] if wanted else []

@@ -67,7 +67,7 @@ class NormalizeRewards:
             self._running[keys[index]] = float(sums[last[index]])
         self._moments = self._moments.including(sums)
         # Until the sums vary, there is no scale to divide by.
-        scale = float(self._moments.std) if self._moments.std > 1e-7 else 1.0
+        scale = float(self._moments.std) if self._moments.varies else 1.0
         return batch.with_columns(rewards=np.clip(rewards / scale, -self.clip, self.clip))
 
     def get_state(self) -> dict[str, Any]:

@@ -48,23 +48,28 @@ class Setup:
         return seeds.integer(self.seed, purpose)
 
     def model(
-        self, head: Any = "actor_critic", more_connectors: Sequence[Any] = (), critics: Mapping[str, Critics] = {}
+        self,
+        head: Any = "actor_critic",
+        more_connectors: Sequence[Any] = (),
+        critics: Mapping[str, Critics] = {},
+        normalize_values: bool = False,
     ) -> Network:
         """The config's connectors and network, under a head and with any `critics`, by name.
 
         The built-in heads are `actor_critic`, `squashed`, `q` and `dueling`. A `Head` of your own takes the place of
-        `actor_critic`, or of the one that its attribute `replaces` names.
+        `actor_critic`, or of the one that its attribute `replaces` names. With `normalize_values`, the network learns
+        values and Q-values in units that follow the data, and still gives them in those of the rewards.
         """
         settings = self.network
         if not isinstance(head, str):
             settings = replace(settings, head=settings.head or head)
             head = getattr(next(iter(head)) if isinstance(head, Mapping) else head, "replaces", "actor_critic")
         connectors = [*self.connectors, *more_connectors]
-        return Network(self.spaces, settings, connectors, head, self.seed_for("network"), critics)
+        return Network(self.spaces, settings, connectors, head, self.seed_for("network"), critics, normalize_values)
 
-    def reward_normalizer(self, gamma: float, wanted: bool | None = None) -> list[Any]:
+    def reward_normalizer(self, gamma: float, wanted: bool | None = None, clips: bool = True) -> list[Any]:
         """For `more_connectors`: `normalize_rewards`, by default unless the config scales or normalizes rewards."""
-        return reward_normalizer(self.connectors, wanted, gamma)
+        return reward_normalizer(self.connectors, wanted, gamma, clips)
 
     def learner(self, model: Network, loss: Loss, **options: Any) -> Learner:
         """Minimises `loss(model, windows, settings)`, which returns a loss, or a loss and a dict of metrics.
@@ -132,6 +137,8 @@ class Algorithm(Settings):
 
     defaults: ClassVar[dict[str, Any]] = {}
     """Its own defaults for the rest of the config."""
+    usual_steps: ClassVar[int] = 1_000_000
+    """The length that its defaults are made for, in a run that has no horizon."""
     asynchronous: ClassVar[bool] = False
     """Whether workers go on sampling while it learns."""
 
@@ -146,6 +153,14 @@ class Algorithm(Settings):
             if getattr(self, name) != field.default:
                 raise ValueError(f"{name} does not apply, since this algorithm takes no gradient steps")
         return self
+
+    @classmethod
+    def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Further defaults, which follow from the run's length and from the settings that the algorithm is `given`.
+
+        A subclass's own `defaults`, and the defaults of its fields, override them.
+        """
+        return {}
 
     def start(self, setup: Setup) -> Trainer:
         """Build the model, the learner and the trainer for one policy of a run."""

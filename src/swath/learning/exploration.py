@@ -8,7 +8,8 @@ from swath.settings import NonNegative, Schedule, Scheduled, Settings
 
 class ExplorationSettings(Settings):
     explorer: Any = "epsilon_greedy"
-    """`greedy`, `epsilon_greedy`, `softmax`, `gaussian`, `stochastic`, or a function of `(choice, amount)`."""
+    """`greedy`, `epsilon_greedy`, `persistent`, `softmax`, `gaussian`, `stochastic`, or a function of
+    `(choice, amount)`."""
     exploration: Scheduled = Schedule(start=1.0, end=0.05, fraction=0.1)
     """The explorer's amount: ε, a temperature or a deviation."""
     worker_exploration: tuple[NonNegative | None, ...] = ()
@@ -17,7 +18,7 @@ class ExplorationSettings(Settings):
     @property
     def shares(self) -> tuple[str, ...]:
         """The names of the settings that may be at most 1."""
-        return ("exploration", "worker_exploration") if self.explorer == "epsilon_greedy" else ()
+        return ("exploration", "worker_exploration") if self.explorer in ("epsilon_greedy", "persistent") else ()
 
     def amounts(self, settings: dict[str, float], workers: int) -> list[float]:
         """The explorer's present amount: one for all workers, or one for each."""

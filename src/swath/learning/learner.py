@@ -16,7 +16,7 @@ from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest, whole_number
 from swath.files.signatures import require_function
 from swath.frameworks import framework_of
-from swath.learning import warm_starts
+from swath.learning import value_scale, warm_starts
 from swath.learning.extra_losses import ExtraLoss, make_extra_losses
 from swath.learning.frameworks import make_optimizer
 from swath.learning.groups import framework_for, members, plan_moves
@@ -25,7 +25,7 @@ from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, Placement, require_number, take_steps
 from swath.learning.rules import LibraryRule, WeightGroup
 from swath.nested import Array, Nested, Weights
-from swath.networks.network import RESERVED, Network
+from swath.networks.network import COUNTED, RESERVED, Network
 from swath.networks.parts import float_weights
 from swath.networks.predictions import BoundModel
 from swath.policies.network_policy import NetworkPolicy
@@ -64,7 +64,7 @@ class Learner:
     """Holds a model's weights and takes gradient steps on a loss, under JAX or PyTorch. `Setup.learner` makes one."""
 
     _counted: Weights
-    """The statistics of observations, which are counted on the host."""
+    """The statistics of observations and values, which are counted on the host."""
 
     def __init__(
         self,
@@ -196,6 +196,16 @@ class Learner:
             weights = self.policy.weights if self.model.inputs.module else self._counted
             self.set_statistics(self.model.updated_statistics(weights, columns, chunks))
 
+    def count_targets(self, targets: Array) -> None:
+        """With `normalize_values`: move the offset and scale of the state values towards those of these targets."""
+        if self.model.normalizes_values:
+            self.set_statistics(value_scale.after_targets(self._counted, targets))
+
+    def count_rewards(self, windows: Windows, gamma: float) -> None:
+        """With `normalize_values`: count windows from replay in the scale of the Q-values."""
+        if self.model.normalizes_values:
+            self.set_statistics(value_scale.after_rewards(self._counted, windows, gamma))
+
     def set_statistics(self, updated: Weights) -> None:
         if updated:
             self._counted = self._counted | updated
@@ -233,6 +243,8 @@ class Learner:
         if saved != (self._layout.names, sum(self._layout.sizes), sorted(self._loss.statistics)):
             shaping = "network, algorithm.dueling, algorithm.extra_losses or env.kwargs"
             raise InputError(f"the checkpoint's weights do not fit this network; put back the run's own {shaping}")
+        if state["statistics"].keys() != self._counted.keys():
+            raise InputError("the checkpoint has other statistics; put back the run's own algorithm.normalize_values")
         if state["rules"] != self._rule_names:
             before, now = (" and ".join(dict.fromkeys(each)) or "adam" for each in (state["rules"], self._rule_names))
             raise InputError(
@@ -266,8 +278,7 @@ class Learner:
         """Those that are trained, the statistics that a loss may write, and the names of the extra losses' own."""
         trained, written = self.model.initial_weights(rng := seeds.generator(seed, "weights"))
         self._policy_names = [*trained, *written]
-        is_counted = ("connectors/", "critic_connectors/", "network/")
-        counted = {name: written.pop(name) for name in list(written) if name.startswith(is_counted)}
+        counted = {name: written.pop(name) for name in list(written) if name.startswith(COUNTED)}
         written = float_weights(written, "the statistics of parts")
         private = [extra.own_weights(self.model, rng) for extra in self.extra_losses]
         critics, their_statistics = self.model.initial_critic_weights(seeds.generator(seed, "critics"))

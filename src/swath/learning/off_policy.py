@@ -59,8 +59,10 @@ class OffPolicy(Algorithm, ExplorationSettings):
     """Functions of `(model, windows)` to add to the loss."""
 
     learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
+    usual_steps: ClassVar[int] = 100_000
     defaults: ClassVar[dict[str, Any]] = {
         "network": {"hidden": [256, 256], "activation": "relu"},
+        "connectors": ["normalize"],
         "sampling": {"envs_per_worker": 1, "fragment_length": 32},
     }
 
@@ -174,6 +176,7 @@ class ReplayTrainer:
 
     def _learn_from(self, windows: Windows, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         count, size = len(windows), self.algorithm.batch_size
+        self.learner.count_rewards(windows, self.algorithm.gamma)
         inputs = self._inputs(count, size) if self._inputs else {}
         if type(inputs) is not dict or any(np.shape(x)[:2] != (count, size) for x in nested.leaves(inputs)):
             raise InputError("inputs(updates, windows) must return a dict of arrays with those first two axes")
@@ -216,7 +219,10 @@ class ReplayTrainer:
         if algorithm.extra_losses and not learner.extra_losses:
             raise InputError("this algorithm ignores extra_losses; its start must pass them to setup.learner")
         if any(isinstance(part, NormalizeRewards) for part in learner.connectors.connectors):
-            raise InputError("normalize_rewards would leave replay with rewards of many scales; use scale_rewards")
+            raise InputError(
+                "normalize_rewards would leave replay with rewards of many scales; leave it out, since "
+                "normalize_values does its work, or use scale_rewards"
+            )
         if learner.connectors.reads_replay and not isinstance(self._source, ReplayBuffer):
             raise InputError("a connector reads the replay buffer, and this algorithm draws from several")
         if algorithm.batch_size % learner.placement.learners:

@@ -12,17 +12,18 @@ from swath.errors import InputError
 from swath.learning.algorithm import Setup
 from swath.learning.learner import Learner
 from swath.learning.off_policy import OffPolicy, ReplayTrainer, for_replay
-from swath.nested import Array
+from swath.nested import Array, Weights
+from swath.networks.network import VALUE_SCALE
 from swath.policies.explorers import Exploring
 
 
-def with_priorities(batch: EpisodeBatch, gamma: float) -> tuple[EpisodeBatch, Array]:
+def with_priorities(batch: EpisodeBatch, gamma: float, weights: Weights) -> tuple[EpisodeBatch, Array]:
     """Each step's one-step error, from the values that its worker computed anyway in order to act."""
     columns, chunks = dict(batch.columns), batch.chunks
     best, taken, steps = columns.pop("best_values").copy(), columns.pop("action_values"), chunks.step_rows
     best[chunks.end_rows] = best[chunks.end_rows - 1]  # nothing has acted on an end row; its neighbour is close
     errors = columns["rewards"][steps] + gamma * next_values(chunks, best) - taken[steps]
-    return replace(batch, columns=columns), np.abs(errors) + 1e-6
+    return replace(batch, columns=columns), np.abs(errors) / weights.get(VALUE_SCALE, 1.0) + 1e-6
 
 
 @dataclass
@@ -36,7 +37,7 @@ class ToShard:
         policy = worker.policies[name].policy
         model = policy.model
         connected = LearnerPipeline(model.learner_connectors, model.pipeline.lookback > 0)(batch, for_replay=True)
-        stored, priorities = with_priorities(for_replay(model, connected), self.gamma)
+        stored, priorities = with_priorities(for_replay(model, connected), self.gamma, policy.weights)
         self.writer.add(worker.index, stored, priorities)
         at = stored.chunks.new_observation_rows
         statistics = model.pipeline.updated_statistics(policy.weights, stored.table, at, alone=True)
@@ -68,7 +69,7 @@ class ShardedTrainer(ReplayTrainer):
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         if self._shards is None:
-            self.replay.add(*with_priorities(self.observed(batch), self.algorithm.gamma))
+            self.replay.add(*with_priorities(self.observed(batch), self.algorithm.gamma, self.policy.weights))
             return self.learn(batch, settings)
         merged = self.learner.model.pipeline.merged_statistics(self.policy.weights, batch.notes["statistics"])
         self.learner.set_statistics(merged)

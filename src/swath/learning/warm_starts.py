@@ -40,6 +40,8 @@ def taken_over(given: Mapping[str, Array], like: Weights, of_policy: Sequence[st
         name for name in found.keys() - like.keys() if name.startswith((*SHARED, "connectors/", "actor/", "head/"))
     }
     own = {name: like[name] for name in of_policy}
+    # A fresh scale of the values changes nothing.
+    found = {name: x for name, x in own.items() if name.startswith("value_scale/")} | found
     try:
         policy = checked_weights({name: x for name, x in found.items() if name in acting or name in own}, own)
     except InputError as error:

@@ -43,7 +43,10 @@ from swath.networks.settings import NetworkSettings
 
 SHARED = ("encoder/", "network/", "trunk/", "memory/")
 """The prefixes of the weights before actor and critics part."""
-RESERVED = (*SHARED, "actor/", "head/", "log_std/", "critic/", "critic_encoder/", "connectors/", "critic_connectors/")
+COUNTED = ("connectors/", "critic_connectors/", "network/", "value_scale/")
+"""The prefixes of the statistics that are counted on the host."""
+RESERVED = (*SHARED, *COUNTED, "actor/", "head/", "log_std/", "critic/", "critic_encoder/")
+VALUE_OFFSET, VALUE_SCALE, VALUE_SUMS = (f"value_scale/{name}" for name in ("offset", "scale", "sums"))
 
 
 class Network:
@@ -62,10 +65,13 @@ class Network:
         head: str = "actor_critic",
         seed: int = 0,
         critics: Mapping[str, Critics] = {},
+        normalizes_values: bool = False,
     ) -> None:
         if head not in HEADS:
             raise InputError(f"unknown head {head}; {suggest(head, HEADS)}")
         self.settings, self.head_name, self.use = settings, head, HEADS[head]
+        self.normalizes_values = normalizes_values
+        self._scales_outputs = normalizes_values and self.use.is_greedy and settings.head is None
         parts = make_connectors(connectors, spaces.observation, spaces.action)
         sees_inputs = settings.module is not None or settings.encoder is not None
         self.spaces = replace(spaces, calibration=applicable(spaces, parts, sees_inputs))
@@ -111,6 +117,10 @@ class Network:
         """Of the policy: those that gradients train, and the statistics that they do not."""
         started = [each.start(rng) for each in (*self._all_inputs, self.memory) if each]
         started += [(each.initial_weights(rng), {}) for each in (self.actor, self._critic, self._trunk) if each]
+        if self.normalizes_values:
+            started.append(
+                ({}, {VALUE_OFFSET: np.zeros((), "f"), VALUE_SCALE: np.ones((), "f"), VALUE_SUMS: np.zeros(4)})
+            )
         return _joined([*started, self.head.start(rng)])
 
     def initial_critic_weights(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
@@ -127,10 +137,12 @@ class Network:
         if self.memory is not None:
             state = self.memory.step(weights, features, state)
             features = state[:, : self.size]
-        return features[:, :-1] if self.actor is None else self.actor.layers(weights, features), state
+        outputs = features[:, :-1] if self.actor is None else self.actor.layers(weights, features)
+        return outputs * weights[VALUE_SCALE] if self._scales_outputs else outputs, state
 
     def outputs(self, weights: Weights, features: Array) -> Array:
-        return features[..., :-1] if self.actor is None else self.actor(weights, features)
+        outputs = features[..., :-1] if self.actor is None else self.actor(weights, features)
+        return outputs * weights[VALUE_SCALE] if self._scales_outputs else outputs
 
     def to_env(self, actions: Nested) -> Nested:
         if len(self.action_connectors) > 1 or (
@@ -178,7 +190,8 @@ class Network:
     def values(self, weights: Weights, features: Array) -> Array:
         if not self.use.on_policy:
             raise InputError("this algorithm's model has no state values")
-        return features[..., -1] if self._critic is None else self._critic(weights, features)[..., 0]
+        values = features[..., -1] if self._critic is None else self._critic(weights, features)[..., 0]
+        return weights[VALUE_OFFSET] + weights[VALUE_SCALE] * values if self.normalizes_values else values
 
     def estimates(self, name: str, weights: Weights, features: Array, actions: Nested) -> Array:
         if name not in self.critics:
@@ -190,6 +203,8 @@ class Network:
             features = namespace(features).concat([features, self._action_vectors(actions)], axis=-1)
         shape = critics.count, *features.shape[:-1], critics.outputs or 1
         require_shape(estimates := layers(weights, features), shape, layers.title)
+        if self.normalizes_values and name == "q":
+            estimates = estimates * weights[VALUE_SCALE]
         return estimates if critics.outputs else estimates[..., 0]
 
     def updated_statistics(self, weights: Weights, columns: dict[str, Nested], chunks: rows.Chunks) -> Weights:

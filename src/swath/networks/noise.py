@@ -1,6 +1,6 @@
 """`Noise`: the randomness behind actions, from each env's own stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,19 @@ import numpy as np
 from swath import seeds
 from swath.nested import Array
 
-_DRAW = {
+_HOLDS = np.arange(1, 51)
+_HOLD_CHANCES = _HOLDS**-1.5 / np.sum(_HOLDS**-1.5)
+
+
+def _held(rng: np.random.Generator, shape: tuple[int, int, int]) -> Array:
+    steps, width, _ = shape
+    changes = np.zeros((steps + 1, width), int)
+    changes[np.minimum(rng.choice(_HOLDS, (steps, width), p=_HOLD_CHANCES).cumsum(axis=0), steps), np.arange(width)] = 1
+    return rng.random(shape)[changes[:steps].cumsum(axis=0), np.arange(width)]
+
+
+_DRAW: dict[str, Callable[[np.random.Generator, Any], Array]] = {
+    "held": _held,
     "uniform": lambda rng, shape: rng.random(shape),
     "normal": lambda rng, shape: rng.standard_normal(shape, np.float32),
     "gumbel": lambda rng, shape: -np.log(rng.standard_exponential(shape, np.float32) + np.float32(1e-30)),
@@ -46,6 +58,10 @@ class Noise:
         """The largest of logits plus these is a draw from their softmax."""
         return self._next("gumbel", size)
 
+    def held(self, size: int) -> Array:
+        """Uniform numbers that each agent keeps from call to call: mostly for a few, and now and then for up to 50."""
+        return self._next("held", size)
+
     def generator(self) -> np.random.Generator:
         """For this step's draws from any other distribution. It is slower, and serves all `B` together."""
         return np.random.default_rng(self.uniform(1).view(np.uint64).ravel())
@@ -74,7 +90,7 @@ class Noise:
     def _draw(self, kind: str, size: int, generators: list[np.random.Generator]) -> _Block:
         states = [generator.bit_generator.state for generator in generators]
         width = self._count // len(generators)
-        shape = (max(8, 2048 // (size * width)), width, size)
+        shape = (max(128 if kind == "held" else 8, 2048 // (size * width)), width, size)
         values = np.concatenate([_DRAW[kind](generator, shape) for generator in generators], axis=1)
         block = self._blocks[kind, size] = _Block(generators, states, values, 0)
         return block

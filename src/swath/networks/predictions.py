@@ -8,7 +8,7 @@ from swath.episodes.windows import Windows
 from swath.frameworks import framework_of, namespace, stop_gradient
 from swath.frameworks.maths import clip, integers
 from swath.nested import Array, Nested, Weights
-from swath.networks.network import Network
+from swath.networks.network import VALUE_SCALE, Network
 
 TARGET = "<target>"
 """The prefix of the target network's weights. It is no path, so that a user's own `target/` stays apart."""
@@ -28,6 +28,11 @@ class BoundModel:
     def xp(self) -> Any:
         """The learner's array API namespace."""
         return namespace(next(iter(self.weights.values())))
+
+    @property
+    def value_scale(self) -> Array:
+        """With `normalize_values`, the usual size of a value, by which a loss divides its errors. Otherwise 1."""
+        return self.weights.get(VALUE_SCALE, 1.0)
 
     @cached_property
     def frozen(self) -> "BoundModel":

@@ -3,8 +3,9 @@
 An explorer gives actions from a `Choice` and an amount, which is the present value of the `exploration` setting.
 """
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import gymnasium
@@ -16,6 +17,7 @@ from swath.errors import InputError
 from swath.files import references
 from swath.files.signatures import require_function
 from swath.nested import Array, Nested
+from swath.networks.noise import Noise
 from swath.policies.protocol import View, random_actions
 
 AMOUNTS, WARMING_UP = "explorer/amounts", "explorer/warming_up"
@@ -29,6 +31,8 @@ class Choice:
     view: View
     distribution: Any
     """What the head gave."""
+    has_values: bool = True
+    """Whether that is Q-values, and not a policy that draws its own actions."""
 
     @property
     def outputs(self) -> Nested:
@@ -61,13 +65,47 @@ def stochastic(choice: Choice, amount: float) -> Nested:
 
 def epsilon_greedy(choice: Choice, epsilon: float) -> Nested:
     """A random legal action with probability ε."""
-    draws, space = choice.view.noise.uniform(1)[:, 0], choice.view.action_space
+    return _sometimes_random(choice.view, choice.greedy, epsilon)
+
+
+def persistent(choice: Choice, epsilon: float) -> Nested:
+    """A random action for a share ε of the steps, held for a random time (Dabney et al., 2021); else the policy's own.
+
+    Random actions that change at every step cancel out, and so stay near where they began.
+    """
+    return _sometimes_random(_holding(choice.view), choice.greedy if choice.has_values else choice.sample(), epsilon)
+
+
+def held_random_actions(view: View) -> Nested:
+    return random_actions(_holding(view))
+
+
+def _holding(view: View) -> View:
+    """The view with uniform numbers that last: one to decide by, and enough for a random action."""
+    count = 1 if view.action_masks is None else 1 + view.action_masks.shape[1]
+    if type(view.action_space) is not gymnasium.spaces.Discrete:
+        count += sum(math.prod(each.shape) for each in nested.leaves(spaces.fields(view.action_space, "action")))
+    return replace(view, noise=cast(Noise, _Dealt(view.noise.held(count), view.noise)))
+
+
+class _Dealt:
+    """Noise whose uniform numbers are the columns of an array, in turn."""
+
+    def __init__(self, numbers: Array, noise: Noise) -> None:
+        self._numbers, self.normal = numbers, noise.normal
+
+    def uniform(self, size: int) -> Array:
+        dealt, self._numbers = self._numbers[:, :size], self._numbers[:, size:]
+        return dealt
+
+
+def _sometimes_random(view: View, actions: Nested, epsilon: float) -> Nested:
+    draws, space = view.noise.uniform(1)[:, 0], view.action_space
     explores = draws < epsilon
     if type(space) is gymnasium.spaces.Discrete:
         # A draw below ε is uniform below it, so it can choose the action too, and most steps need no more.
-        actions = choice.greedy
         if len(rows := explores.nonzero()[0]):
-            masks, shares = choice.view.action_masks, draws[rows] / epsilon
+            masks, shares = view.action_masks, draws[rows] / epsilon
             if masks is None:
                 places = (shares * int(space.n)).astype(np.int64)
             else:
@@ -79,7 +117,7 @@ def epsilon_greedy(choice: Choice, epsilon: float) -> Nested:
     def pick(random: Array, best: Array) -> Array:
         return np.where(explores if best.ndim == 1 else explores.reshape(-1, *[1] * (best.ndim - 1)), random, best)
 
-    return nested.map_leaves(pick, choice.random(), choice.greedy)
+    return nested.map_leaves(pick, random_actions(view), actions)
 
 
 def softmax(choice: Choice, temperature: float) -> Nested:
@@ -99,7 +137,7 @@ def gaussian(choice: Choice, deviation: float) -> Nested:
     return nested.map_leaves(jitter, spaces.fields(choice.view.action_space, "action"), choice.greedy)
 
 
-BUILT_IN = {each.__name__: each for each in (greedy, stochastic, epsilon_greedy, softmax, gaussian)}
+BUILT_IN = {each.__name__: each for each in (greedy, stochastic, epsilon_greedy, persistent, softmax, gaussian)}
 
 
 class Exploring:
@@ -120,6 +158,7 @@ class Exploring:
                 setattr(self, name, getattr(policy, name))
         self._records_values, self._worker = records_values, 0
         self._amount, self._warming_up = 0.0, False
+        self._has_values = getattr(policy, "is_greedy", True)
 
     def join(self, worker: int) -> None:
         self._worker = worker
@@ -141,7 +180,7 @@ class Exploring:
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
         distribution, extras = self.policy.decide(view)
         view.action_space = self.policy.action_space
-        choice = Choice(view, distribution)
+        choice = Choice(view, distribution, self._has_values)
         actions = choice.random() if self._warming_up else self.explorer(choice, self._amount)
         if self._records_values:
             outputs = choice.outputs

@@ -18,7 +18,7 @@ from swath.errors import InputError, suggest
 from swath.files import references
 from swath.files.states import load_state
 from swath.networks.memories import MEMORIES
-from swath.networks.network import Network
+from swath.networks.network import VALUE_SCALE, Network
 from swath.networks.settings import PARTS, NetworkSettings
 from swath.policies import migrating
 from swath.policies.network_policy import NetworkPolicy
@@ -84,7 +84,8 @@ def _build_network(
     is_section = isinstance(network, Mapping) and network.keys() <= {each.name for each in fields(NetworkSettings)}
     given, stored = network if is_section else {"module": network}, state["network"]
     parts = {key: _part(key, stored.get(key), given.get(key), allow_imports) for key in PARTS if key in stored}
-    model = Network(env, NetworkSettings(**stored | parts), listed, state["head"])
+    is_scaled = VALUE_SCALE in state["weights"]
+    model = Network(env, NetworkSettings(**stored | parts), listed, state["head"], normalizes_values=is_scaled)
     trained, statistics = model.initial_weights(np.random.default_rng(0))
     policy = NetworkPolicy(model, trained | statistics)
     policy.set_weights(state["weights"])

@@ -128,7 +128,7 @@ def trainees(
         )
         trainer = own.algorithm.start(setup)
         cleanup.callback(getattr(trainer, "close", lambda: None))
-        started[name] = Trainee(own.algorithm, trainer, env.calibration)
+        started[name] = Trainee(own.algorithm, trainer, env)
         started[name].require_shares(vars(own.algorithm) if saved is None else {})
         for key, value in started[name].schedules.items():
             if isinstance(value, Schedule) and value.steps is None and config.horizon is None:

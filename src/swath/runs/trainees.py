@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from swath.envs.calibration import Calibration
+from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
 from swath.learning.algorithm import Algorithm, Trainer
@@ -19,11 +19,13 @@ RECENT_EPISODES = 100
 class Trainee:
     """Its trainer, its settings and its latest episodes."""
 
-    def __init__(self, algorithm: Algorithm, trainer: Trainer, calibration: Calibration) -> None:
+    def __init__(self, algorithm: Algorithm, trainer: Trainer, env: Spaces) -> None:
         # Now, since the lack of get_state would show only at the first checkpoint, and cost the whole run.
         if missing := [name for name in ("policy", "update", "get_state", "set_state") if not hasattr(trainer, name)]:
             raise InputError(f"the trainer that {type(algorithm).__name__}.start returns has no {' or '.join(missing)}")
-        self.algorithm, self.trainer, self.calibration = algorithm, trainer, calibration
+        self.algorithm, self.trainer, self.calibration = algorithm, trainer, env.calibration
+        self.action_space = getattr(trainer.policy, "action_space", env.action)
+        """That of the actions which it stores."""
         extras = getattr(getattr(trainer, "learner", None), "extra_losses", ())
         self.schedules = algorithm.schedulable() | {extra.setting: extra.weight for extra in extras}
         self.recent: deque[tuple[float, int, tuple[int, ...]]] = deque()

@@ -22,16 +22,22 @@ from swath.learning.threads import use_threads
 from swath.policies.saving import POLICY_FILE
 from swath.runs import building, changes, migrating
 from swath.runs.folder import RunFolder
+from swath.runs.trainees import Trainee
 from swath.settings import Schedule
 from swath.training import sharing
 from swath.training.hooks.best_policy import SaveBestPolicy
 from swath.training.hooks.checkpoints import SaveCheckpoints
 from swath.training.hooks.evaluating import Evaluate
+from swath.training.hooks.hand_over import HandOver
+from swath.training.hooks.infos import LogInfos, LogInfoSums
 from swath.training.hooks.lessons import FollowCurriculum
-from swath.training.hooks.metrics import LogInfos, WriteMetrics
+from swath.training.hooks.metrics import WriteMetrics
+from swath.training.hooks.outset import Outset
 from swath.training.hooks.published import NotePublished
 from swath.training.hooks.self_play import SelfPlay
+from swath.training.hooks.steps import LogSteps
 from swath.training.hooks.stopping import stop_conditions
+from swath.training.hooks.trouble import WarnOfTrouble
 from swath.training.run import Run
 from swath.training.signals import stopping_on_signals
 
@@ -95,7 +101,7 @@ def start(
         sharing.require_no_copies(config, trainees, hooks)
         generation = 0 if state is None else state["sampler"]["generation"] + 1
         sampler = cleanup.enter_context(building.sampler(config, factory, trainees, others, dataset, generation))
-        run = Run(config, files, trainees, sampler, _with_built_in(config, hooks, progress))
+        run = Run(config, files, trainees, sampler, _with_built_in(config, trainees, hooks, progress))
         sharing.mark_shared(plain := to_plain(config), config, hooks)
         run.notes |= {"config": write_document(plain), "given_hooks": given}
         if state is not None:
@@ -143,12 +149,15 @@ def _hook_name(hook: Any) -> str:
     return str(getattr(hook, "state_name", name_of(hook)))
 
 
-def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) -> list[Any]:
+def _with_built_in(
+    config: Config, trainees: dict[str, Trainee], own: Sequence[Any], progress: bool | None
+) -> list[Any]:
     """The order matters: whatever can stop the run comes before what must know, and saving comes last."""
     plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
     lists = (config.connectors, *(each.connectors for each in config.policies.values()))
     has_column = any(references.split(each)[0] == "info_column" for listed in lists for each in listed)
-    if (config.logging.info_keys or plan.info_keys or has_column) and not config.sampling.keep_infos:
+    keys, sums = config.logging.info_keys, config.logging.info_sums
+    if (keys or sums or plan.info_keys or has_column) and not config.sampling.keep_infos:
         raise InputError("values from the infos are asked for, but sampling.keep_infos is false")
     if config.self_play:
         hooks.append(SelfPlay(config.self_play, config.seed))
@@ -156,16 +165,22 @@ def _with_built_in(config: Config, own: Sequence[Any], progress: bool | None) ->
         hooks.append(FollowCurriculum(plan))
     if own and config.dataset is None:
         hooks.append(NotePublished())
-    infos = LogInfos(config.logging.info_keys) if config.logging.info_keys else None
-    hooks += [infos] if infos else []
+    gatherers: list[Any] = [kind(wanted) for kind, wanted in ((LogInfos, keys), (LogInfoSums, sums)) if wanted]
+    outset, watchers = Outset(), []
+    if config.dataset is None:
+        gatherers.append(steps := LogSteps(trainees))
+        hooks.append(outset)
+        watchers.append(WarnOfTrouble(steps, outset))
+    hooks += gatherers
     if progress or (progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()))):
         from swath.training.hooks.progress import ShowProgress
 
         hooks.append(ShowProgress())
-    checkpoints = SaveCheckpoints(best := SaveBestPolicy())
+    hand_over = HandOver(best := SaveBestPolicy(), outset)
+    checkpoints = SaveCheckpoints(best, hand_over)
     if config.evaluation.episodes:
-        hooks.append(Evaluate(checkpoints.save))
-    return [*hooks, best, WriteMetrics(infos), checkpoints]
+        hooks.append(Evaluate(checkpoints.save, hand_over))
+    return [*hooks, best, WriteMetrics(gatherers), *watchers, checkpoints, hand_over]
 
 
 def _config_to_resume(files: RunFolder, source: ConfigSource, overrides: dict[str, Any]) -> Config:

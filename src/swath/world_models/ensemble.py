@@ -111,7 +111,7 @@ class Ensemble:
         for name, moments in self._moments.items():
             scales |= {f"{name}/mean": moments.mean, f"{name}/std": moments.std}
         # An input that has been constant may yet move, and must not then be magnified without bound.
-        return scales | {"inputs/std": np.where(scales["inputs/std"] > 1e-6, scales["inputs/std"], np.float32(1))}
+        return scales | {"inputs/std": np.where(self._moments["inputs"].varies, scales["inputs/std"], np.float32(1))}
 
     def predict(self, weights: Weights, observations: Array, actions: Array) -> tuple[Array, Array, Array]:
         """From vectors `(members, B, ...)`: the mean and log variance of the standardised outcome, which is the

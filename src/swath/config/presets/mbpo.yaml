@@ -2,9 +2,7 @@
 
 Pendulum-v1:
   algorithm:
-    learning_rate: 1.0e-3
     learning_starts: 400
-    buffer_size: 100_000
     imagined_buffer_size: 50_000
     rollout_length: 5
     model_hidden: [64, 64]

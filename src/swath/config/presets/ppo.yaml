@@ -1,46 +1,20 @@
-# Tuned settings by env id. benchmarks/learning.py measures what they reach.
+# Settings by env id, for envs where the defaults fall short. benchmarks/learning.py measures what they reach.
+# Where the defaults do as well as tuned settings, a preset says only how long a run needs.
 
 CartPole-v1:
-  algorithm: {learning_rate: 1.0e-3, gamma: 0.98, gae_lambda: 0.8, epochs: 20, minibatch_size: 256}
-  connectors: []
-  sampling: {envs_per_worker: 8, fragment_length: 32}
   stop: {steps: 100_000}
 
-Acrobot-v1:
-  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gae_lambda: 0.94, epochs: 4, minibatch_size: 256}
-  sampling: {envs_per_worker: 16, fragment_length: 256}
-  stop: {steps: 1_000_000}
-
 Pendulum-v1:
-  algorithm: {learning_rate: {start: 2.0e-3, end: 0}, gamma: 0.95, gae_lambda: 0.9, epochs: 10, minibatch_size: 256}
-  sampling: {envs_per_worker: 16, fragment_length: 128}
   stop: {steps: 200_000}
-
-LunarLander-v3:
-  algorithm:
-    learning_rate: {start: 1.0e-3, end: 0}
-    gamma: 0.999
-    gae_lambda: 0.98
-    epochs: 4
-    minibatch_size: 256
-    entropy_weight: 0.01
-  sampling: {envs_per_worker: 16, fragment_length: 256}
-  stop: {steps: 1_000_000}
-
-Hopper-v5:
-  algorithm: {learning_rate: {start: 6.0e-4, end: 0}, gamma: 0.995, epochs: 10, minibatch_size: 256}
-  network: {log_std: -0.5}
-  sampling: {envs_per_worker: 16, fragment_length: 256}
-  stop: {steps: 1_000_000}
 
 # Add `network.memory: lstm` or `connectors: [normalize, history]`; without either, the task cannot be learnt.
 swath/CartPoleHiddenVelocity-v1:
-  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gamma: 0.98, gae_lambda: 0.95, epochs: 10, minibatch_size: 256}
+  algorithm: {gamma: 0.98}
   sampling: {envs_per_worker: 16, fragment_length: 128}
   stop: {steps: 200_000}
 
 popgym-RepeatPreviousEasy-v0:
-  algorithm: {learning_rate: {start: 3.0e-3, end: 0}, gamma: 0.5, gae_lambda: 0.5, epochs: 4, minibatch_size: 256}
+  algorithm: {learning_rate: {start: 3.0e-3, end: 0}, gamma: 0.5, gae_lambda: 0.5, epochs: 4}
   network: {memory: lstm}
   connectors: []
   sampling: {envs_per_worker: 16, fragment_length: 64}
@@ -53,16 +27,24 @@ ALE/*:
     learning_rate: {start: 2.5e-4, end: 0}
     clip_range: {start: 0.1, end: 0}
     epochs: 4
-    minibatch_size: 256
+    gamma: 0.99
     entropy_weight: 0.01
+    max_grad_norm: 0.5
     normalize_rewards: false
+    normalize_values: false
   network: {hidden: []}
   connectors: [history, clip_rewards]
   sampling: {envs_per_worker: 8, fragment_length: 128}
   stop: {steps: 10_000_000}
 
 "*simple_spread*":
-  algorithm: {learning_rate: {start: 1.0e-3, end: 0}, gamma: 0.9, epochs: 4, minibatch_size: 512, entropy_weight: 0.01}
+  algorithm:
+    gamma: 0.9
+    epochs: 4
+    minibatch_size: 512
+    entropy_weight: 0.01
+    max_grad_norm: 0.5
+    normalize_values: false
   network: {activation: relu}
   sampling: {envs_per_worker: 32, fragment_length: 50}
   stop: {steps: 500_000}
@@ -74,7 +56,9 @@ ALE/*:
     epochs: 3
     minibatch_size: 512
     entropy_weight: 0.05
+    max_grad_norm: 0.5
     normalize_rewards: false
+    normalize_values: false
   network: {hidden: [128, 128], activation: relu}
   connectors: []
   self_play: {share: 0.7, pool: 2, every: 50_000}

@@ -29,6 +29,10 @@ class SaveBestPolicy:
         self._best: tuple[float, int, Any] = -math.inf, 0, None
         self._unwritten: dict[str, Any] | None = None
 
+    @property
+    def score(self) -> float:
+        return self._best[0]
+
     def on_run_start(self, run: Run) -> None:
         self._seen = run.episodes, run.env_steps
         self._window = min(max(2 * run.sampler.factory.total_envs, LEAST_EPISODES), RECENT_EPISODES)

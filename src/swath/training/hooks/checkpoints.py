@@ -4,10 +4,10 @@ import math
 from statistics import fmean
 from typing import Any
 
-from swath.files.states import require_savable, save_state
-from swath.policies.saving import POLICY_FILE
+from swath.files.states import require_savable
 from swath.runs.trainees import RECENT_EPISODES
 from swath.training.hooks.best_policy import SaveBestPolicy, is_judged_by_evaluation
+from swath.training.hooks.hand_over import HandOver
 from swath.training.hooks.periods import Every
 from swath.training.run import Run
 
@@ -22,8 +22,8 @@ class SaveCheckpoints:
     state_name = "checkpoints"
     concludes_run = True
 
-    def __init__(self, best_policy: SaveBestPolicy) -> None:
-        self._best_policy = best_policy
+    def __init__(self, best_policy: SaveBestPolicy, hand_over: HandOver) -> None:
+        self._best_policy, self._hand_over = best_policy, hand_over
         self._best: tuple[float, int, Any] | None = None
         self._steps = math.inf
         """Of the last save. Nothing is saved of a run that could not start."""
@@ -33,7 +33,7 @@ class SaveCheckpoints:
         self._evaluated: tuple[float, int] | None = None
         if not run.iterations:
             require_savable(run.get_state(with_workers=False))
-        save_state(run.folder / POLICY_FILE, run.describe_policies())  # a kill may have come before it was written
+        self._hand_over.write(run)  # a kill may have come before it was written
         self._steps = run.env_steps
 
     def on_evaluation(self, run: Run, evaluation: Any) -> None:
@@ -72,10 +72,10 @@ class SaveCheckpoints:
             self._best_policy.write(run)
             run.files.save_checkpoint(run.env_steps, run.get_state(with_workers), run.config.checkpoint.keep, best)
         except Exception:  # such as a state that no file can hold, or no room for replay; the policy need not be lost
-            save_state(run.folder / POLICY_FILE, run.describe_policies())
+            self._hand_over.write(run)
             raise
         except KeyboardInterrupt:
             self._steps = run.env_steps  # whoever will not wait for this save wants no other
             raise
-        save_state(run.folder / POLICY_FILE, run.describe_policies())
+        self._hand_over.write(run)
         self._seconds, self._steps = run.seconds, run.env_steps

@@ -1,15 +1,15 @@
 """The hook that evaluates the policy during and after training."""
 
-import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from statistics import fmean, pvariance
 
 from swath.errors import SwathError
 from swath.evaluation.scores import Evaluation, evaluation_factory, evaluator
 from swath.runs.saved_runs import with_room_for
 from swath.sampling.updates import EnvUpdate
+from swath.training.hooks.hand_over import HandOver
+from swath.training.hooks.outset import standard_errors
 from swath.training.hooks.periods import Every
 from swath.training.run import INTERRUPTED, Run
 
@@ -22,8 +22,8 @@ class Evaluate:
 
     concludes_run = True
 
-    def __init__(self, save: Callable[[Run], None]) -> None:
-        self._save = save
+    def __init__(self, save: Callable[[Run], None], hand_over: HandOver) -> None:
+        self._save, self._hand_over = save, hand_over
 
     def on_run_start(self, run: Run) -> None:
         self._every = Every(run.config.evaluation.every, run.env_steps)
@@ -34,16 +34,18 @@ class Evaluate:
             return
         if is_last:
             self._save(run)
-        evaluation = replace(self._play(run, is_last), env_steps=run.env_steps)
-        if is_last and _falls_short(evaluation, run):
+        evaluation = latest = replace(self._play(run, is_last), env_steps=run.env_steps)
+        if is_last and (best := self._hand_over.choose(run, latest, lambda: self._play(run, is_last))):
+            evaluation = best
+        elif is_last and _falls_short(evaluation, run):
             sampled = self._play(run, is_last, sampled=True).return_mean
-            evaluation = replace(evaluation, details={**evaluation.details, "sampled_return_mean": sampled})
+            evaluation = latest = replace(evaluation, details={**evaluation.details, "sampled_return_mean": sampled})
         run.evaluation = evaluation
         run.log(evaluation_return_mean=evaluation.return_mean, evaluation_length_mean=evaluation.length_mean)
         run.log(
             {f"evaluation_{key}": value for key, value in {**evaluation.infos.metrics, **evaluation.details}.items()}
         )
-        run.call("on_evaluation", evaluation)
+        run.call("on_evaluation", latest)
 
     @staticmethod
     def _play(run: Run, is_last: bool, sampled: bool = False) -> Evaluation:
@@ -71,5 +73,4 @@ def _falls_short(greedy: Evaluation, run: Run) -> bool:
     samples = any(not getattr(trainee.trainer.policy, "is_greedy", True) for trainee in run.trainees.values())
     if not samples or run.config.dataset is not None or run.config.self_play or len(run.lesson_returns) < 2:
         return False
-    error = math.sqrt(sum(pvariance(each) / len(each) for each in (run.lesson_returns, greedy.returns)))
-    return fmean(run.lesson_returns) - greedy.return_mean > 3 * error + 1e-6 * abs(greedy.return_mean)
+    return standard_errors(run.lesson_returns, greedy.returns) > 3

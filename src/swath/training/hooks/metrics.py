@@ -1,19 +1,18 @@
-"""The hooks that gather metrics and write them as JSON Lines and TensorBoard events."""
+"""The hook that gathers metrics and writes them as JSON Lines and TensorBoard events."""
 
 import json
-import logging
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
-from swath.episodes.batch import EpisodeSummary
-from swath.errors import suggest
-from swath.evaluation.infos import InfoMeans
 from swath.files.events import EventFile
 from swath.training.hooks.periods import Every
 from swath.training.run import Run
 
-log = logging.getLogger("swath")
+
+class Gatherer(Protocol):
+    def take(self) -> dict[str, float]:
+        """Its metrics since the last call."""
 
 
 class WriteMetrics:
@@ -22,8 +21,8 @@ class WriteMetrics:
     state_name = "metrics"
     concludes_run = True
 
-    def __init__(self, infos: "LogInfos | None") -> None:
-        self._infos, self._size, self._unwritten = infos, 0, ""
+    def __init__(self, gatherers: Sequence[Gatherer]) -> None:
+        self._gatherers, self._size, self._unwritten = gatherers, 0, ""
         self._events: EventFile | None = None
 
     def on_run_start(self, run: Run) -> None:
@@ -75,8 +74,8 @@ class WriteMetrics:
                 for name, trainee in run.trainees.items()
                 if len(run.trainees) > 1
             },
+            **{name: value for each in self._gatherers for name, value in each.take().items()},
             **{name: total / count for name, (total, count) in run.logged.items()},
-            **(self._infos.take() if self._infos else {}),
             "steps_per_second": steps / seconds,
             **{f"{name}_seconds": spent for name, spent in run.time_spent.items()},
             "other_seconds": seconds - sum(run.time_spent.values()),
@@ -91,35 +90,3 @@ class WriteMetrics:
         if run.config.logging.tensorboard:
             self._events = self._events or EventFile(run.folder / "tensorboard", run.env_steps - steps + 1)
             self._events.write(run.env_steps, {name: x for name, x in run.metrics.items() if x is not None})
-
-
-class LogInfos:
-    """Logs values of each episode's last info as `info/KEY`."""
-
-    state_name = "infos"
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        self._unseen = set(keys)
-        self._means = InfoMeans(keys)
-        self._known: set[Any] = set()
-
-    def on_episode_end(self, run: Run, episode: EpisodeSummary) -> None:
-        if self._unseen:
-            self._known.update(episode.info)
-            self._unseen -= self._known
-        self._means.add(episode.info)
-
-    def take(self) -> dict[str, float]:
-        """The metrics of the episodes since the last call."""
-        metrics, self._means.episodes, self._means.totals = self._means.metrics, 0, {}
-        return metrics
-
-    def get_state(self) -> tuple[Any, ...]:
-        return self._means.flags, self._means.episodes, self._means.totals
-
-    def set_state(self, state: tuple[Any, ...]) -> None:
-        self._means.flags, self._means.episodes, self._means.totals = state
-
-    def on_run_end(self, run: Run) -> None:
-        for key in sorted(self._unseen) if run.episodes else ():
-            log.warning("logging.info_keys: no episode ended with %s in its info; %s", key, suggest(key, self._known))

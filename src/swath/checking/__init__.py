@@ -1,0 +1,1 @@
+"""Trying an env before training on it."""

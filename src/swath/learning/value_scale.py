@@ -1,0 +1,54 @@
+"""The units in which a network estimates values, so that learning is the same for rewards of any size.
+
+A value is `offset + scale * output`. Both are statistics beside the weights, and follow the data.
+"""
+
+import math
+
+import numpy as np
+
+from swath.episodes.windows import Windows
+from swath.frameworks import framework_of
+from swath.nested import Array, Weights
+from swath.networks.network import VALUE_OFFSET, VALUE_SCALE, VALUE_SUMS
+
+KEPT = 0.9
+"""How much of their weight earlier targets keep with each batch."""
+
+
+def after_targets(statistics: Weights, targets: Array) -> Weights:
+    """For state values: the mean and deviation of the latest targets."""
+    sums = KEPT * statistics[VALUE_SUMS] + _sums(targets, 0)
+    mean, variance = _moments(sums)
+    # Where all states are worth the same, what is left to vary is the rounding of float32.
+    return _statistics(statistics, sums, mean, math.hypot(math.sqrt(variance), mean / 1000))
+
+
+def after_rewards(statistics: Weights, windows: Windows, gamma: float) -> Weights:
+    """For Q-values: about the size of a discounted return, if it were made of rewards like all those drawn so far.
+
+    Replay's own targets would not do, since they are made of the network's values, and so of this scale.
+    """
+    arrays = windows.columns["rewards"], windows.columns["terminated"], windows.rows, windows.mask
+    rewards, terminated, rows, mask = framework_of(arrays[0]).to_numpy(arrays)
+    rows = rows[mask]
+    sums = statistics[VALUE_SUMS] + _sums(rewards[rows], int(terminated[rows].sum()))
+    (mean, variance), ending = _moments(sums), sums[3] / sums[0]
+    horizon = 1 / max(1 - gamma * (1 - ending), 1e-3)
+    return _statistics(statistics, sums, 0.0, math.hypot(mean * horizon / 3, math.sqrt(variance * horizon / 2)))
+
+
+def _sums(values: Array, terminations: int) -> Array:
+    values = values.astype(np.float64)
+    return np.array([len(values), values.sum(), values @ values, terminations])
+
+
+def _moments(sums: Array) -> tuple[float, float]:
+    count, total, squares, _ = sums.tolist()
+    return total / count, max(squares / count - (total / count) ** 2, 0.0)
+
+
+def _statistics(before: Weights, sums: Array, offset: float, scale: float) -> Weights:
+    """Until there is a reward, there is nothing to take a scale from."""
+    numbers = {VALUE_OFFSET: offset, VALUE_SCALE: scale or before[VALUE_SCALE]}
+    return {VALUE_SUMS: sums} | {name: np.array(x, np.float32) for name, x in numbers.items()}

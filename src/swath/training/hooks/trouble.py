@@ -1,0 +1,135 @@
+"""The hook that says, once, when a run is in trouble."""
+
+import logging
+import math
+from collections.abc import Iterator
+from statistics import fmean, pstdev
+from typing import Any
+
+import numpy as np
+
+from swath import nested
+from swath.envs.calibration import is_continuous, true_bounds
+from swath.episodes import spaces
+from swath.evaluation.infos import figure
+from swath.runs.trainees import Trainee
+from swath.training.hooks.outset import Outset
+from swath.training.hooks.steps import LogSteps, StepTally
+from swath.training.run import Run
+
+log = logging.getLogger("swath")
+LASTING = 2000
+"""The steps for which a state of the policy must last."""
+DUE = 0.6
+"""The share of its horizon by which a run should do better than at first."""
+LEAST_STEPS, LEAST_UPDATES = 4000, 8
+"""Nothing is expected of less."""
+
+
+class WarnOfTrouble:
+    """It reads each line of metrics, and so comes after the hook that writes them."""
+
+    state_name = "trouble"
+
+    def __init__(self, steps: LogSteps, outset: Outset) -> None:
+        self._steps, self._outset = steps, outset
+        self._said: list[str] = []
+        self._since: dict[str, int] = {}
+        """The step from which each sign of trouble has held."""
+        self._largest_rewards: dict[str, float] = {}
+        self._reward_means: list[float] = []
+        """While no episode has ended: those of the first three lines, and of the last ten."""
+
+    def after_update(self, run: Run) -> None:
+        if run.metrics.get("env_steps") != run.env_steps or run.failed:
+            return
+        for name, trainee in run.trainees.items():
+            prefix = f"{name}/" if len(run.trainees) > 1 else ""
+            line = {key.removeprefix(prefix): x for key, x in run.metrics.items() if key.startswith(prefix)}
+            for code, message in self._troubles(run, name, trainee, line):
+                if f"{name}/{code}" not in self._said:
+                    self._said.append(f"{name}/{code}")
+                    log.warning("%s", f"{f'the policy {name}: ' if prefix else ''}{message}")
+
+    def get_state(self) -> tuple[Any, ...]:
+        return self._said, self._since, self._largest_rewards, self._reward_means
+
+    def set_state(self, state: tuple[Any, ...]) -> None:
+        self._said, self._since, self._largest_rewards, self._reward_means = state
+
+    def _troubles(self, run: Run, name: str, trainee: Trainee, line: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        tally, steps = self._steps.tallies[name], f"{run.env_steps:,} steps"
+        horizon = run.config.horizon or trainee.algorithm.usual_steps
+        is_due = run.env_steps >= max(DUE * horizon, LEAST_STEPS) and run.iterations >= LEAST_UPDATES
+        low, high = tally.reward_range
+        has_learnt = self._has_learnt(run, trainee, line)
+
+        if low == high == 0 and tally.steps >= max(min(horizon / 4, 200_000), 1000):
+            yield "no_reward", f"no reward in {steps}, so there is nothing to learn from; {_FIND_REWARD}"
+        elif low == high and is_due and has_learnt is False and len({each[0] for each in trainee.recent}) < 2:
+            yield "no_reward", f"every reward in {steps} was {low:g}, and returns do not vary; {_FIND_REWARD}"
+        elif is_due and has_learnt is False and f"{name}/no_reward" not in self._said:
+            yield "no_better_than_random", f"after {steps} the policy is no better than random play; {_LOOK}"
+
+        if self._lasts(run, f"{name}/bound", tally.stuck_share > 0.9):
+            cure = "unless that is best, widen the action space, check the reward, or lower algorithm.learning_rate"
+            yield "stuck_at_bound", f"the actions are stuck at a bound, whatever is observed; {cure}"
+
+        entropy = line.get("entropy") if has_learnt is False else None
+        if self._lasts(run, f"{name}/entropy", entropy is not None and entropy < _least_entropy(trainee)):
+            cure = "raise algorithm.entropy_weight, or lower algorithm.learning_rate"
+            yield "entropy_gone", f"the policy's entropy is gone ({entropy:.2g}) before it has learnt; {cure}"
+
+        value, most = line.get("q_mean") or line.get("value_mean") or 0, self._most_value(name, trainee, tally, line)
+        if abs(value) > 3 * most:
+            cause = f"their mean is {figure(value, 3)}, and the rewards allow {figure(most, 3)} at most"
+            yield "values_diverge", f"the values are diverging: {cause}; lower algorithm.learning_rate"
+
+    def _lasts(self, run: Run, sign: str, holds: bool) -> bool:
+        if not holds:
+            self._since.pop(sign, None)
+        return holds and run.env_steps - self._since.setdefault(sign, run.env_steps) >= LASTING
+
+    def _has_learnt(self, run: Run, trainee: Trainee, line: dict[str, Any]) -> bool | None:
+        """None where the first returns are not those of random play, or cannot be compared with later ones."""
+        config = run.config
+        is_warm = config.init_from or any(each.init_from for each in config.policies.values())
+        has_moved = run.lessons is not None or run.notes["published"]
+        if is_warm or has_moved or config.self_play or len(run.trainees) > 1 or not trainee.algorithm.uses_framework:
+            return None
+        if run.episodes or line.get("reward_mean") is None:
+            return self._outset.is_surpassed(run)
+        first, latest = self._reward_means[:3], [*self._reward_means[3:], line["reward_mean"]][-10:]
+        self._reward_means, worst = first + latest, min(first)
+        return fmean(latest) - worst > 3 * pstdev(latest) + 1e-6 * abs(worst) if len(latest) > 3 else None
+
+    def _most_value(self, name: str, trainee: Trainee, tally: StepTally, line: dict[str, Any]) -> float:
+        """The largest reward for ever, with any bonus for entropy; and at least what an untrained network gives."""
+        learner, gamma = getattr(trainee.trainer, "learner", None), getattr(trainee.algorithm, "gamma", 1)
+        if learner is None or gamma >= 1 or learner.connectors.changes_windows:
+            return math.inf
+        reward = (
+            learner.connectors.largest_reward if learner.connectors.connectors else max(map(abs, tally.reward_range))
+        )
+        reward = self._largest_rewards[name] = max(reward, self._largest_rewards.get(name, 0))
+        bonus = abs((line.get("entropy_weight") or 0) * (line.get("entropy") or 0)) if "q_mean" in line else 0
+        return max((reward + bonus) / (1 - gamma), 0 if learner.model.normalizes_values else 1) if reward else math.inf
+
+
+_FIND_REWARD = "run swath check, and reward the steps towards the goal or start nearer to it"
+_LOOK = "run swath check, and if it finds nothing, give the run more steps or the policy more to observe"
+
+
+def _least_entropy(trainee: Trainee) -> float:
+    """A fiftieth of that of random choices, and for each continuous action a thirtieth of its range."""
+    model = getattr(trainee.trainer.policy, "model", None)
+    if model is None or not model.use.on_policy or model.settings.head is not None:
+        return -math.inf
+    least = 0.0
+    for space in nested.leaves(spaces.fields(model.action_space, "action")):
+        if is_continuous(space):
+            low, high = true_bounds(space)
+            least += np.log(np.where(np.isfinite(high - low) & (high > low), high - low, 2) / 30).sum()
+        else:
+            least += np.log(spaces.mask_sizes(space) or [2] * math.prod(space.shape)).sum() / 50
+    return float(least)
