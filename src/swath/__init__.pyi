@@ -15,6 +15,8 @@ from swath.algorithms.sac import SAC as SAC
 from swath.algorithms.td import ExpectedSarsa as ExpectedSarsa
 from swath.algorithms.td import QLearning as QLearning
 from swath.algorithms.td import Sarsa as Sarsa
+from swath.checking.checks import check as check
+from swath.checking.results import Check as Check
 from swath.config.schema import Config as Config
 from swath.connectors.protocol import connector as connector
 from swath.datasets.dataset import Dataset as Dataset

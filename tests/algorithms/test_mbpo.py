@@ -128,7 +128,7 @@ def test_imagined_steps_alone_teach_the_best_action(tmp_path):
 def test_the_frameworks_agree_and_a_resumed_run_is_exact(tmp_path):
     def weights(name, steps, **options):
         mbpo = {"model_window": 2, "model_updates_per_step": 1.3}
-        run = train(Slide, tmp_path / name, steps, mbpo, connectors=["normalize"], **options)
+        run = train(Slide, tmp_path / name, steps, mbpo, connectors=["normalize"], horizon=80, **options)
         assert run.inexact_resume is None
         return run.trainer.learner.get_weights() | run.trainer.dynamics.weights
 

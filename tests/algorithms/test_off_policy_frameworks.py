@@ -26,7 +26,11 @@ SLOW_CASES = {
 @pytest.mark.parametrize("case", [*CASES, *(pytest.param(each, marks=pytest.mark.slow) for each in SLOW_CASES)])
 def test_metrics_gradients_and_weights_agree(case):
     name, env, connectors, network, options = (CASES | SLOW_CASES)[case]
-    options = options | {"learning_rate": 1e-3} | ({} if name == "IMPALA" else {"updates_per_step": 1 / 16})
+    options = (
+        options
+        | {"learning_rate": 1e-3}
+        | ({} if name == "IMPALA" else {"updates_per_step": 1 / 16, "normalize_values": True})
+    )
     jax, torch = (
         Rig(name, env, each, connectors, network, {"fragment_length": 8}, **options) for each in ("jax", "torch")
     )

@@ -67,7 +67,7 @@ def test_resume_goes_on_to_a_new_total_in_a_folder_that_was_moved():
             "algorithm:\n  learning_rate:\n    start: 1\n    ned: 0",
             "a.yaml:5: unknown key algorithm.learning_rate.ned; did you mean end?",
         ),
-        ("algorithm:\n  learning_rate: {start: 1}", "a.yaml:3: algorithm.learning_rate.end is missing"),
+        ("algorithm:\n  clip_range: {start: 1}", "a.yaml:3: algorithm.clip_range.end is missing"),
         ("algorithm: pppo", "a.yaml:2: unknown algorithm pppo; did you mean ppo?"),
         ("algorithm: [ppo]", "a.yaml:2: an algorithm is a name"),
         ("framework: pytorch", "a.yaml:2: unknown framework pytorch; did you mean torch?"),

@@ -166,4 +166,5 @@ def test_tic_tac_toe_has_no_illegal_move(algorithm, tmp_path):
 
 def test_listed_policies_get_the_default_network_where_nothing_names_one():
     config = resolve_config({"env": game(), "policies": {"a": {}, "b": {"algorithm": "impala"}}})
-    assert [each.network for each in config.policies.values()] == [config.network] * 2
+    alone = resolve_config({"env": game(), "algorithm": "impala"})
+    assert [each.network for each in config.policies.values()] == [config.network, alone.network]

@@ -58,9 +58,9 @@ def shaken(weights, size=0.3, seed=0):
 
     def shake(name, value):
         noise = rng.normal(0, size, value.shape).astype(np.float32)
-        if name.endswith(".count") or value.dtype.kind != "f":
+        if name.endswith((".count", "/sums")) or value.dtype.kind != "f":
             return value
-        if name.endswith((".std", "running_var")):
+        if name.endswith((".std", "running_var", "value_scale/scale")):
             return value * np.exp(noise)
         return value + noise / (np.prod(value.shape[:-1]) / 8 + 1) ** 0.5
 
@@ -73,6 +73,7 @@ class Rig:
         shape = NetworkSettings(**{"hidden": (8,), "memory_size": 5} | (network or {}))
         setup = swath.Setup(factory.spaces()["default"], shape, connectors, Placement(framework, "cpu"))
         self.ppo = swath.PPO(**ppo)
+        self.settings = {name: getattr(x, "start", x) for name, x in self.ppo.schedulable().items()}
         weights = self.ppo.start(setup).policy.get_weights()
         self.trainer = self.ppo.start(replace(setup, start_from=shaken(weights)))
         self.learner, self.policy = self.trainer.learner, self.trainer.policy
@@ -83,7 +84,7 @@ class Rig:
         return self.sampler.sample(agent_update=self.policy.get_weights(), **options)
 
     def update(self, batch=None, **settings):
-        return self.trainer.update(self.sample() if batch is None else batch, self.ppo.schedulable() | settings)
+        return self.trainer.update(self.sample() if batch is None else batch, self.settings | settings)
 
     def predict(self, function, batch):
         """`function(model, steps)` for each step, as the learner computes it."""

@@ -42,7 +42,10 @@ def slow_loss(rig, batch):
     prediction = BoundModel(model, weights)(steps)
     ratio = np.exp(prediction.log_prob(steps.actions) - steps["log_probs"])
     gain = np.minimum(ratio * advantages[at], np.clip(ratio, 0.8, 1.2) * advantages[at])
-    errors = prediction.values - (advantages + values)[at]
+    targets = (advantages + values)[at]
+    offset, scale = targets[mask].mean(), np.hypot(targets[mask].std(), targets[mask].mean() / 1000)
+    outputs = (prediction.values - weights["value_scale/offset"]) / weights["value_scale/scale"]
+    errors = outputs - (targets - offset) / scale
     return np.mean((-gain + 0.5 * errors**2 - 0.1 * prediction.entropy())[mask])
 
 

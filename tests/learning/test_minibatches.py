@@ -49,7 +49,7 @@ def test_padding_and_junk_in_it_change_neither_loss_nor_gradient():
         junk = np.where(np.isin(np.arange(data.capacity), np.array(at)[mask]), 1.0, -1e30)
         columns = rig.learner.optimizer.put({"advantages": junk, "value_targets": junk, "log_probs": -np.abs(junk)})
         minibatch = swath.Windows(data.on_device | columns, np.array([at]), mask[None])
-        return rig.learner.learn(minibatch, rig.ppo.schedulable() | {"entropy_weight": 0.1})["loss"], rig.gradient()
+        return rig.learner.learn(minibatch, rig.settings | {"entropy_weight": 0.1})["loss"], rig.gradient()
 
     loss, gradient = step([[0, 0, 0], [5, 6, 7]], [1, 3])
     more_loss, more_gradient = step([[0, 1, 2, 3, 4], [5, 6, 7, 8, 9], [3, 4, 15, 15, 2]], [1, 3, 0])

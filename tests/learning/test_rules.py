@@ -199,7 +199,7 @@ def test_a_critics_rate_of_zero_holds_it_still_while_the_rest_learns(tmp_path, n
 def test_a_run_resumes_exactly_from_its_folder_with_a_librarys_rule(tmp_path, optimizer, framework):
     options = {"algorithm": {"optimizer": optimizer, "critic_learning_rate": 0.01}, "framework": framework}
     whole = train(tmp_path / "whole", "CartPole-v1", stop={"steps": 64}, **options)
-    train(tmp_path / "parts", "CartPole-v1", **options)
+    train(tmp_path / "parts", "CartPole-v1", horizon=64, **options)
     np.testing.assert_equal(swath.resume(tmp_path / "parts", 64).policy.get_weights(), whole.policy.get_weights())
     assert "_src" not in (tmp_path / "parts/config.yaml").read_text()
 

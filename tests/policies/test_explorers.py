@@ -74,6 +74,7 @@ def test_continuous_actions_spread_in_the_units_of_their_bounds(options, mean, d
         {"explorer": "greedy"},
         {"explorer": "stochastic"},
         {"explorer": "epsilon_greedy", "exploration": 0.5},
+        {"explorer": "persistent", "exploration": 0.5},
         {"explorer": "softmax", "exploration": 1e12},
     ],
     ids=lambda value: str(value).partition(" at 0x")[0],

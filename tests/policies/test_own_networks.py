@@ -67,7 +67,7 @@ def test_process_workers_train_the_same_weights(tmp_path, kind):
 def test_a_named_class_is_seeded_resumed_and_imported_only_when_allowed(tmp_path):
     named = {"policies.own_parts:Normed": {"size": 4}}
     whole = train(tmp_path / "whole", "Pendulum-v1", network={"module": named}, stop={"steps": 48})
-    train(tmp_path / "parts", "Pendulum-v1", network={"module": named})
+    train(tmp_path / "parts", "Pendulum-v1", network={"module": named}, horizon=48)
     np.testing.assert_equal(swath.resume(tmp_path / "parts", 48).policy.get_weights(), whole.policy.get_weights())
     with pytest.raises(swath.InputError, match="allow_imports=True"):
         swath.load_policy(tmp_path / "parts")
@@ -97,7 +97,7 @@ def test_batch_norm_follows_the_data_and_the_learner_still_sees_what_the_actor_s
 
 
 def test_a_whole_network_gives_the_logits_and_values_itself():
-    rig, module = Rig(env_of(), network={"module": Whole}), Whole()
+    rig, module = Rig(env_of(), network={"module": Whole}, normalize_values=False), Whole()
     module.load_state_dict({name.removeprefix("network/"): torch.tensor(x) for name, x in rig.policy.weights.items()})
     batch = rig.sample()
     logits, values = (x.detach() for x in module(torch.tensor(batch.steps().observations)))

@@ -29,12 +29,12 @@ def test_the_learner_computes_what_own_parts_acted_with_and_trains_them_all(fram
     np.testing.assert_allclose(rig.predict(log_probs, batch), batch.steps()["log_probs"], atol=1e-5)
     np.testing.assert_allclose(rig.unrolled_log_probs(batch, 3), batch.steps()["log_probs"], atol=1e-5)
     rig.update(batch)
-    assert changed(before, rig.policy.get_weights()) == {"encoder", "memory", "actor", "head", "critic"}
+    assert changed(before, rig.policy.get_weights()) == {"encoder", "memory", "actor", "head", "critic", "value_scale"}
 
 
 def test_own_parts_act_in_processes_resume_exactly_and_are_loaded_with_their_arguments(tmp_path):
     whole = train(tmp_path / "whole", PENDULUM, network=PARTS, stop={"steps": 64})
-    train(tmp_path / "parts", PENDULUM, network=PARTS, sampling={"backend": "process"})
+    train(tmp_path / "parts", PENDULUM, network=PARTS, sampling={"backend": "process"}, horizon=64)
     assert swath.resume(tmp_path / "parts", 64).inexact_resume is None
     classes = {"encoder": Waves, "memory": Average, "head": LaplaceHead}
     for options in ({"allow_imports": True}, {"network": classes}):
@@ -83,6 +83,7 @@ class QuantileRegression(swath.OffPolicy):
 def test_a_distributional_head_learns_the_quantiles_of_a_return_and_is_saved(tmp_path):
     algorithm = QuantileRegression(learning_starts=200, updates_per_step=1, learning_rate=3e-3, exploration=1)
     config = {"env": Coin, "algorithm": algorithm, "network": {"hidden": []}, "stop": {"steps": 800}}
+    config["connectors"] = []
     assert swath.train(config | {"framework": "torch"}, tmp_path).evaluation.return_mean == 0.75
     weights = swath.load_policy(tmp_path, network={"head": QuantileHead}).get_weights()
     np.testing.assert_allclose(weights["actor/0/weight"][0] + weights["actor/0/bias"], [0, 1, 0.75, 0.75], atol=0.05)
@@ -187,7 +188,7 @@ def test_the_value_loss_trains_a_shared_trunk():
     rig = Rig(env_of(), network={"trunk": (6,)}, epochs=1, minibatch_size=8)
     data, before = rig.learner.load(rig.sample()), rig.policy.get_weights()
     zeros = np.zeros(data.batch.num_rows)
-    rig.learner.fit(data, rig.ppo.schedulable(), columns={"advantages": zeros, "value_targets": zeros + 5})
+    rig.learner.fit(data, rig.settings, columns={"advantages": zeros, "value_targets": zeros + 5})
     assert changed(before, rig.policy.get_weights()) == {"trunk", "critic"}
 
 

@@ -10,6 +10,8 @@ from swath.learning.optimizer import Placement
 from swath.networks.settings import NetworkSettings
 
 EAGER = {"learning_starts": 0, "buffer_size": 512, "batch_size": 16, "gamma": 0.9}
+PLAIN = {"n_step": 1, "normalize_values": False, "initial_entropy_weight": 1, "target_every": 250}
+"""For targets that are easy to work out by hand."""
 
 
 class Rig:
@@ -20,7 +22,8 @@ class Rig:
         shape = NetworkSettings(**{"hidden": (8,), "memory_size": 5} | (network or {}))
         placement = Placement(framework, "cpu")
         setup = swath.Setup(factory.spaces()["default"], shape, connectors, placement, workers=factory.workers)
-        self.algorithm = getattr(swath, name)(**({"gamma": 0.9} if name == "IMPALA" else EAGER) | options)
+        kind = getattr(swath, name)
+        self.algorithm = kind(**{key: x for key, x in (EAGER | PLAIN).items() if key in kind.model_fields} | options)
         self.trainer = self.algorithm.start(setup)
         self.learner, self.policy = self.trainer.learner, self.trainer.policy
         self.set_weights(shaken(self.learner.get_weights()))

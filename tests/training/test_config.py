@@ -6,28 +6,32 @@ from swath.config.resolving import PRESETS, parse_assignments, resolve_config
 from swath.config.schema import to_plain
 from swath.files.documents import read_document
 
-CARTPOLE = read_document(PRESETS / "ppo.yaml").data["CartPole-v1"]
+RECALL = "popgym-RepeatPreviousEasy-v0"
 PRESET_NAMES = [(file.stem, name) for file in sorted(PRESETS.glob("*.yaml")) for name in read_document(file).data]
 
 
 def test_flags_override_the_file_which_overrides_the_preset_which_overrides_the_defaults(tmp_path):
-    file = write_config(tmp_path / "a.yaml", {"env": "CartPole-v1", "algorithm": {"gamma": 0.5, "epochs": 3}})
+    file = write_config(tmp_path / "a.yaml", {"env": RECALL, "algorithm": {"gamma": 0.25, "epochs": 3}})
     config = resolve_config(file, parse_assignments(["algorithm.epochs=7"]))
-    assert (config.algorithm.epochs, config.algorithm.gamma, config.preset) == (7, 0.5, "CartPole-v1")
-    assert config.algorithm.gae_lambda == CARTPOLE["algorithm"]["gae_lambda"] != swath.PPO().gae_lambda
+    assert (config.algorithm.epochs, config.algorithm.gamma, config.preset) == (7, 0.25, RECALL)
+    assert config.algorithm.gae_lambda == 0.5 != swath.PPO().gae_lambda
     assert config.algorithm.value_weight == swath.PPO().value_weight
 
 
 @pytest.mark.parametrize("given", [{"env": "CartPole-v1", "preset": "none"}, {"env": "toy_envs:CountingEnv"}])
 def test_without_a_preset_the_defaults_hold(given):
     config = resolve_config(given)
-    assert (config.algorithm, config.preset, config.connectors) == (swath.PPO(), "none", ("normalize",))
+    assert (config.algorithm, config.preset, config.connectors) == (
+        swath.PPO(gamma=0.995, entropy_weight=0.007),
+        "none",
+        ("normalize",),
+    )
     assert config.stop.steps == config.horizon == 1_000_000
 
 
 def test_another_env_can_borrow_a_preset():
-    config = resolve_config({"env": "toy_envs:CountingEnv", "preset": "CartPole-v1"})
-    assert config.algorithm == swath.PPO(**CARTPOLE["algorithm"])
+    config = resolve_config({"env": "toy_envs:CountingEnv", "preset": RECALL})
+    assert (config.algorithm.gamma, config.network.memory) == (0.5, "lstm")
 
 
 @pytest.mark.parametrize(("algorithm", "name"), PRESET_NAMES)
@@ -40,10 +44,10 @@ def test_a_stop_condition_of_ones_own_is_not_cut_short_by_the_presets():
 
 
 def test_typed_objects_override_only_what_they_were_given():
-    typed = swath.Config(env="CartPole-v1", algorithm=swath.PPO(epochs=10), sampling={"workers": 2})
-    plain = {"env": "CartPole-v1", "algorithm": {"epochs": 10}, "sampling": {"workers": 2}}
+    typed = swath.Config(env=RECALL, algorithm=swath.PPO(epochs=10), sampling={"workers": 2})
+    plain = {"env": RECALL, "algorithm": {"epochs": 10}, "sampling": {"workers": 2}}
     assert resolve_config(typed) == resolve_config(plain) == resolve_config(plain | {"algorithm": swath.PPO(epochs=10)})
-    assert resolve_config(typed).algorithm.gae_lambda == CARTPOLE["algorithm"]["gae_lambda"]
+    assert resolve_config(typed).algorithm.gae_lambda == 0.5
 
 
 def test_a_typed_object_names_the_nearest_key():
@@ -61,7 +65,7 @@ def test_numbers_may_have_exponents_and_empty_sections_say_nothing(tmp_path):
     )
     config = resolve_config(file)
     assert (config.algorithm.learning_rate, repr(config.stop.steps)) == (0.0001, "1000000")
-    assert config.sampling == resolve_config({"env": "CartPole-v1"}).sampling
+    assert config.sampling == resolve_config({"env": "CartPole-v1", "stop": {"steps": 1e6}}).sampling
 
 
 def test_a_flag_reaches_into_a_short_form_and_replaces_a_list():

@@ -125,3 +125,9 @@ def test_init_from_keeps_the_units_of_the_critic(tmp_path, normalizes):
     swath.train(small_ppo(algorithm={"normalize_values": normalizes}), tmp_path / "a")
     run = swath.train(small_ppo(init_from=str(tmp_path / "a")), tmp_path / "b")
     assert run.config.algorithm.normalize_values is normalizes
+
+
+def test_the_scale_of_q_values_is_a_third_of_what_a_constant_reward_adds_up_to(tmp_path):
+    config = {"env": "MountainCar-v0", "algorithm": {"name": "dqn", "learning_starts": 32}, "framework": "torch"}
+    run = swath.train(config | {"stop": {"steps": 64}, "evaluation": {"episodes": 0}}, tmp_path)
+    assert run.policy.get_weights()["value_scale/scale"] == pytest.approx(1 / (1 - 0.99) / 3)

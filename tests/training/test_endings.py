@@ -89,7 +89,7 @@ def test_an_error_in_a_loss_costs_no_whole_update(tmp_path):
         failing.extend([True] * (run.env_steps == 32))
 
     def config(steps):
-        return small_ppo(steps=steps, algorithm={"extra_losses": [loss]})
+        return small_ppo(steps=steps, algorithm={"extra_losses": [loss]}, horizon=64)
 
     with pytest.raises(swath.LearningError):
         swath.train(config(64), tmp_path / "run", hooks=[after_update])

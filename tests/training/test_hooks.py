@@ -136,7 +136,11 @@ def test_a_learning_rate_set_to_zero_reaches_the_optimiser(tmp_path, framework):
         seen.append({name: value.tobytes() for name, value in run.policy.get_weights().items()})
         run.set("learning_rate", 0 if run.iterations == 1 else 0.01)
 
-    swath.train(small_ppo(steps=48, framework=framework, connectors=[]), tmp_path, hooks=[freeze])
+    swath.train(
+        small_ppo("CartPole-v1", 48, {"normalize_values": False}, framework=framework, connectors=[]),
+        tmp_path,
+        hooks=[freeze],
+    )
     assert seen[0] == seen[1] != seen[2] == weights(tmp_path)
 
 

@@ -71,7 +71,7 @@ def test_a_run_resumed_in_a_new_process_is_the_run_that_never_stopped(tmp_path, 
 
 def test_the_backend_changes_no_weight_even_when_it_changes_on_resuming(tmp_path):
     def on(backend, steps):
-        return small_ppo(steps=steps, sampling={"backend": backend, "workers": 2})
+        return small_ppo(steps=steps, sampling={"backend": backend, "workers": 2}, horizon=128)
 
     swath.train(on("local", 128), tmp_path / "local")
     swath.train(on("process", 32), tmp_path / "mixed")

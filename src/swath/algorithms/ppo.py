@@ -64,9 +64,10 @@ class PPO(Algorithm):
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """A short run takes smaller batches, so that its policy still improves some hundreds of times: fragments of
-        32 steps in a run of under 300,000, and of 64 under 600,000. A longer run can afford a `gamma` of 0.995."""
+        32 steps in a run of under 300,000, and of 64 under 600,000. A longer run can afford to look further
+        and to go on exploring: its `gamma` is 0.995, and its `entropy_weight` 0.007."""
         if steps >= 600_000:
-            return {"algorithm": {"gamma": 0.995}}
+            return {"algorithm": {"gamma": 0.995, "entropy_weight": 0.007}}
         return {"sampling": {"fragment_length": 32 if steps < 300_000 else 64}}
 
     def start(self, setup: Setup) -> Trainer:

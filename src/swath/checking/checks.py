@@ -59,7 +59,7 @@ def _checked(config: Config) -> Check:
                 of_policy += findings.time_limit_as_termination(batch)
             found += [replace(each, message=whose + each.message) for each in of_policy]
             policies[name] = PolicyCheck(batch, own, trainees[name].trainer.policy)
-    return Check(config, found, policies, remarks, random.steps, random.steps / random.seconds, factory.env.name)
+    return Check(config, found, policies, remarks, random.steps, random.steps / random.seconds)
 
 
 def _unseen(name: str, factory: WorkerFactory, plays: Sequence[Play]) -> list[Finding]:

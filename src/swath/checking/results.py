@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from swath.checking.findings import FEW, Finding, ranges_seen
-from swath.config.schema import Config, PolicyConfig, to_plain
+from swath.config.schema import Config, PolicyConfig, as_dict, to_plain
+from swath.envs.recipes import EnvRecipe
 from swath.episodes.batch import EpisodeBatch
 from swath.evaluation.infos import figure
 from swath.policies.network_policy import NetworkPolicy
@@ -57,21 +58,22 @@ class Check:
     config: Config
     findings: list[Finding]
     """Each has a `code` and a `message`. A sound env has none."""
-    _policies: Mapping[str, PolicyCheck] = field(default_factory=dict)
-    _remarks: list[str] = field(default_factory=list)
-    _steps: int = 0
-    _steps_per_second: float | None = None
-    _env: str | None = None
+    policies: Mapping[str, PolicyCheck] = field(default_factory=dict)
+    """By name. Each has the `batch` of its random episodes."""
+    remarks: list[str] = field(default_factory=list)
+    """Those of Gymnasium's checker."""
+    steps: int = 0
+    steps_per_second: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain = to_plain(self.config)
         return {
-            "env": self._env or plain["env"]["id"],
+            "env": EnvRecipe.of(as_dict(self.config.env)).name,
             "findings": [asdict(each) for each in self.findings],
-            "gymnasium_remarks": self._remarks,
-            "steps": self._steps,
-            "steps_per_second": self._steps_per_second,
-            "policies": {name: each.to_json() for name, each in self._policies.items()},
+            "gymnasium_remarks": self.remarks,
+            "steps": self.steps,
+            "steps_per_second": self.steps_per_second,
+            "policies": {name: each.to_json() for name, each in self.policies.items()},
             **{key: plain[key] for key in ("preset", "stop", "sampling")},
         }
 
@@ -80,15 +82,15 @@ class Check:
 
     def _lines(self) -> Iterator[str]:
         data = self.to_json()
-        if self._steps:
-            yield f"{data['env']}: {self._steps:,} random steps, at {figure(data['steps_per_second'], 3)} a second"
+        if self.steps:
+            yield f"{data['env']}: {self.steps:,} random steps, at {figure(data['steps_per_second'], 3)} a second"
         for name, policy in data["policies"].items():
             yield from ["", f"The policy {name}"] if len(data["policies"]) > 1 else []
             yield from _seen(policy)
             yield from ["", "Training would use", *_settings(data, policy), ""]
-        if self._remarks:
+        if self.remarks:
             yield "Gymnasium's checker remarks, though Swath does not mind"
-            yield from (*(line for each in self._remarks for line in _wrapped("  - ", each)), "")
+            yield from (*(line for each in self.remarks for line in _wrapped("  - ", each)), "")
         yield counted(len(self.findings), "finding") if self.findings else "No findings"
         for each in self.findings:
             yield from _wrapped("  - ", f"{each.code}: {each.message}")

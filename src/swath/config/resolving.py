@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -167,7 +168,7 @@ def _preset(
     if wanted is None:
         ids = (env.rpartition(":")[2], env) if isinstance(env, str) else ()
         matches = (name for name in presets for id_ in ids if fnmatchcase(id_, name))
-        wanted = next(matches, "none")
+        wanted = next(matches, stored or "none")
     if wanted not in ("none", stored) and (not isinstance(wanted, str) or wanted not in presets):
         raise placed_error(
             layers, ("preset",), f"{algorithm} has no preset {wanted}; {suggest(wanted, [*presets, 'none'])}"
@@ -181,7 +182,7 @@ def _known_length(*layers: dict[str, Any]) -> int | None:
     if not any(value is not None for key, value in flat.items() if key.startswith("stop.")):
         flat["stop.steps"] = DEFAULT_STEPS
     total = flat.get("horizon") or flat.get("stop.steps")
-    return math.ceil(total) if isinstance(total, Real) and 0 < float(total) < math.inf else None
+    return math.ceil(total) if isinstance(total, Real) and not total <= 0 and total <= sys.maxsize else None
 
 
 def _never_idle(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

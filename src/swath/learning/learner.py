@@ -88,6 +88,8 @@ class Learner:
                     f"longer than any episode: they end after {time_limit} steps"
                 )
         self._without_windows: dict[str, set[int]] = {extra.name: set() for extra in self.extra_losses}
+        self._former_scale: Weights = {}
+        """What the scale of the values goes back to if the next steps fail."""
         trained, written, private = self._first_weights(options, seed, start_from)
 
         self._loss = TotalLoss(model, loss, self.extra_losses, list(trained), private, list(written))
@@ -186,7 +188,12 @@ class Learner:
         stacks = {i: each.places for i, each in given.items()} | ({INPUTS: inputs} if inputs else {})
         if (count := len(windows)) != next_power_of_two(count):
             stacks = padded(stacks, next_power_of_two(count))
-        metrics = take_steps(self.optimizer, self._counted, tables, stacks, count, settings)
+        scale, self._former_scale = self._former_scale, {}
+        try:
+            metrics = take_steps(self.optimizer, self._counted, tables, stacks, count, settings)
+        except BaseException:
+            self.set_statistics(scale)
+            raise
         self.policy.follow(self._policy_weights)
         return metrics
 
@@ -199,12 +206,12 @@ class Learner:
     def count_targets(self, targets: Array) -> None:
         """With `normalize_values`: move the offset and scale of the state values towards those of these targets."""
         if self.model.normalizes_values:
-            self.set_statistics(value_scale.after_targets(self._counted, targets))
+            self._rescale(value_scale.after_targets(self._counted, targets))
 
     def count_rewards(self, windows: Windows, gamma: float) -> None:
         """With `normalize_values`: count windows from replay in the scale of the Q-values."""
         if self.model.normalizes_values:
-            self.set_statistics(value_scale.after_rewards(self._counted, windows, gamma))
+            self._rescale(value_scale.after_rewards(self._counted, windows, gamma))
 
     def set_statistics(self, updated: Weights) -> None:
         if updated:
@@ -260,6 +267,10 @@ class Learner:
 
     def close(self) -> None:
         self.optimizer.close()
+
+    def _rescale(self, updated: Weights) -> None:
+        self._former_scale = {name: self._counted[name] for name in updated}
+        self.set_statistics(updated)
 
     @property
     def _rule_names(self) -> list[str]:

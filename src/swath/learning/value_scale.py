@@ -1,6 +1,6 @@
 """The units in which a network estimates values, so that learning is the same for rewards of any size.
 
-A value is `offset + scale * output`. Both are statistics beside the weights, and follow the data.
+A state value is `offset + scale * output`, and a Q-value `scale * output`. Both are statistics beside the weights, and follow the data.
 """
 
 import math
@@ -21,7 +21,8 @@ def after_targets(statistics: Weights, targets: Array) -> Weights:
     sums = KEPT * statistics[VALUE_SUMS] + _sums(targets, 0)
     mean, variance = _moments(sums)
     # Where all states are worth the same, what is left to vary is the rounding of float32.
-    return _statistics(statistics, sums, mean, math.hypot(math.sqrt(variance), mean / 1000))
+    scale = math.hypot(math.sqrt(variance), mean / 1000)
+    return _statistics(statistics, sums, scale) | {VALUE_OFFSET: np.array(mean, np.float32)}
 
 
 def after_rewards(statistics: Weights, windows: Windows, gamma: float) -> Weights:
@@ -35,7 +36,7 @@ def after_rewards(statistics: Weights, windows: Windows, gamma: float) -> Weight
     sums = statistics[VALUE_SUMS] + _sums(rewards[rows], int(terminated[rows].sum()))
     (mean, variance), ending = _moments(sums), sums[3] / sums[0]
     horizon = 1 / max(1 - gamma * (1 - ending), 1e-3)
-    return _statistics(statistics, sums, 0.0, math.hypot(mean * horizon / 3, math.sqrt(variance * horizon / 2)))
+    return _statistics(statistics, sums, math.hypot(mean * horizon / 3, math.sqrt(variance * horizon / 2)))
 
 
 def _sums(values: Array, terminations: int) -> Array:
@@ -48,7 +49,6 @@ def _moments(sums: Array) -> tuple[float, float]:
     return total / count, max(squares / count - (total / count) ** 2, 0.0)
 
 
-def _statistics(before: Weights, sums: Array, offset: float, scale: float) -> Weights:
+def _statistics(before: Weights, sums: Array, scale: float) -> Weights:
     """Until there is a reward, there is nothing to take a scale from."""
-    numbers = {VALUE_OFFSET: offset, VALUE_SCALE: scale or before[VALUE_SCALE]}
-    return {VALUE_SUMS: sums} | {name: np.array(x, np.float32) for name, x in numbers.items()}
+    return {VALUE_SUMS: sums, VALUE_SCALE: np.array(scale or before[VALUE_SCALE], np.float32)}

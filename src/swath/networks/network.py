@@ -118,9 +118,8 @@ class Network:
         started = [each.start(rng) for each in (*self._all_inputs, self.memory) if each]
         started += [(each.initial_weights(rng), {}) for each in (self.actor, self._critic, self._trunk) if each]
         if self.normalizes_values:
-            started.append(
-                ({}, {VALUE_OFFSET: np.zeros((), "f"), VALUE_SCALE: np.ones((), "f"), VALUE_SUMS: np.zeros(4)})
-            )
+            offset = {VALUE_OFFSET: np.zeros((), "f")} if self.use.on_policy else {}
+            started.append(({}, offset | {VALUE_SCALE: np.ones((), "f"), VALUE_SUMS: np.zeros(4)}))
         return _joined([*started, self.head.start(rng)])
 
     def initial_critic_weights(self, rng: np.random.Generator) -> tuple[Weights, Weights]:

@@ -63,11 +63,22 @@ def plan_trials(
             cure = "; a file must be able to tell the values apart" * (references.PYTHON_ONLY in settings)
             raise InputError(f"{variant_text(first):.200} and {variant_text(variant):.200} give the same config{cure}")
     names = _folder_names(variants)
+    for index, (variant, name) in enumerate(zip(variants, names, strict=True)):
+        if (stored := _of_first_release(out / name)) is not None:
+            configs[index] = resolve_config(source, {**overrides, **variant}, stored=stored)
     return [  # seed by seed, so that a sweep which is cut short has some of every variant
         Trial(variant, config.model_copy(update={"seed": config.seed + n}), out / name / f"seed-{config.seed + n}")
         for n in range(seeds)
         for variant, config, name in zip(variants, configs, names, strict=True)
     ]
+
+
+def _of_first_release(variant: Path) -> dict[str, Any] | None:
+    """The config of a variant's runs, if they had that release's defaults. All its seeds go on with those."""
+    runs = (file.parent for file in sorted(variant.glob(f"seed-*/{POLICY_FILE}")))
+    with suppress(StopIteration, InputError):
+        return None if "config" in read_saved(run := next(runs)) else dict(read_document(run / "config.yaml").data)
+    return None
 
 
 def variant_text(variant: Mapping[str, Any]) -> str:

@@ -87,8 +87,9 @@ class HandOver:
         score, samples = self._best.score, [self._outset.returns, run.lesson_returns]
         if run.config.dataset is not None or not math.isfinite(score):
             return None
-        clear = [each for each in samples if len(each) > 1 and standard_errors([score], each) > 8]
-        return max((score - fmean(each) for each in clear), default=None)
+        samples = [each for each in samples if len(each) > 1]
+        is_clear = any(standard_errors([score], each) > 8 for each in samples)
+        return score - min(map(fmean, samples)) if is_clear else None
 
 
 def _weights(saved: dict[str, Any]) -> Any:

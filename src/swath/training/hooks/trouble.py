@@ -99,9 +99,13 @@ class WarnOfTrouble:
             return None
         if run.episodes or line.get("reward_mean") is None:
             return self._outset.is_surpassed(run)
-        first, latest = self._reward_means[:3], [*self._reward_means[3:], line["reward_mean"]][-10:]
-        self._reward_means, worst = first + latest, min(first)
-        return fmean(latest) - worst > 3 * pstdev(latest) + 1e-6 * abs(worst) if len(latest) > 3 else None
+        means = [*self._reward_means, line["reward_mean"]]
+        first, latest = means[:3], means[3:][-10:]
+        self._reward_means = first + latest
+        if len(latest) < 4:
+            return None
+        # The first lines may differ by what was learnt, so only the latest tell the noise.
+        return fmean(latest) - fmean(first) > 1.5 * pstdev(latest) + 1e-6 * abs(fmean(first))
 
     def _most_value(self, name: str, trainee: Trainee, tally: StepTally, line: dict[str, Any]) -> float:
         """The largest reward for ever, with any bonus for entropy; and at least what an untrained network gives."""
