@@ -2,8 +2,9 @@
 
     python benchmarks/learning.py                                  every row
     python benchmarks/learning.py --rows 'ppo_*' --jobs 2          some rows, two runs at a time
-    python benchmarks/learning.py --rows ppo_hopper --seeds 100 --set algorithm.gamma=0.99
+    python benchmarks/learning.py --rows ppo_acrobot --seeds 100 --set algorithm.gamma=0.99
 
+untuned.py has the usual tasks of PPO, DQN and SAC.
 Tune with seeds from 100 up, so that the reported ones stay unseen. Each run has a process and a core of its own,
 and is appended to runs/learning.jsonl as it ends. The status is 1 if a row misses its target.
 """
@@ -71,23 +72,16 @@ class Row:
 
 
 ROWS = {
-    "ppo_cartpole": Row("ppo", "CartPole-v1", 100_000, 495),
     "ppo_acrobot": Row("ppo", "Acrobot-v1", 1_000_000, -85),
     "ppo_pendulum": Row("ppo", "Pendulum-v1", 200_000, -200),
-    "ppo_lunarlander": Row("ppo", "LunarLander-v3", 1_000_000, 220),
     "ppo_lunarlander_overlap": Row("ppo", "LunarLander-v3", 1_000_000, 220, {"sampling": {"overlap": True}}),
-    "ppo_hopper": Row("ppo", "Hopper-v5", 1_000_000, 2000),
     "ppo_hidden_lstm": Row("ppo", HIDDEN, 200_000, 475, LSTM),
     "ppo_hidden_history": Row("ppo", HIDDEN, 200_000, 475, {"connectors": ["normalize", "history"]}),
     "ppo_hidden_plain": Row("ppo", HIDDEN, 200_000, 100, under=True),
     "ppo_repeat_previous": Row("ppo", "popgym-RepeatPreviousEasy-v0", 200_000, 0.9),
     "impala_cartpole": Row("impala", "CartPole-v1", 1_000_000, 475),
-    "dqn_cartpole": Row("dqn", "CartPole-v1", 50_000, 475),
-    "dqn_acrobot": Row("dqn", "Acrobot-v1", 100_000, -90),
-    "dqn_mountaincar": Row("dqn", "MountainCar-v0", 120_000, -120),
     "dqn_hidden_lstm": Row("dqn", HIDDEN, 300_000, 300, LSTM),
     "apex_cartpole": Row("apex", "CartPole-v1", 500_000, 475),
-    "sac_pendulum": Row("sac", "Pendulum-v1", 20_000, -180),
     "sarsa_mountaincar": Row("sarsa", "MountainCar-v0", 150_000, -115),
     "q_learning_taxi": Row("q_learning", "Taxi-v4", 100_000, 7.5),
     "shared_simple_spread": Row("ppo", "mpe2.simple_spread_v4:parallel_env", 500_000, -21),

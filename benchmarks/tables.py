@@ -1,4 +1,4 @@
-"""The Markdown tables of docs/benchmarks.md, from the results that speed.py and learning.py saved.
+"""The Markdown tables of docs/benchmarks.md, from the results that speed.py, learning.py and untuned.py saved.
 
     python benchmarks/tables.py
     python benchmarks/tables.py --speed runs/speed.json runs/again.json    a later file's rows replace an earlier one's
@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 import learning
+import untuned
 import workloads
 from rounding import three_figures
 
@@ -81,6 +82,34 @@ def learning_table(runs):
         yield *start, _score(score), target + ("" if row.reached(score) else MISSED), f"{seconds:.0f}"
 
 
+def untuned_table(runs):
+    """Shares in the order of their seeds. Of more than five, the least and how many fell short stand for the rest."""
+    yield "Row", "Steps", "Scale", "Shares, from seed 0", "Median", "Score", "CPU seconds", "SB3's shares"
+    latest = {(run["library"], run["row"], run["seed"]): run for run in runs if not run["set"]}
+    for name, task in untuned.TASKS.items():
+        ours, theirs = ([run for key, run in sorted(latest.items()) if key[:2] == (x, name)] for x in ("swath", "sb3"))
+        start = f"`{name}`", f"{task.steps:,}", " to ".join(map(_score, untuned.scale_of(task)))
+        if not ours:
+            yield *start, "not run"
+            continue
+        shares, peers = ([untuned.share_of(name, run["score"]) for run in each] for each in (ours, theirs))
+        listed = ", ".join(map(_share, shares[:5]))
+        if len(shares) > 5:
+            short = sum(each < untuned.GOOD for each in shares)
+            listed += f"; of {len(shares)} the worst is {_share(min(shares))}, and {short} are under {untuned.GOOD}"
+        score, seconds = (median(run[key] for run in ours) for key in ("score", "cpu_seconds"))
+        middle = _share(median(shares)) + ("" if median(shares) >= untuned.GOOD else MISSED)
+        target = "" if task.target is None else f" (target {_score(task.target)}{MISSED * (score < task.target)})"
+        yield (
+            *start,
+            listed,
+            middle,
+            _score(score) + target,
+            f"{seconds:.0f}",
+            ", ".join(map(_share, peers)) or "not run",
+        )
+
+
 def markdown(table):
     header, *rows = table
     lines = [f"| {' | '.join([*row, *[''] * (len(header) - len(row))])} |" for row in (header, *rows)]
@@ -108,6 +137,10 @@ def _size(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.2f}" if value < 1 else f"{value:.1f}"
 
 
+def _share(value):
+    return f"{round(value, 2) + 0:.2f}".replace("-", "−")
+
+
 def _score(value):
     decimals = next((decimals for least, decimals in [(1000, 0), (10, 1), (1, 2)] if abs(value) >= least), 3)
     return f"{round(value, decimals):,g}".replace("-", "−")
@@ -117,14 +150,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--speed", nargs="+", type=Path, default=[learning.RESULTS.with_name("speed.json")])
     parser.add_argument("--learning", type=Path, default=learning.RESULTS)
+    parser.add_argument("--untuned", type=Path, default=untuned.RESULTS)
     options = parser.parse_args()
 
-    tables, missing = [], [file for file in (*options.speed, options.learning) if not file.is_file()]
+    tables, missing = [], [file for file in (*options.speed, options.learning, options.untuned) if not file.is_file()]
     if not set(missing) & set(options.speed):
         results = {name: row for file in options.speed for name, row in json.loads(file.read_text()).items()}
         tables += [speed_table(results), size_table(results)]
-    if options.learning not in missing:
-        tables.append(learning_table(map(json.loads, options.learning.read_text().splitlines())))
+    for table, file in ((untuned_table, options.untuned), (learning_table, options.learning)):
+        if file not in missing:
+            tables.append(table(map(json.loads, file.read_text().splitlines())))
     print("\n\n".join(map(markdown, tables)))
     for file in missing:
         print(f"There is no {file}, so its tables are left out.", file=sys.stderr)

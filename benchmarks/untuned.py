@@ -91,6 +91,8 @@ def verdicts(shares):
             good = sum(each >= GOOD for each in medians)
             yield f"In {title}, {good} of {len(medians)} medians reach {GOOD}", len(medians) - good <= 2
     for name, each in shares.items():
+        if (target := TASKS[name].target) is not None:
+            yield f"In {name}, a median score of {target:,}", median(each) >= share_of(name, target)
         if TASKS[name].seeds == 20:
             poor = sum(share < GOOD for share in each)
             yield f"In {name}, {poor} of {len(each)} seeds are under {GOOD}", poor <= 1

@@ -49,6 +49,8 @@ class Task:
     rewards: float | None = None
     """If the env is in `OtherUnits`: what its rewards are multiplied by. Scores are given in the first units."""
     seeds: int = 5
+    target: float | None = None
+    """A score that the median must reach, beside its share."""
 
     @property
     def example(self):
@@ -64,28 +66,28 @@ class Task:
 SUITE = {
     "ppo_pendulum": Task("ppo", "Pendulum-v1", 100_000, -172, seeds=20),
     "ppo_mountaincar": Task("ppo", "MountainCar-v0", 1_000_000, -110),
-    "ppo_lunarlander": Task("ppo", "LunarLander-v3", 1_000_000, 242),
+    "ppo_lunarlander": Task("ppo", "LunarLander-v3", 1_000_000, 242, target=220),
     "ppo_lunarlander_continuous": Task("ppo", "LunarLanderContinuous-v3", 1_000_000, 271),
     "ppo_swimmer": Task("ppo", "Swimmer-v5", 1_000_000, 282),
     "ppo_halfcheetah": Task("ppo", "HalfCheetah-v5", 1_000_000, 5819),
-    "ppo_hopper": Task("ppo", "Hopper-v5", 1_000_000, 2410),
+    "ppo_hopper": Task("ppo", "Hopper-v5", 1_000_000, 2410, target=2000),
     "ppo_walker": Task("ppo", "Walker2d-v5", 1_000_000, 3479),
-    "dqn_cartpole": Task("dqn", "CartPole-v1", 50_000, 500, seeds=20),
-    "dqn_acrobot": Task("dqn", "Acrobot-v1", 100_000, -77, seeds=20),
-    "dqn_mountaincar": Task("dqn", "MountainCar-v0", 120_000, -101),
+    "dqn_cartpole": Task("dqn", "CartPole-v1", 50_000, 500, seeds=20, target=475),
+    "dqn_acrobot": Task("dqn", "Acrobot-v1", 100_000, -77, seeds=20, target=-90),
+    "dqn_mountaincar": Task("dqn", "MountainCar-v0", 120_000, -101, target=-120),
     "dqn_lunarlander": Task("dqn", "LunarLander-v3", 100_000, 154),
-    "sac_pendulum": Task("sac", "Pendulum-v1", 20_000, -157, seeds=20),
+    "sac_pendulum": Task("sac", "Pendulum-v1", 20_000, -157, seeds=20, target=-180),
     "sac_mountaincar": Task("sac", "MountainCarContinuous-v0", 50_000, 95),
 }
 MORE_SEEDS = {
-    "ppo_cartpole": Task("ppo", "CartPole-v1", 100_000, 500, seeds=20),
+    "ppo_cartpole": Task("ppo", "CartPole-v1", 100_000, 500, seeds=20, target=495),
     "ppo_acrobot": Task("ppo", "Acrobot-v1", 100_000, -74, seeds=20),
 }
 RAW_STEPS = {"ppo": 200_000, "dqn": 50_000, "sac": 15_000}
 
 
 def in_other_units(task, rewards):
-    return replace(task, steps=RAW_STEPS[task.algorithm], rewards=rewards, seeds=5)
+    return replace(task, steps=RAW_STEPS[task.algorithm], rewards=rewards, seeds=5, target=None)
 
 
 RAW = {

@@ -58,9 +58,10 @@ class Multiplier:
 
 def train(steps, out=None, resume=False):
     multiplier = Multiplier()
+    sac = swath.SAC(gamma=0.9, learning_rate=3e-3, entropy_weight=0.01, batch_size=64, explorer="stochastic")
     config = {
         "env": Cart,
-        "algorithm": swath.SAC(gamma=0.9, learning_rate=3e-3, entropy_weight=0.01, batch_size=64),
+        "algorithm": sac,
         "network": {"hidden": [32, 32]},
         "connectors": [{"info_column": {"key": "cost"}}, multiplier],
         "logging": {"info_keys": ["mean_cost"]},

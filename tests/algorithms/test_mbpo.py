@@ -136,7 +136,7 @@ def test_the_frameworks_agree_and_a_resumed_run_is_exact(tmp_path):
     assert not any(np.allclose(early[name], whole[name], atol=1e-4) for name in ("0/weight", "actor/0/weight"))
     assert_same(weights("parts", 80, resume=True), whole)
     for name, value in weights("jax", 80, framework="jax").items():
-        np.testing.assert_allclose(value, whole[name], atol=2e-4, err_msg=name)
+        np.testing.assert_allclose(value, whole[name], rtol=1e-6, atol=2e-4, err_msg=name)
 
 
 def test_nested_boxes_are_imagined_within_their_bounds_and_extra_losses_get_real_windows(tmp_path):

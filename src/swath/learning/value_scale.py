@@ -1,6 +1,7 @@
 """The units in which a network estimates values, so that learning is the same for rewards of any size.
 
-A state value is `offset + scale * output`, and a Q-value `scale * output`. Both are statistics beside the weights, and follow the data.
+A state value is `offset + scale * output`, and a Q-value `scale * output`. Offset and scale are statistics
+beside the weights, and follow the data.
 """
 
 import math
