@@ -32,14 +32,20 @@ class Line(gymnasium.Env):
         self.t += 1
         if self.fault == "raises":
             raise RuntimeError("the axle broke")
-        reward = {"zero": 0, "one": 1, "nan": np.nan}.get(self.fault, -abs(self.x - self.goal))
+        reward = {"zero": 0, "one": 1, "nan": np.nan, "at_the_end": self.t == 30}.get(
+            self.fault, -abs(self.x - self.goal)
+        )
         is_late = self.t == 30 and self.fault != "endless"
-        terminates = self.fault in ("terminates", "clock") or (self.fault == "terminates_too" and is_late)
+        terminates = self.fault in ("terminates", "clock", "sundial") or (self.fault == "terminates_too" and is_late)
         falls = self.fault == "terminates_too" and self.x < -3
         return self.observe(), reward, bool(falls or (terminates and is_late)), is_late and not terminates, {}
 
     def observe(self):
-        third = {"clock": 30 - self.t, "dead": 7}.get(self.fault, self.np_random.uniform(-1, 0))
+        if self.fault == "stale":
+            return np.float32([self.goal] * 3)
+        third = {"clock": 30 - self.t, "sundial": np.cos(self.t / 10), "dead": 7}.get(
+            self.fault, self.np_random.uniform(-1, 0)
+        )
         return np.zeros(3, np.float32) if self.fault == "blind" else np.float32([self.x, self.goal, third])
 
 
@@ -60,7 +66,9 @@ def brief(monkeypatch):
         ("one", "constant_reward", "reward was 1 in all"),
         ("deaf", "actions_change_nothing", "Other actions gave the same"),
         ("outside", "observation_outside_space", "observation[0] went to 5, outside its space of -100 to 0.5"),
-        ("blind", "constant_observation", "The observation was the same"),
+        ("blind", "constant_observation", "steps changed the observation"),
+        ("stale", "constant_observation", "steps changed the observation"),
+        ("at_the_end", "constant_reward", "return was 1 in all"),
         ("dead", "constant_observation", "observation[2] never changed"),
         ("unseeded", "seed_does_not_repeat", "super().reset(seed=seed)"),
         ("global", "seed_does_not_repeat", "a global generator"),
@@ -78,12 +86,12 @@ def test_each_fault_gets_its_own_finding_and_no_other(brief, fault, code, words)
 
 
 def test_episodes_that_never_end_are_found_unless_the_config_ends_them(brief):
-    assert "episodes_never_end" in [each.code for each in checked("endless").findings]
+    assert [each.code for each in checked("endless").findings] == ["episodes_never_end"]
     config = {"env": {"id": Line, "kwargs": {"fault": "endless"}}, "sampling": {"max_episode_length": 50}}
     assert swath.check(config | {"framework": "torch"}).findings == []
 
 
-@pytest.mark.parametrize("fault", [None, "clock"])
+@pytest.mark.parametrize("fault", [None, "clock", "sundial"])
 def test_a_sound_env_gets_no_finding(brief, fault):
     assert checked(fault).findings == []
 

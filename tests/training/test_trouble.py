@@ -63,6 +63,19 @@ def test_a_run_that_learns_nothing_says_why_once(caplog, tmp_path, pay, length, 
     assert words in message
 
 
+def test_a_small_gain_among_noisy_returns_is_a_gain(caplog, tmp_path):
+    def sells(coin, action, rng):
+        return float(rng.random() < 0.1 + 0.4 * action)
+
+    assert said(caplog, tmp_path, lambda: Paid(sells, 1), 10_000) == []
+
+
+def test_few_long_episodes_are_enough_to_judge_by(caplog, tmp_path):
+    sampling = {"envs_per_worker": 4, "fragment_length": 100}
+    (message,) = said(caplog, tmp_path, lambda: Paid(noise, 300), 8000, sampling=sampling)
+    assert "no better than random play" in message
+
+
 def test_it_is_not_said_again_after_resuming(caplog, tmp_path):
     env = {"id": Paid, "kwargs": {"pay": lambda *_: 0}}
     swath.train(small(env, 1024), tmp_path)
@@ -94,7 +107,7 @@ def test_diverging_values_are_named(caplog, tmp_path):
 
     algorithm = Doubling(learning_rate=0.03, learning_starts=64, target_every=10, gamma=0.5, batch_size=8)
     (message,) = said(caplog, tmp_path, lambda: Paid(matching), 1000, algorithm=algorithm)
-    assert "values are diverging" in message and "allow 2 at most" in message
+    assert "values are diverging" in message and "times the most that the rewards allow" in message
 
 
 class Steps(list):
@@ -171,6 +184,12 @@ def test_a_run_that_collapsed_hands_over_its_best_policy(tmp_path, caplog):
     again = swath.train(config, tmp_path, resume=True)
     np.testing.assert_equal(again.policy.get_weights(), run.policy.get_weights())
     assert swath.evaluate(tmp_path, env=config["env"]).return_mean == 20
+
+
+def test_a_run_with_rewards_of_its_own_may_mean_to_earn_less(tmp_path):
+    unchanged = swath.connector(place="learner")(lambda batch: batch)
+    run = swath.train(forgetting(3000) | {"connectors": ["normalize", unchanged]}, tmp_path)
+    assert run.evaluation.env_steps == 8192 and run.evaluation.return_mean < 12
 
 
 def test_a_run_that_did_not_collapse_hands_over_its_last_policy(tmp_path):

@@ -1,5 +1,6 @@
 """`check`: play an env at random, and say what training would meet."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,6 +14,7 @@ from swath.checking.results import Check, PolicyCheck
 from swath.config.resolving import ConfigSource, resolve_config
 from swath.config.schema import Config
 from swath.envs.multi_agent.mapping import PAST
+from swath.episodes.batch import EpisodeBatch
 from swath.errors import EnvError, EnvOutputError
 from swath.policies.protocol import RandomPolicy
 from swath.runs import building, multi_agent
@@ -33,7 +35,7 @@ def check_resolved(config: Config) -> Check:
         return _checked(config)
     except EnvError as error:
         code = "bad_output" if isinstance(error, EnvOutputError) else "env_error"
-        if "outside" in str(error) and code == "bad_output":
+        if re.search(r", outside (Multi)?Discrete\(", str(error)) and code == "bad_output":
             code = "observation_outside_space"
         return Check(config, [Finding(code, f"{error}. Training would stop here, so mend this first.")])
 
@@ -46,7 +48,8 @@ def _checked(config: Config) -> Check:
         trainees = building.trainees(alone, factory, others, cleanup, None)[1]
     names = [*trainees, *others, *([PAST] if config.self_play else [])]
     random, held = (play(factory, names, policy, *SHORT) for policy in (RandomPolicy(), HoldingPolicy()))
-    if any(_unseen(name, factory, (random, held)) for name in trainees):
+    has_ended = any(batch.chunks.done.sum() > 2 for batch in random.batches.values())
+    if not has_ended or any(_unseen(name, factory, (random, held)) for name in trainees):
         held = play(factory, names, HoldingPolicy(), *LONG)
     remarks, resets_alike = ask_gymnasium(factory.env)
     found = list(_of_the_seed(factory, names, random, held, resets_alike))
@@ -54,11 +57,12 @@ def _checked(config: Config) -> Check:
     for name, own in multi_agent.trained(config).items():
         if name in random.batches:
             batch, whose = random.batches[name], f"{name}: " if len(trainees) > 1 else ""
-            of_policy = [*findings.outside_space([batch]), *_unseen(name, factory, (random, held))]
+            both = [each.batches[name] for each in (random, held) if name in each.batches]
+            of_policy = [*findings.outside_space(both), *_unseen(name, factory, (random, held))]
             if not is_game:  # where a full board ends the game
-                of_policy += findings.time_limit_as_termination(batch)
+                of_policy += findings.time_limit_as_termination(EpisodeBatch.concatenate(both))
             found += [replace(each, message=whose + each.message) for each in of_policy]
-            policies[name] = PolicyCheck(batch, own, trainees[name].trainer.policy)
+            policies[name] = PolicyCheck(batch, both, own, trainees[name].trainer.policy)
     return Check(config, found, policies, remarks, random.steps, random.steps / random.seconds)
 
 

@@ -71,14 +71,15 @@ def outside_space(batches: Sequence[EpisodeBatch]) -> Iterator[Finding]:
 
 def constant_observations(batches: Sequence[EpisodeBatch]) -> Iterator[Finding]:
     fields, steps = [x for x in ranges_seen(batches) if spaces.MASK_KEY not in x.name], _steps(batches)
-    if all((each.low == each.high).all() for each in fields):
+    episodes = sum(len(batch.chunks) for batch in batches)
+    if all(map(_stands_still, batches)):
         if any(batch.chunks.length.max() > 1 for batch in batches):  # a bandit has nothing to show
-            cure = "Return the env's state from step and reset, so that the policy has something to act on."
-            yield Finding("constant_observation", f"The observation was the same in all {steps:,} steps. {cure}")
-    elif sum(each.low.size for each in fields) <= FEW and steps >= LONG:
+            cure = "Return the env's new state from step, so that the policy has something to act on."
+            yield Finding("constant_observation", f"None of {steps:,} steps changed the observation. {cure}")
+    elif sum(each.low.size for each in fields) <= FEW and steps >= LONG and episodes >= 10:
         names = [each.entry(at) for each in fields for at in np.flatnonzero(each.low == each.high).tolist()]
         if names:
-            cure = "If it should vary, update it in step; if not, leave it out."
+            cure = "If it should vary, update it in step, or draw it anew in reset; if not, leave it out."
             yield Finding("constant_observation", f"{', '.join(names)} never changed in {steps:,} steps. {cure}")
 
 
@@ -86,12 +87,18 @@ def constant_rewards(batches: Sequence[EpisodeBatch]) -> Iterator[Finding]:
     """The same reward at every step still says something, if episodes terminate sooner or later."""
     rewards = np.concatenate([batch.steps().rewards for batch in batches])
     lengths = {length for batch in batches for length in batch.chunks.length[batch.chunks.done].tolist()}
+    returns = np.concatenate([batch.returns()[batch.chunks.done] for batch in batches])
     if rewards.min() == rewards.max() and not (rewards[0] and len(lengths) > 1):
-        yield Finding(
-            "constant_reward",
-            f"The reward was {rewards[0]:g} in all {len(rewards):,} steps, so no action is better than another. If the "
-            "goal is too far for random play, reward the steps towards it, or start some episodes near it.",
-        )
+        seen = f"The reward was {rewards[0]:g} in all {len(rewards):,} steps"
+    elif len(returns) >= 10 and len(lengths) == 1 and returns.min() == returns.max():
+        seen = f"The return was {returns[0]:g} in all {len(returns):,} episodes"
+    else:
+        return
+    yield Finding(
+        "constant_reward",
+        f"{seen}, so no action is better than another. If the goal is too far for random play, reward the steps "
+        "towards it, or start some episodes near it.",
+    )
 
 
 def endless_episodes(batches: Sequence[EpisodeBatch]) -> Iterator[Finding]:
@@ -100,24 +107,42 @@ def endless_episodes(batches: Sequence[EpisodeBatch]) -> Iterator[Finding]:
         yield Finding(
             "episodes_never_end",
             f"No episode ended in {longest:,} steps, so training has no returns to show and never starts afresh. "
-            "Return truncated at a time limit, or set sampling.max_episode_length.",
+            "Unless they end later, return truncated at a time limit, or set sampling.max_episode_length.",
         )
 
 
 def time_limit_as_termination(batch: EpisodeBatch) -> Iterator[Finding]:
     """All episodes that reach some length terminate there, too many to be chance, and nothing shows the time."""
     lengths = batch.chunks.length[batch.chunks.done]
-    if not len(lengths) or (limit := int(lengths.max())) < 10:
+    if not len(lengths) or (limit := int(lengths.max())) < 5:
         return
     is_longest = batch.chunks.done & (batch.chunks.length == limit)
     count, before = int(is_longest.sum()), int(np.sum((lengths >= limit - 2) & (lengths < limit)))
     chance = (before + 0.1) / (before + count)  # of ending at a step so late, by the two steps before
-    if count > 1 and batch.chunks.terminated[is_longest].all() and chance**count < 0.003 and not _shows_time(batch):
+    if (
+        count > 1
+        and batch.chunks.terminated[is_longest].all()
+        and chance**count < 0.003
+        and not (_has_clock(batch, limit) or _shows_time(batch))
+    ):
         yield Finding(
             "time_limit_as_termination",
             f"All {count:,} episodes that reached step {limit:,} terminated there, which the policy cannot foresee. "
             "Report a time limit as truncated; or if the task truly ends then, put the time left in the observation.",
         )
+
+
+def _has_clock(batch: EpisodeBatch, limit: int) -> bool:
+    """Whether some numbers go the same way in all episodes, and tell the last step from all others."""
+    at = batch.chunks.first_rows[batch.chunks.length == limit][:50, None] + np.arange(limit)
+    courses = [leaf[at].reshape(*at.shape, -1) for leaf in nested.leaves(batch.columns["observations"])]
+    clock = np.hstack([each[0][:, (each == each[0]).all(axis=(0, 1))].astype(float) for each in courses])
+    return not (clock[:-1] == clock[-1]).all(axis=1).any()
+
+
+def _stands_still(batch: EpisodeBatch) -> bool:
+    at = batch.chunks.step_rows
+    return all(np.array_equal(leaf[at], leaf[at + 1]) for leaf in nested.leaves(batch.columns["observations"]))
 
 
 def _shows_time(batch: EpisodeBatch) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from swath.checking.findings import FEW, Finding, ranges_seen
+from swath.checking.findings import FEW, LONG, Finding, ranges_seen
 from swath.config.schema import Config, PolicyConfig, as_dict, to_plain
 from swath.envs.recipes import EnvRecipe
 from swath.episodes.batch import EpisodeBatch
@@ -24,14 +24,16 @@ class PolicyCheck:
     """One policy's random episodes, its settings and its untrained network."""
 
     batch: EpisodeBatch
+    all_batches: list[EpisodeBatch]
+    """With those of actions that were held."""
     config: PolicyConfig
     policy: Any
 
     def to_json(self) -> dict[str, Any]:
-        batch, rewards = self.batch, self.batch.steps().rewards
+        batch, rewards = self.batch, np.concatenate([each.steps().rewards for each in self.all_batches])
         returns, lengths = batch.returns()[batch.chunks.done], batch.chunks.length[batch.chunks.done]
         ranges = {}
-        for seen in ranges_seen([batch]):
+        for seen in ranges_seen(self.all_batches):
             if seen.low.size > 2 * FEW:
                 ranges[seen.name] = [float(seen.low.min()), float(seen.high.max())]
             else:
@@ -41,7 +43,7 @@ class PolicyCheck:
             "observation_space": str(batch.observation_space),
             "action_space": str(batch.action_space),
             "ranges": ranges | {"reward": [float(rewards.min()), float(rewards.max())]},
-            "reward_mean": float(rewards.mean()),
+            "reward_mean": float(batch.steps().rewards.mean()),
             "episodes": len(returns),
             "terminated": int(batch.chunks.terminated.sum()),
             **{name: float(mean()) if len(returns) else None for name, mean in means.items()},
@@ -89,8 +91,14 @@ class Check:
             yield from _seen(policy)
             yield from ["", "Training would use", *_settings(data, policy), ""]
         if self.remarks:
-            yield "Gymnasium's checker remarks, though Swath does not mind"
+            yield "Remarks of Gymnasium's checker"
             yield from (*(line for each in self.remarks for line in _wrapped("  - ", each)), "")
+        for batches in (each.all_batches for each in self.policies.values()):
+            steps, ended = sum(each.num_steps for each in batches), sum(int(x.chunks.done.sum()) for x in batches)
+            if steps < LONG or ended < 3:
+                seen = f"{counted(steps, 'step')} and {counted(ended, 'ending')}"
+                yield f"Only {seen} were seen, so a fault may have been missed."
+                break
         yield counted(len(self.findings), "finding") if self.findings else "No findings"
         for each in self.findings:
             yield from _wrapped("  - ", f"{each.code}: {each.message}")

@@ -21,7 +21,6 @@ class LearnerPipeline:
         self.lookback = sum(lookback_of(part) for part in connectors)
         self._on_windows = [(part, _takes_replay(part)) for part in connectors if place_of(part) == "replay"]
         self.reads_replay = any(takes for _, takes in self._on_windows)
-        self.changes_windows = bool(self._on_windows)
         self.largest_reward = 0.0
         """Of those that connectors have given, whatever its sign."""
 

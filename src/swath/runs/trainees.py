@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from swath.connectors.protocol import is_own
 from swath.envs.group import Spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
@@ -34,6 +35,13 @@ class Trainee:
         """Of all its episodes."""
         self._set_by_hooks: dict[str, Any] = {}
         self._published: Any = None
+
+    @property
+    def has_other_aims(self) -> bool:
+        """Whether the user's own rewards or losses may lead it away from the env's return, as a constraint does."""
+        learner = getattr(self.trainer, "learner", None)
+        connectors = getattr(getattr(learner, "connectors", None), "connectors", ())
+        return bool(getattr(learner, "extra_losses", ())) or any(map(is_own, connectors))
 
     def settings(self, steps: int, horizon: int | None) -> dict[str, float]:
         return {name: x.at(steps, horizon) if type(x) is Schedule else x for name, x in self.schedules.items()}  # type: ignore[misc]

@@ -11,6 +11,7 @@ from swath.episodes.infos import info_number
 from swath.errors import suggest
 from swath.evaluation.infos import InfoMeans
 from swath.nested import Array
+from swath.runs.trainees import RECENT_EPISODES
 from swath.training.run import Run
 
 log = logging.getLogger("swath")
@@ -49,7 +50,10 @@ class LogInfos:
 
 
 class LogInfoSums:
-    """Logs the mean of episodes' sums of a value in the infos as `info_sum/KEY`. A step without it adds nothing."""
+    """Logs the mean of episodes' sums of a value in the infos as `info_sum/KEY`. A step without it adds nothing.
+
+    The episodes are those of `episode_return_mean`, so that the sums of a reward's parts add up to that.
+    """
 
     state_name = "info_sums"
 
@@ -58,34 +62,41 @@ class LogInfoSums:
         self._known: set[Any] = set()
         self._running: dict[tuple[int, str], tuple[int, Array]] = {}
         """By env and agent: the steps of its episode so far, and their sums."""
-        self._totals, self._episodes = np.zeros(len(self._keys)), 0
+        self._recent: dict[str, list[Array]] = {}
+        """By policy."""
 
     def after_sampling(self, run: Run) -> None:
         for name, batch in run.batches.items():
             if name in run.trainees and len(batch.chunks):
-                self._add(batch)
+                ended = self._ended(batch)
+                if ended:
+                    self._recent[name] = [*self._recent.get(name, ()), *ended][-max(RECENT_EPISODES, len(ended)) :]
 
     def take(self) -> dict[str, float]:
-        totals, episodes = self._totals.tolist(), self._episodes
-        self._totals, self._episodes = np.zeros(len(totals)), 0
-        pairs = zip(self._keys, totals, strict=True)
-        return {f"info_sum/{key}": total / episodes for key, total in pairs if episodes and key in self._known}
+        if not self._recent:
+            return {}
+        means = zip(self._keys, np.concatenate(list(self._recent.values())).mean(axis=0).tolist(), strict=True)
+        return {f"info_sum/{key}": mean for key, mean in means if key in self._known}
 
     def get_state(self) -> tuple[Any, ...]:
         seen = [key for key in self._keys if key in self._known]
-        return self._keys, seen, self._running, self._totals, self._episodes
+        return self._keys, seen, self._running, {name: np.array(each) for name, each in self._recent.items()}
 
     def set_state(self, state: tuple[Any, ...]) -> None:
         if state[0] == self._keys:
-            self._known, (self._running, self._totals, self._episodes) = set(state[1]), state[2:]
+            self._known, self._running = set(state[1]), state[2]
+            self._recent = {name: list(each) for name, each in state[3].items()}
 
     def on_run_end(self, run: Run) -> None:
+        if run.env_steps and not run.episodes:
+            log.warning("logging.info_sums are over whole episodes, and none has ended")
         for key in self._keys if run.env_steps else ():
             if key not in self._known:
                 log.warning("logging.info_sums: no step had %s in its info; %s", key, suggest(key, self._known))
 
-    def _add(self, batch: EpisodeBatch) -> None:
-        chunks = batch.chunks
+    def _ended(self, batch: EpisodeBatch) -> list[Array]:
+        """The sums of the episodes that end in this batch."""
+        chunks, ended = batch.chunks, []
         self._known.update(batch.infos)
         sums = np.stack([chunks.sums(_by_step(batch, key)) for key in self._keys], axis=1)
         agents = [""] * len(chunks) if chunks.agent_id is None else map(str, chunks.agent_id)
@@ -96,9 +107,10 @@ class LogInfoSums:
             if counted != start:  # some of its steps were dropped, or came before the sums were asked for
                 continue
             if is_done:
-                self._totals, self._episodes = self._totals + earlier + own, self._episodes + 1
+                ended.append(earlier + own)
             else:
                 self._running[place] = start + length, earlier + own
+        return ended
 
 
 def _by_step(batch: EpisodeBatch, key: str) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 
 from swath.training.run import Run
 
-FIRST_EPISODES = 16
-LEAST_EPISODES = 10
+FIRST_EPISODES, MOST_EPISODES, LEAST_EPISODES = 16, 1000, 4
+EARLY, LATE = 0.02, 0.1
+"""Shares of the run. All episodes that end before the first count, and after the second one more of each env."""
 
 
 def standard_errors(later: Sequence[float], earlier: Sequence[float]) -> float:
@@ -21,7 +22,7 @@ def standard_errors(later: Sequence[float], earlier: Sequence[float]) -> float:
 
 
 class Outset:
-    """Each env gives the same number of its first episodes, since the first to end of all are the shortest."""
+    """Every env gives some of its first episodes, since the first to end of all are the shortest."""
 
     state_name = "outset"
 
@@ -46,9 +47,12 @@ class Outset:
         if not (wanted := self._wanted) or (batch := run.batches.get(next(iter(run.trainees)))) is None:
             return
         chunks, returns = batch.chunks, batch.returns()
+        progress = run.env_steps / (run.config.horizon or run.config.algorithm.usual_steps)
+        is_early = progress <= EARLY or not run.iterations
         for index in np.flatnonzero(chunks.done).tolist():
             if wanted[env := chunks.env[index]]:
-                wanted[env] -= 1
+                if not is_early or len(self.returns) >= MOST_EPISODES:
+                    wanted[env] = 0 if progress > LATE else wanted[env] - 1
                 self.returns.append(float(returns[index]))
                 self.lengths.append(int(chunks.t_started[index] + chunks.length[index]))
         self._wanted = wanted if any(wanted) else []
@@ -60,7 +64,7 @@ class Outset:
             return None
         returns, lengths, _ = zip(*list(next(iter(run.trainees.values())).recent)[-count:], strict=True)
         gain = standard_errors(returns, self.returns)
-        return gain > 2 or (gain > -1 and abs(standard_errors(lengths, self.lengths)) > 3)
+        return gain > 2.5 or (gain > -1 and abs(standard_errors(lengths, self.lengths)) > 3)
 
     def get_state(self) -> tuple[Any, ...]:
         return np.array(self.returns), np.array(self.lengths), self._wanted

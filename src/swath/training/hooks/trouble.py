@@ -21,7 +21,8 @@ log = logging.getLogger("swath")
 LASTING = 2000
 """The steps for which a state of the policy must last."""
 DUE = 0.6
-"""The share of its horizon by which a run should do better than at first."""
+"""The share of its horizon by which a run should have done better than at first, at some time in the last
+third of that."""
 LEAST_STEPS, LEAST_UPDATES = 4000, 8
 """Nothing is expected of less."""
 
@@ -63,13 +64,14 @@ class WarnOfTrouble:
         is_due = run.env_steps >= max(DUE * horizon, LEAST_STEPS) and run.iterations >= LEAST_UPDATES
         low, high = tally.reward_range
         has_learnt = self._has_learnt(run, trainee, line)
+        is_stalled = self._lasts(run, f"{name}/stalled", has_learnt is False, DUE * horizon / 3) and is_due
 
         if low == high == 0 and tally.steps >= max(min(horizon / 4, 200_000), 1000):
             yield "no_reward", f"no reward in {steps}, so there is nothing to learn from; {_FIND_REWARD}"
-        elif low == high and is_due and has_learnt is False and len({each[0] for each in trainee.recent}) < 2:
+        elif low == high and is_stalled and len({each[0] for each in trainee.recent}) < 2:
             yield "no_reward", f"every reward in {steps} was {low:g}, and returns do not vary; {_FIND_REWARD}"
-        elif is_due and has_learnt is False and f"{name}/no_reward" not in self._said:
-            yield "no_better_than_random", f"after {steps} the policy is no better than random play; {_LOOK}"
+        elif is_stalled and f"{name}/no_reward" not in self._said:
+            yield "no_better_than_random", f"after {steps} the policy is so far no better than random play; {_LOOK}"
 
         if self._lasts(run, f"{name}/bound", tally.stuck_share > 0.9):
             cure = "unless that is best, widen the action space, check the reward, or lower algorithm.learning_rate"
@@ -78,23 +80,23 @@ class WarnOfTrouble:
         entropy = line.get("entropy") if has_learnt is False else None
         if self._lasts(run, f"{name}/entropy", entropy is not None and entropy < _least_entropy(trainee)):
             cure = "raise algorithm.entropy_weight, or lower algorithm.learning_rate"
-            yield "entropy_gone", f"the policy's entropy is gone ({entropy:.2g}) before it has learnt; {cure}"
+            yield "entropy_gone", f"the policy's entropy is gone, and it plays no better than at first; {cure}"
 
         value, most = line.get("q_mean") or line.get("value_mean") or 0, self._most_value(name, trainee, tally, line)
         if abs(value) > 3 * most:
-            cause = f"their mean is {figure(value, 3)}, and the rewards allow {figure(most, 3)} at most"
+            cause = f"their mean is {figure(abs(value) / most, 2)} times the most that the rewards allow"
             yield "values_diverge", f"the values are diverging: {cause}; lower algorithm.learning_rate"
 
-    def _lasts(self, run: Run, sign: str, holds: bool) -> bool:
+    def _lasts(self, run: Run, sign: str, holds: bool, steps: float = LASTING) -> bool:
         if not holds:
             self._since.pop(sign, None)
-        return holds and run.env_steps - self._since.setdefault(sign, run.env_steps) >= LASTING
+        return holds and run.env_steps - self._since.setdefault(sign, run.env_steps) >= steps
 
     def _has_learnt(self, run: Run, trainee: Trainee, line: dict[str, Any]) -> bool | None:
         """None where the first returns are not those of random play, or cannot be compared with later ones."""
         config = run.config
         is_warm = config.init_from or any(each.init_from for each in config.policies.values())
-        has_moved = run.lessons is not None or run.notes["published"]
+        has_moved = run.lessons is not None or run.notes["published"] or trainee.has_other_aims
         if is_warm or has_moved or config.self_play or len(run.trainees) > 1 or not trainee.algorithm.uses_framework:
             return None
         if run.episodes or line.get("reward_mean") is None:
@@ -110,7 +112,7 @@ class WarnOfTrouble:
     def _most_value(self, name: str, trainee: Trainee, tally: StepTally, line: dict[str, Any]) -> float:
         """The largest reward for ever, with any bonus for entropy; and at least what an untrained network gives."""
         learner, gamma = getattr(trainee.trainer, "learner", None), getattr(trainee.algorithm, "gamma", 1)
-        if learner is None or gamma >= 1 or learner.connectors.changes_windows:
+        if learner is None or gamma >= 1 or trainee.has_other_aims:
             return math.inf
         reward = (
             learner.connectors.largest_reward if learner.connectors.connectors else max(map(abs, tally.reward_range))
