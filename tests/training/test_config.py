@@ -22,7 +22,7 @@ def test_flags_override_the_file_which_overrides_the_preset_which_overrides_the_
 def test_without_a_preset_the_defaults_hold(given):
     config = resolve_config(given)
     assert (config.algorithm, config.preset, config.connectors) == (
-        swath.PPO(gamma=0.995, entropy_weight=0.007),
+        swath.PPO(gamma=0.995),
         "none",
         ("normalize",),
     )

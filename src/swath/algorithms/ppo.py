@@ -40,7 +40,7 @@ class PPO(Algorithm):
     """In steps."""
     clip_range: Scheduled = 0.2
     """How far a step's probability ratio may move from 1 before it stops earning."""
-    entropy_weight: Scheduled = 0.0
+    entropy_weight: Scheduled = 0.007
     value_weight: Scheduled = 0.5
     max_grad_norm: Positive | None = 1.0
     target_kl: Positive | None = None
@@ -64,10 +64,9 @@ class PPO(Algorithm):
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """A short run takes smaller batches, so that its policy still improves some hundreds of times: fragments of
-        32 steps in a run of under 300,000, and of 64 under 600,000. A longer run can afford to look further
-        and to go on exploring: its `gamma` is 0.995, and its `entropy_weight` 0.007."""
+        32 steps in a run of under 300,000, and of 64 under 600,000. A longer run has a `gamma` of 0.995."""
         if steps >= 600_000:
-            return {"algorithm": {"gamma": 0.995, "entropy_weight": 0.007}}
+            return {"algorithm": {"gamma": 0.995}}
         return {"sampling": {"fragment_length": 32 if steps < 300_000 else 64}}
 
     def start(self, setup: Setup) -> Trainer:

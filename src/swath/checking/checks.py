@@ -52,13 +52,16 @@ def _checked(config: Config) -> Check:
     if not has_ended or any(_unseen(name, factory, (random, held)) for name in trainees):
         held = play(factory, names, HoldingPolicy(), *LONG)
     remarks, resets_alike = ask_gymnasium(factory.env)
+    remarks = [f"Gymnasium's checker says: {each}" for each in remarks]
     found = list(_of_the_seed(factory, names, random, held, resets_alike))
     policies, is_game = {}, factory.agents() is not None
     for name, own in multi_agent.trained(config).items():
         if name in random.batches:
             batch, whose = random.batches[name], f"{name}: " if len(trainees) > 1 else ""
             both = [each.batches[name] for each in (random, held) if name in each.batches]
-            of_policy = [*findings.outside_space(both), *_unseen(name, factory, (random, held))]
+            of_policy = [*findings.outside_space([batch]), *_unseen(name, factory, (random, held))]
+            if not any(each.code == "observation_outside_space" for each in of_policy):
+                remarks += [f"With actions that were held, {x.message}" for x in findings.outside_space(both)]
             if not is_game:  # where a full board ends the game
                 of_policy += findings.time_limit_as_termination(EpisodeBatch.concatenate(both))
             found += [replace(each, message=whose + each.message) for each in of_policy]

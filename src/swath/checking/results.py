@@ -63,7 +63,7 @@ class Check:
     policies: Mapping[str, PolicyCheck] = field(default_factory=dict)
     """By name. Each has the `batch` of its random episodes."""
     remarks: list[str] = field(default_factory=list)
-    """Those of Gymnasium's checker."""
+    """What is amiss and need not hinder training, such as most of what Gymnasium's checker objects to."""
     steps: int = 0
     steps_per_second: float | None = None
 
@@ -72,7 +72,7 @@ class Check:
         return {
             "env": EnvRecipe.of(as_dict(self.config.env)).name,
             "findings": [asdict(each) for each in self.findings],
-            "gymnasium_remarks": self.remarks,
+            "remarks": self.remarks,
             "steps": self.steps,
             "steps_per_second": self.steps_per_second,
             "policies": {name: each.to_json() for name, each in self.policies.items()},
@@ -91,7 +91,7 @@ class Check:
             yield from _seen(policy)
             yield from ["", "Training would use", *_settings(data, policy), ""]
         if self.remarks:
-            yield "Remarks of Gymnasium's checker"
+            yield "Remarks"
             yield from (*(line for each in self.remarks for line in _wrapped("  - ", each)), "")
         for batches in (each.all_batches for each in self.policies.values()):
             steps, ended = sum(each.num_steps for each in batches), sum(int(x.chunks.done.sum()) for x in batches)
