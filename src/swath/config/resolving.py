@@ -182,7 +182,7 @@ def _known_length(*layers: dict[str, Any]) -> int | None:
     if not any(value is not None for key, value in flat.items() if key.startswith("stop.")):
         flat["stop.steps"] = DEFAULT_STEPS
     total = flat.get("horizon") or flat.get("stop.steps")
-    return math.ceil(total) if isinstance(total, Real) and not total <= 0 and total <= sys.maxsize else None
+    return math.ceil(float(total)) if isinstance(total, Real) and not total <= 0 and total <= sys.maxsize else None
 
 
 def _never_idle(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
