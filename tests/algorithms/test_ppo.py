@@ -44,6 +44,16 @@ def test_only_a_time_limit_bootstraps(ending, target):
     assert columns_of(rig, 20.0)["value_targets"][-1] == pytest.approx(target)
 
 
+@pytest.mark.parametrize(
+    ("ending", "reward", "counted"), [("truncated", -1, 0), ("terminated", -1, 8), ("truncated", None, 8)]
+)
+def test_values_get_a_scale_only_once_rewards_vary_or_an_episode_terminates(ending, reward, counted):
+    rig = Rig(partial(CountingEnv, (3,), ending, reward))
+    before = rig.learner.get_weights()["value_scale/sums"][0]
+    rig.update()
+    assert (before, rig.learner.get_weights()["value_scale/sums"][0]) == (0, counted)
+
+
 def test_a_cut_bootstraps():
     rig = Rig(partial(ConstantEnv, 99), gae_lambda=0, **RAW)
     np.testing.assert_allclose(columns_of(rig, 2.0)["advantages"], [0.8] * 8)

@@ -84,7 +84,7 @@ class PPO(Algorithm):
         values = learner.predict(state_values, data)
         advantages = gae(chunks, rewards, values, self.gamma, self.gae_lambda)
         value_targets, steps = advantages + values, chunks.step_rows
-        learner.count_targets(value_targets[steps])
+        learner.count_targets(data.batch, value_targets)
         if self.normalize_advantages:
             advantages = (advantages - np.mean(advantages[steps])) / (np.std(advantages[steps]) + 1e-8)
         metrics = learner.fit(

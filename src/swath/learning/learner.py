@@ -203,10 +203,11 @@ class Learner:
             weights = self.policy.weights if self.model.inputs.module else self._counted
             self.set_statistics(self.model.updated_statistics(weights, columns, chunks))
 
-    def count_targets(self, targets: Array) -> None:
-        """With `normalize_values`: move the offset and scale of the state values towards those of these targets."""
+    def count_targets(self, batch: EpisodeBatch, targets: Array) -> None:
+        """With `normalize_values`: move the offset and scale of the state values towards those of these targets,
+        one for each row of the batch."""
         if self.model.normalizes_values:
-            self._rescale(value_scale.after_targets(self._counted, targets))
+            self._rescale(value_scale.after_targets(self._counted, batch, targets))
 
     def count_rewards(self, windows: Windows, gamma: float) -> None:
         """With `normalize_values`: count windows from replay in the scale of the Q-values."""

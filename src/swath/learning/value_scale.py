@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
 from swath.frameworks import framework_of
 from swath.nested import Array, Weights
@@ -17,9 +18,17 @@ KEPT = 0.9
 """How much of their weight earlier targets keep with each batch."""
 
 
-def after_targets(statistics: Weights, targets: Array) -> Weights:
-    """For state values: the mean and deviation of the latest targets."""
-    sums = KEPT * statistics[VALUE_SUMS] + _sums(targets, 0)
+def after_targets(statistics: Weights, batch: EpisodeBatch, targets: Array) -> Weights:
+    """For state values: the mean and deviation of the latest targets, once rewards have varied or an episode has
+    terminated.
+
+    Until then targets differ only by the critic's errors, which a scale would magnify. With no offset, states not
+    yet seen also look better than those known to cost something, and that leads the policy on to the goal.
+    """
+    steps = batch.chunks.step_rows
+    if not (statistics[VALUE_SUMS][0] or np.ptp(batch.columns["rewards"][steps]) or batch.chunks.terminated.any()):
+        return {}
+    sums = KEPT * statistics[VALUE_SUMS] + _sums(targets[steps], 0)
     mean, variance = _moments(sums)
     # Where all states are worth the same, what is left to vary is the rounding of float32.
     scale = math.hypot(math.sqrt(variance), mean / 1000)

@@ -106,7 +106,6 @@ class PolicyRunner:
 
     def _saved_parts(self) -> dict[str, Any]:
         """By their keys in a checkpoint."""
-        """By their keys in a checkpoint."""
         return {"noise": self.noise, "trail": self.history, "tape": self.buffer}
 
     def _finish(self, version: int, columns: dict[str, Nested]) -> dict[str, Nested]:
