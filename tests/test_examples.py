@@ -28,7 +28,7 @@ def test_the_window_loss_is_trained_in_ten_lines(example):
 
 
 def test_the_forward_model_learns(example):
-    run = example("forward_model.py", 2048)["run"]
+    run = example("forward_model.py", 4096)["run"]
     errors = [
         json.loads(line)["loss/forward_error"] for line in (run.folder / "metrics.jsonl").read_text().splitlines()
     ]

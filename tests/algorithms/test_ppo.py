@@ -84,7 +84,7 @@ def test_a_ratio_is_clipped_only_where_it_would_gain(advantage, ratio, loss, mov
     batch = rig.sample()
     data = rig.learner.load(batch.with_columns(log_probs=batch.columns["log_probs"] - np.log(ratio)))
     columns = {name: np.full(batch.num_rows, float(advantage)) for name in ("advantages", "value_targets")}
-    metrics = rig.learner.fit(data, rig.settings | {"value_weight": 0.0}, columns=columns)
+    metrics = rig.learner.fit(data, rig.settings | {"value_weight": 0.0, "entropy_weight": 0.0}, columns=columns)
     expected = {"policy_loss": loss, "clip_fraction": 1, "kl": ratio - 1 - np.log(ratio)}
     assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=1e-4)
     assert rig.gradient().any() == moves

@@ -52,7 +52,8 @@ def has_logged(folder):
 def assert_resumes_as_if_never_stopped(folder, config):
     total = max(checkpoints(folder), default=0) + 64
     assert swath.resume(folder, total).inexact_resume is None
-    unbroken = swath.train(config | {"stop": {"steps": total}, "checkpoint": {}}, folder.parent / "unbroken").folder
+    same = {"stop": {"steps": total}, "horizon": config["stop"]["steps"], "checkpoint": {}}
+    unbroken = swath.train(config | same, folder.parent / "unbroken").folder
     assert weights(folder) == weights(unbroken)
     assert untimed_metrics(folder) == untimed_metrics(unbroken)
 

@@ -184,7 +184,7 @@ def test_a_weight_follows_its_schedule_or_a_hook_and_metrics_are_logged(tmp_path
             run.set("weight/size_of_values", 7)
 
     extra = {size_of_values: {"weight": {"start": 4, "end": 0, "steps": 64}, "count": 3}}
-    algorithm = {"extra_losses": [extra], "value_weight": 0, "minibatch_size": 16}
+    algorithm = {"extra_losses": [extra], "value_weight": 0, "entropy_weight": 0, "minibatch_size": 16}
     train(tmp_path, "CartPole-v1", [after_update], algorithm=algorithm, framework=framework, stop={"steps": 48})
     weights = [(each["loss"] - each["policy_loss"]) / each["loss/size_of_values"] for each in lines]
     assert weights == pytest.approx([3, 2, 7], rel=1e-3)

@@ -185,7 +185,7 @@ def test_critics_have_their_own_sizes_and_share_the_trunk():
 
 
 def test_the_value_loss_trains_a_shared_trunk():
-    rig = Rig(env_of(), network={"trunk": (6,)}, epochs=1, minibatch_size=8)
+    rig = Rig(env_of(), network={"trunk": (6,)}, epochs=1, minibatch_size=8, entropy_weight=0)
     data, before = rig.learner.load(rig.sample()), rig.policy.get_weights()
     zeros = np.zeros(data.batch.num_rows)
     rig.learner.fit(data, rig.settings, columns={"advantages": zeros, "value_targets": zeros + 5})

@@ -34,8 +34,8 @@ class Target(gymnasium.Env):
 
 
 LEARNERS = {
-    "ppo": ({"gamma": 0.5}, 12_000),
-    "impala": ({"learning_rate": 3e-3, "gamma": 0.5, "minibatch_size": 64}, 25_000),
+    "ppo": ({"learning_rate": 3e-3, "gamma": 0.5}, 15_000),
+    "impala": ({"learning_rate": 3e-3, "gamma": 0.5}, 40_000),
     "dqn": ({"gamma": 0.9}, 4000),
     "apex": ({"gamma": 0.9, "updates_per_step": 0.125}, 5000),
     "sac": ({"gamma": 0.9}, 1500),
@@ -53,7 +53,8 @@ UNITS = [
 def test_a_task_is_learnt_in_any_units(tmp_path, name, units):
     settings, steps = LEARNERS[name]
     env = {"id": Target, "kwargs": units | {"discrete": name in ("dqn", "apex")}}
-    run = swath.train({"env": env, "algorithm": {"name": name} | settings, "stop": {"steps": steps}}, tmp_path)
+    config = {"env": env, "algorithm": {"name": name} | settings, "stop": {"steps": steps}}
+    run = swath.train(config | ({"sampling": {"fragment_length": 4}} if name == "impala" else {}), tmp_path)
     assert -0.6 < run.evaluation.return_mean / units.get("paid", 1) <= 0  # answering 0 earns -2
 
 
