@@ -41,7 +41,7 @@ _EXPORTS = {
     "episodes.batch": ["EpisodeBatch", "EpisodeSummary"],
     "episodes.episode": ["Episode"],
     "episodes.multi_agent": ["MultiAgentEpisode"],
-    "episodes.returns": ["discounted_returns", "explained_variance", "gae", "n_step", "vtrace"],
+    "episodes.returns": ["discounted_returns", "explained_variance", "gae", "n_step", "novelty", "vtrace"],
     "episodes.rows": ["Chunks", "Recent"],
     "episodes.windows": ["Windows"],
     "errors": ["EnvError", "InputError", "LearningError", "SwathError", "WorkerError"],

@@ -30,6 +30,7 @@ from swath.episodes.returns import discounted_returns as discounted_returns
 from swath.episodes.returns import explained_variance as explained_variance
 from swath.episodes.returns import gae as gae
 from swath.episodes.returns import n_step as n_step
+from swath.episodes.returns import novelty as novelty
 from swath.episodes.returns import vtrace as vtrace
 from swath.episodes.rows import Chunks as Chunks
 from swath.episodes.rows import Recent as Recent

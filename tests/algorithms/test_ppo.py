@@ -10,7 +10,7 @@ from toy_envs import ConstantEnv, CountingEnv
 import swath
 from swath.algorithms.ppo import state_values
 
-RAW = {"gamma": 0.9, "normalize_rewards": False, "normalize_advantages": False}
+RAW = {"gamma": 0.9, "normalize_rewards": False, "normalize_advantages": False, "seek_novelty": False}
 
 
 class Cue(gymnasium.Env):
@@ -52,6 +52,18 @@ def test_values_get_a_scale_only_once_rewards_vary_or_an_episode_terminates(endi
     before = rig.learner.get_weights()["value_scale/sums"][0]
     rig.update()
     assert (before, rig.learner.get_weights()["value_scale/sums"][0]) == (0, counted)
+
+
+def test_novelty_is_the_distance_from_the_mean_in_deviations():
+    features = np.float32([[0, 5000, 7], [0, 1000, 7], [0, 1000, 7], [4, 5000, 7]])
+    np.testing.assert_allclose(swath.novelty(features), np.sqrt([4 / 9, 4 / 9, 4 / 9, 4 / 3]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_a_goal_that_random_play_never_finds_is_reached_by_seeking_novelty(tmp_path, seed):
+    config = {"env": "MountainCar-v0", "stop": {"steps": 30_000}, "seed": seed}
+    assert swath.train(config, tmp_path).evaluation.return_mean > -180
 
 
 def test_a_cut_bootstraps():

@@ -126,6 +126,7 @@ def test_init_from_keeps_the_units_of_the_critic(tmp_path, normalizes):
     swath.train(small_ppo(algorithm={"normalize_values": normalizes}), tmp_path / "a")
     run = swath.train(small_ppo(init_from=str(tmp_path / "a")), tmp_path / "b")
     assert run.config.algorithm.normalize_values is normalizes
+    assert not run.config.algorithm.seek_novelty  # which would undo a policy that never fails
 
 
 def test_the_scale_of_q_values_is_a_third_of_what_a_constant_reward_adds_up_to(tmp_path):

@@ -22,6 +22,7 @@ from swath import (
     clip,
     explained_variance,
     gae,
+    novelty,
     stop_gradient,
 )
 
@@ -51,6 +52,9 @@ class PPO(Algorithm):
     connector scales or normalizes them."""
     normalize_values: bool = True
     """Have the critic learn values less the mean of its latest targets, and divided by their deviation."""
+    seek_novelty: bool = True
+    """With `normalize_values`: until rewards vary or an episode terminates, prefer actions that lead to unusual
+    observations. With `init_from` it is off by default."""
     sequence_length: Count = 16
     """With memory: how many steps gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
@@ -58,16 +62,17 @@ class PPO(Algorithm):
 
     defaults: ClassVar[dict[str, Any]] = {
         "connectors": ["normalize"],
-        "network": {"activation": "elu", "log_std": -0.5},
+        "network": {"activation": "relu", "log_std": -0.5},
     }
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """A short run takes smaller batches, so that its policy still improves some hundreds of times: fragments of
         32 steps in a run of under 300,000, and of 64 under 600,000. A longer run has a `gamma` of 0.995."""
+        settings = {"seek_novelty": not given.get("init_from")}
         if steps >= 600_000:
-            return {"algorithm": {"gamma": 0.995}}
-        return {"sampling": {"fragment_length": 32 if steps < 300_000 else 64}}
+            return {"algorithm": settings | {"gamma": 0.995}}
+        return {"algorithm": settings, "sampling": {"fragment_length": 32 if steps < 300_000 else 64}}
 
     def start(self, setup: Setup) -> Trainer:
         rewards = setup.reward_normalizer(self.gamma, self.normalize_rewards, clips=not self.normalize_values)
@@ -85,6 +90,8 @@ class PPO(Algorithm):
         advantages = gae(chunks, rewards, values, self.gamma, self.gae_lambda)
         value_targets, steps = advantages + values, chunks.step_rows
         learner.count_targets(data.batch, value_targets)
+        if self.seek_novelty and learner.awaits_signal:  # the advantages would be only the critic's errors
+            advantages = gae(chunks, 0 * rewards, novelty(learner.predict(features, data)), 1.0, self.gae_lambda)
         if self.normalize_advantages:
             advantages = (advantages - np.mean(advantages[steps])) / (np.std(advantages[steps]) + 1e-8)
         metrics = learner.fit(
@@ -127,3 +134,7 @@ class PPO(Algorithm):
 
 def state_values(model: BoundModel, steps: Windows) -> Array:
     return model(steps).values
+
+
+def features(model: BoundModel, steps: Windows) -> Array:
+    return model(steps).features

@@ -61,7 +61,7 @@ class SAC(OffPolicy):
         """In a run of under 5,000 steps, SAC's `learning_starts` is 100. With the explorer `persistent`, `exploration`
         falls from 1 to 0 over 10,000 steps in SAC and 1,000 in MBPO, or over half the run if that is less."""
         settings: dict[str, Any] = {"learning_starts": 100} if steps < 5000 else {}
-        if given.get("explorer", cls.model_fields["explorer"].default) == "persistent":
+        if given.get("algorithm", {}).get("explorer", cls.model_fields["explorer"].default) == "persistent":
             steps = math.ceil(min(steps / 2, 10_000 / cls.model_fields["updates_per_step"].default))
             settings["exploration"] = {"start": 1.0, "end": 0.0, "steps": steps}
         return {"algorithm": settings}

@@ -7,12 +7,12 @@ from swath.config.algorithms import name_of
 from swath.learning.algorithm import Algorithm
 from swath.settings import Schedule
 
-_BEFORE = {"normalize_values": False}
+_BEFORE = {"normalize_values": False, "seek_novelty": False}
 """What a run did that was stored before its algorithm had the setting."""
 
 
 def layers(algorithm: type[Algorithm], horizon: int | None, given: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Lowest first. `given` are the settings of the algorithm that higher layers have."""
+    """Lowest first. `given` is the config of the higher layers."""
     fields = algorithm.model_fields
     owner = next(each for each in algorithm.__mro__ if "defaults_for" in vars(each))
     fitted = algorithm.defaults_for(horizon or algorithm.usual_steps, given)
@@ -22,7 +22,7 @@ def layers(algorithm: type[Algorithm], horizon: int | None, given: Mapping[str, 
         if fields[name].default == getattr(owner, "model_fields", fields)[name].default
     }
     schedules = {
-        name: _editable(field.default, given.get(name), None if horizon else algorithm.usual_steps)
+        name: _editable(field.default, given.get("algorithm", {}).get(name), None if horizon else algorithm.usual_steps)
         for name, field in fields.items()
         if isinstance(field.default, Schedule)
     }

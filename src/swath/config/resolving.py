@@ -61,7 +61,7 @@ def resolve_config(
         # The user's own conditions replace the preset's, whose total still paces schedules.
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")
         preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"].get("steps")}
-    steps, chosen = _known_length(preset, given), preset.get("algorithm", {}) | given.get("algorithm", {})
+    steps, chosen = _known_length(preset, given), _merged([Document(preset), Document(given)])
     below = _merged([Document(x) for x in (*defaults.layers(algorithm, steps, chosen), _never_idle(preset, given))])
     below |= defaults.kept_from(_merged([Document(dict(stored or {}))]), algorithm)
     inherited = _inherited(given, None, algorithm, below) if stored is None else {}
@@ -218,7 +218,7 @@ def _policy(
     except InputError as error:
         raise placed_error(layers, ("policies", name, "algorithm"), str(error)) from None
     same, keys = algorithm is find_algorithm(shared), ("algorithm", "network", "connectors", "init_from")
-    its_defaults = defaults.layers(algorithm, _known_length(data), own.get("algorithm", {}))
+    its_defaults = defaults.layers(algorithm, _known_length(data), {"init_from": data.get("init_from")} | own)
     below = [data] if same else [*its_defaults, given | {"algorithm": {}}]
     common = [Document({key: each[key] for key in keys if key in each}) for each in below]
     lower = _merged([Document({"algorithm": {"name": algorithm}, "network": {}}), *common])

@@ -73,3 +73,9 @@ def explained_variance(predictions: Array, targets: Array) -> float | None:
     """1 for perfect predictions, 0 for a constant's; None if the targets do not vary."""
     variance = np.var(targets)
     return float(1 - np.var(targets - predictions) / variance) if variance > 0 else None
+
+
+def novelty(features: Array) -> Array:
+    """How far each row lies from the mean of all: the root mean square of its standardised numbers."""
+    squares = (features - np.mean(features, axis=0, dtype=np.float64)).reshape(len(features), -1) ** 2
+    return np.sqrt(np.mean(squares / (np.mean(squares, axis=0) + 1e-12), axis=1))

@@ -156,7 +156,7 @@ class Algorithm(Settings):
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Further defaults, which follow from the run's length and from the settings that the algorithm is `given`.
+        """Further defaults, which follow from the run's length and from the config that it is `given`, as a dict.
 
         A subclass's own `defaults`, and the defaults of its fields, override them.
         """

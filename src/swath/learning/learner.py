@@ -25,7 +25,7 @@ from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, Placement, require_number, take_steps
 from swath.learning.rules import LibraryRule, WeightGroup
 from swath.nested import Array, Nested, Weights
-from swath.networks.network import COUNTED, RESERVED, Network
+from swath.networks.network import COUNTED, RESERVED, VALUE_SUMS, Network
 from swath.networks.parts import float_weights
 from swath.networks.predictions import BoundModel
 from swath.policies.network_policy import NetworkPolicy
@@ -208,6 +208,11 @@ class Learner:
         one for each row of the batch."""
         if self.model.normalizes_values:
             self._rescale(value_scale.after_targets(self._counted, batch, targets))
+
+    @property
+    def awaits_signal(self) -> bool:
+        """With `normalize_values`: whether `count_targets` has yet to see rewards vary or an episode terminate."""
+        return self.model.normalizes_values and not self._counted[VALUE_SUMS][0]
 
     def count_rewards(self, windows: Windows, gamma: float) -> None:
         """With `normalize_values`: count windows from replay in the scale of the Q-values."""

@@ -22,8 +22,7 @@ def after_targets(statistics: Weights, batch: EpisodeBatch, targets: Array) -> W
     """For state values: the mean and deviation of the latest targets, once rewards have varied or an episode has
     terminated.
 
-    Until then targets differ only by the critic's errors, which a scale would magnify. With no offset, states not
-    yet seen also look better than those known to cost something, and that leads the policy on to the goal.
+    Until then targets differ only by the critic's errors, which a scale would magnify.
     """
     steps = batch.chunks.step_rows
     if not (statistics[VALUE_SUMS][0] or np.ptp(batch.columns["rewards"][steps]) or batch.chunks.terminated.any()):
