@@ -15,10 +15,9 @@ PACKAGES = {
         "sbx-rl",
         "torchrl==0.15.*",
         "cpprb",
-        "mujoco",
         "ale-py",
         "opencv-python-headless",
-        f"gymnasium[box2d]=={version('gymnasium')}",  # so that both sides step the same envs
+        f"gymnasium[box2d,mujoco]=={version('gymnasium')}",  # so that both sides step the same envs
     ],
     "rllib": [TORCH, "ray[rllib]", "mpe2"],  # apart, because it pins an old Gymnasium
     "rejax": ["rejax", "gymnax==0.0.9"],  # apart, so that its needs cannot change SBX's JAX
