@@ -96,7 +96,7 @@ def untuned_table(runs):
         listed = ", ".join(map(_share, shares[:5]))
         if len(shares) > 5:
             short = sum(each < untuned.GOOD for each in shares)
-            listed += f"; of {len(shares)} the worst is {_share(min(shares))}, and {short} are under {untuned.GOOD}"
+            listed += f"; worst of {len(shares)}: {_share(min(shares))}; under {untuned.GOOD}: {short}"
         score, seconds = (median(run[key] for run in ours) for key in ("score", "cpu_seconds"))
         middle = _share(median(shares)) + ("" if median(shares) >= untuned.GOOD else MISSED)
         target = "" if task.target is None else f" (target {_score(task.target)}{MISSED * (score < task.target)})"

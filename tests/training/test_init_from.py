@@ -14,7 +14,7 @@ STOP = [swath.hook("on_run_start")(lambda run: run.stop())]
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     connectors = ["rescale_actions", {"history": {"observations": 2, "actions": 1}}, {"scale_rewards": {"factor": 2}}]
-    config = small(ENV, connectors=connectors, network={"hidden": [5], "activation": "relu"})
+    config = small(ENV, connectors=connectors, network={"hidden": [5], "activation": "gelu"})
     return swath.train(config, tmp_path_factory.mktemp("source")).folder
 
 
@@ -33,7 +33,7 @@ def test_the_network_and_the_connectors_are_inherited(source, tmp_path, file):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"network": {"activation": "tanh"}}, "network.activation relu, and this run has tanh"),
+        ({"network": {"activation": "tanh"}}, "network.activation gelu, and this run has tanh"),
         ({"connectors": [{"history": {"observations": 2, "actions": 1}}]}, "connectors .*rescale_actions"),
     ],
 )

@@ -132,7 +132,7 @@ def test_episodes_after_an_inexact_resume_do_not_repeat_the_first_ones(tmp_path)
     [
         ({"env": "Acrobot-v1"}, "env"),
         ({"network": {"hidden": [4]}}, "network.hidden"),
-        ({"network": {"hidden": [8], "activation": "relu"}}, "network.activation"),
+        ({"network": {"hidden": [8], "activation": "gelu"}}, "network.activation"),
         ({"connectors": [HISTORY]}, "connectors"),
     ],
 )

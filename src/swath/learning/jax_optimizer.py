@@ -104,7 +104,9 @@ class JaxOptimizer:
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         if function not in self._functions:
             self._functions[function] = jax.jit(
-                lambda s, f, *rest: function(self._named(s.weights, s, f), *rest), compiler_options=self._call_options
+                lambda s, f, *rest: function(self._named(s.weights, s, f), *rest),
+                compiler_options=self._call_options,
+                keep_unused=True,  # or one that reads no weight runs on the default device
             )
         return self._functions[function](self._state, fixed, *arguments)
 
