@@ -21,10 +21,12 @@ from statistics import median
 from cores import Cores
 from selection import add_rows_option, chosen_rows
 
+sys.path.append(str(Path(__file__).parents[1]))  # for the examples
 RESULTS = Path(__file__).parents[1] / "runs" / "learning.jsonl"
 EPISODES = 100
 HIDDEN = "swath/CartPoleHiddenVelocity-v1"
 LSTM = {"network": {"memory": "lstm"}}
+BITS = "examples.goal_envs:BitFlipping"
 
 
 def greedy_return(run):
@@ -53,6 +55,19 @@ def share_lost_to_random_play(run, games=1000):
     return lost / games
 
 
+def share_of_successes(run):
+    """Of episodes in which some step's info says so."""
+    import swath
+
+    player, env, successes = run.policy.player(), swath.make_env(run.config.env), 0
+    for episode in range(EPISODES):
+        (observation, info), ends = env.reset(seed=1000 + episode), ()
+        while not any(ends) and not (info.get("success") or info.get("is_success")):
+            observation, _, *ends, info = env.step(player.act(observation))
+        successes += bool(info.get("success") or info.get("is_success"))
+    return successes / EPISODES
+
+
 @dataclass(frozen=True)
 class Row:
     algorithm: str
@@ -71,6 +86,10 @@ class Row:
         return score < self.target if self.under else score >= self.target
 
 
+def hindsight(name):
+    return {"algorithm": {"name": name, "hindsight": True}}
+
+
 ROWS = {
     "ppo_acrobot": Row("ppo", "Acrobot-v1", 1_000_000, -85),
     "ppo_pendulum": Row("ppo", "Pendulum-v1", 200_000, -200),
@@ -82,6 +101,8 @@ ROWS = {
     "impala_cartpole": Row("impala", "CartPole-v1", 1_000_000, 475),
     "dqn_hidden_lstm": Row("dqn", HIDDEN, 300_000, 300, LSTM),
     "apex_cartpole": Row("apex", "CartPole-v1", 500_000, 475),
+    "dqn_bits_hindsight": Row("dqn", BITS, 200_000, 0.95, hindsight("dqn"), score=share_of_successes),
+    "dqn_bits_plain": Row("dqn", BITS, 200_000, 0.05, under=True, score=share_of_successes),
     "sarsa_mountaincar": Row("sarsa", "MountainCar-v0", 150_000, -115),
     "q_learning_taxi": Row("q_learning", "Taxi-v4", 100_000, 7.5),
     "shared_simple_spread": Row("ppo", "mpe2.simple_spread_v4:parallel_env", 500_000, -21),

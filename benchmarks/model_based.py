@@ -1,61 +1,93 @@
-"""How many env steps do MBPO and SAC need on Pendulum-v1?
+"""Does a learnt model save env steps? Every method takes 10 updates a step, and runs until it reaches the task's score.
 
-    python benchmarks/model_based.py               both presets, seeds 0 to 2
-    python benchmarks/model_based.py --control     also SAC with as many updates per step as MBPO takes
+    python benchmarks/model_based.py --jobs 2
+    python benchmarks/model_based.py --rows 'reacher_*' --seeds 100 --set algorithm.learning_starts=50
 
-Each run plays 20 greedy episodes every 200 steps, and stops at the first mean of -250 or more.
-The status is 1 unless MBPO gets there before SAC's preset with every seed.
+A score is the mean of 10 greedy episodes. Runs are appended to runs/model_based.jsonl. The status is 1 unless, on each
+task, PETS's median is at most half that of the best method without a model.
 """
 
 import argparse
+import json
 import math
 import sys
 import tempfile
 import time
+from pathlib import Path
+from statistics import median
 
-import swath
+from cores import Cores
+from selection import add_rows_option, chosen_rows
 
-GOAL, EVERY, MOST_STEPS = -250, 200, 20_000
-ALGORITHMS = {
-    "mbpo": {"name": "mbpo"},
-    "sac": {"name": "sac"},
-    "sac, 10 updates a step": {"name": "sac", "updates_per_step": 10},
-}
-
-
-class StopAtGoal:
-    def on_evaluation(self, run, evaluation):
-        if evaluation.return_mean >= GOAL:
-            run.stop("reached the goal")
+RESULTS = Path(__file__).parents[1] / "runs" / "model_based.jsonl"
+TASKS = {"pendulum": ("Pendulum-v1", -250, 200, 4000), "reacher": ("Reacher-v5", -6, 250, 8000)}
+"""The env, the score, how often it is measured, and the most steps."""
+MODEL_FREE = "sac", "td3", "crossq"
+ROWS = [f"{task}_{method}" for task in TASKS for method in ("pets", "mbpo", *MODEL_FREE)]
 
 
-def steps_to_goal(name, seed, framework):
+def train(name, seed, assignments):
+    import swath
+    from swath.config.resolving import parse_assignments, resolve_config
+
+    task, method = name.split("_")
+    env, score, every, most_steps = TASKS[task]
+
+    def on_evaluation(run, evaluation):
+        scores.append(round(evaluation.return_mean, 1))
+        if evaluation.return_mean >= score:
+            run.stop("reached the score")
+
+    scores, algorithm = [], {"name": method, "updates_per_step": 10}
     config = {
-        "env": "Pendulum-v1",
-        "algorithm": ALGORITHMS[name],
+        "env": env,
+        "algorithm": algorithm | ({"learning_starts": 100} if method in MODEL_FREE else {}),
+        "sampling": {"fragment_length": 10},
         "seed": seed,
-        "framework": framework,
-        "evaluation": {"episodes": 20, "every": EVERY},
-        "logging": {"tensorboard": False},
-        "stop": {"steps": MOST_STEPS},
+        "evaluation": {"episodes": 10, "every": every},
+        "stop": {"steps": most_steps},
     }
-    began = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
-        run = swath.train(config, out=folder, hooks=[StopAtGoal()])
-    mean, seconds = run.evaluation.return_mean, time.process_time() - began
-    print(f"{name:>22}  seed {seed}  {mean:7.1f} at step {run.env_steps:6,}  {seconds:4.0f} CPU seconds", flush=True)
-    return run.env_steps if mean >= GOAL else math.inf
+        run = swath.train(resolve_config(config, parse_assignments(assignments)), out=folder, hooks=[on_evaluation])
+    steps = run.env_steps if run.evaluation.return_mean >= score else None
+    return {"steps": steps, "scores": scores, "cpu_seconds": round(time.process_time(), 1)}
 
 
-def compare(seeds, framework, control):
-    names = list(ALGORITHMS)[: 3 if control else 2]
-    steps = {name: [steps_to_goal(name, seed, framework) for seed in seeds] for name in names}
-    return all(ours < theirs for ours, theirs in zip(steps["mbpo"], steps["sac"], strict=True))
+def report(name, runs):
+    """Print a row, and return its median. A run that failed or never got there counts as endless."""
+    steps = [(run.result() or {}).get("steps") or math.inf for run in runs]
+    print(f"{name:<16}", *(f"{each:7,}" for each in steps), f"  median {median(steps):,}", flush=True)
+    return median(steps)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_rows_option(parser, ROWS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="laid over the defaults")
+    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        print(json.dumps(train(*options.one)))
+        return True
+
+    with Cores(options.jobs, RESULTS) as cores:
+
+        def submit(name, seed):
+            command = [sys.executable, __file__, "--one", json.dumps([name, seed, options.set])]
+            return cores.submit(command, row=name, seed=seed, set=options.set)
+
+        runs = {name: [submit(name, seed) for seed in options.seeds] for name in chosen_rows(options)}
+        steps = {name: report(name, seeds) for name, seeds in runs.items()}
+    verdicts = []
+    for task, (*_, most_steps) in TASKS.items():
+        others = [steps[name] for method in MODEL_FREE if (name := f"{task}_{method}") in steps]
+        if others and f"{task}_pets" in steps:
+            verdicts.append((share := steps[f"{task}_pets"] / min(*others, most_steps)) <= 0.5)
+            print(f"{task}: PETS needs {share:.2f} of the steps: {'reached' if verdicts[-1] else 'MISSED'}")
+    return all(verdicts)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--framework", choices=["jax", "torch"], default="jax")
-    parser.add_argument("--control", action="store_true")
-    sys.exit(not compare(**vars(parser.parse_args())))
+    sys.exit(not main())

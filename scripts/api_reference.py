@@ -45,7 +45,7 @@ TOPICS = {
     "Networks": ["networks"],
     "Connectors and losses": ["connectors", "learning.extra_losses", "networks.predictions", "frameworks"],
     "Algorithms": ["algorithms", "settings", "learning", "tabular", "episodes.returns"],
-    "Datasets and models": ["datasets", "evaluation.recording", "world_models"],
+    "Datasets and models": ["datasets", "evaluation.recording", "world_models", "policies.planner"],
     "Sweeps": ["studies.sweeping", "studies.trials", "reports"],
     "Errors": ["errors"],
 }

@@ -101,7 +101,7 @@ def render() -> str:
         if algorithm.defaults:
             listed = ", ".join(f"`{key}: {as_yaml(value)}`" for key, value in algorithm.defaults.items())
             parts.append(f"Its defaults for the other sections: {listed}.\n")
-        if algorithm.defaults_for.__func__ is not Algorithm.defaults_for.__func__:
+        if algorithm.defaults_for.__doc__ not in (None, Algorithm.defaults_for.__doc__):
             parts.append(f"{' '.join(algorithm.defaults_for.__doc__.split())}\n")
         parts += [table(algorithm, "algorithm."), *subsections(algorithm, "algorithm.", "###")]
     parts += ["## Schedules\n", summary(Schedule), "[Hooks](hooks.md) can change any setting that takes one.\n"]

@@ -2,12 +2,15 @@
 
 from swath.algorithms.apex import ApeX as ApeX
 from swath.algorithms.bc import BC as BC
+from swath.algorithms.crossq import CrossQ as CrossQ
 from swath.algorithms.dqn import DQN as DQN
 from swath.algorithms.dyna import DynaQ as DynaQ
 from swath.algorithms.dyna import DynaQPlus as DynaQPlus
 from swath.algorithms.dyna import PrioritizedSweeping as PrioritizedSweeping
 from swath.algorithms.impala import IMPALA as IMPALA
+from swath.algorithms.iql import IQL as IQL
 from swath.algorithms.mbpo import MBPO as MBPO
+from swath.algorithms.pets import PETS as PETS
 from swath.algorithms.ppo import PPO as PPO
 from swath.algorithms.prediction import MonteCarlo as MonteCarlo
 from swath.algorithms.prediction import TDPrediction as TDPrediction
@@ -15,6 +18,7 @@ from swath.algorithms.sac import SAC as SAC
 from swath.algorithms.td import ExpectedSarsa as ExpectedSarsa
 from swath.algorithms.td import QLearning as QLearning
 from swath.algorithms.td import Sarsa as Sarsa
+from swath.algorithms.td3 import TD3 as TD3
 from swath.checking.checks import check as check
 from swath.checking.results import Check as Check
 from swath.config.schema import Config as Config
@@ -58,13 +62,16 @@ from swath.learning.algorithm import Setup as Setup
 from swath.learning.algorithm import Trainer as Trainer
 from swath.learning.extra_losses import ExtraLoss as ExtraLoss
 from swath.learning.extra_losses import extra_loss as extra_loss
+from swath.learning.hindsight import Hindsight as Hindsight
 from swath.learning.learner import Learner as Learner
+from swath.learning.maximizing import Maximizing as Maximizing
 from swath.learning.off_policy import OffPolicy as OffPolicy
 from swath.learning.off_policy import ReplayTrainer as ReplayTrainer
 from swath.learning.rules import WeightGroup as WeightGroup
 from swath.learning.sharded import ShardedTrainer as ShardedTrainer
 from swath.nested import Array as Array
 from swath.nested import batch as batch
+from swath.nested import map_leaves as map_leaves
 from swath.nested import unbatch as unbatch
 from swath.networks.critics import Critics as Critics
 from swath.networks.layers import MLP as MLP
@@ -78,6 +85,7 @@ from swath.networks.predictions import Prediction as Prediction
 from swath.parameters.distributions import register_distribution as register_distribution
 from swath.policies.explorers import Choice as Choice
 from swath.policies.export import export_onnx as export_onnx
+from swath.policies.planner import Planner as Planner
 from swath.policies.player import Player as Player
 from swath.policies.protocol import Policy as Policy
 from swath.policies.protocol import RandomPolicy as RandomPolicy

@@ -29,6 +29,11 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def switch(value: Any) -> Any:
+    """For a section that may be just `true` or `false`."""
+    return {} if value is True else None if value is False else value
+
+
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 """A setting that is a finite number."""
 Positive = Annotated[Number, Field(gt=0)]

@@ -15,6 +15,10 @@ CASES = {
     "impala": ("IMPALA", env_of(), ["normalize"], {}, {}),
 }
 SLOW_CASES = {
+    "td3 memory": ("TD3", env_of(NESTED, TWO_BOXES), [], {"memory": "gru"}, RICH | {"cloning": 0.4}),
+    "crossq memory": ("CrossQ", env_of(actions=TWO_BOXES), [], {"memory": "gru"}, RICH),
+    "iql": ("IQL", env_of(actions=VECTOR), ["normalize"], {}, {"prioritized": True}),
+    "dqn cloning": ("DQN", WithParts, [], {}, {"cloning": 0.4}),
     "dqn memory": ("DQN", WithParts, [HISTORY], {"memory": "lstm"}, RICH),
     "dqn images on device": ("DQN", env_of(IMAGE), ["history"], {}, {"replay_on_device": True, "prioritized": True}),
     "sac memory": ("SAC", env_of(NESTED, TWO_BOXES), [HISTORY], {"memory": "gru", "critic_only": ["z"]}, RICH),

@@ -1,4 +1,4 @@
-"""Whole runs of DQN, SAC, IMPALA and Ape-X. The envs here raise on any action that is illegal or outside its space."""
+"""Whole runs of the off-policy algorithms. The envs here raise on any action that is illegal or outside its space."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ import swath
 pytestmark = pytest.mark.filterwarnings("ignore:.*Casting input x")  # Box.contains, given a scalar
 
 NAMES = ["dqn", "sac", "impala", "apex"]
+CONTINUOUS = ["sac", "td3", "crossq", "iql"]
 TWO_BOXES = spaces.Tuple([spaces.Box(10, 30, (2, 2), np.float64), spaces.Box(-1, 1, ())])
 WIDE = spaces.Tuple([spaces.Box(16_777_217, 2**40, (2,), np.int64), spaces.Box(0, 9, (2,), np.uint16)])
 LENGTH = {"sampler_type": "uniform", "sampler_parameters": {"min_value": 0.3, "max_value": 0.7}}
@@ -21,11 +22,11 @@ MEMORY = {"network": {"memory": "lstm"}, "connectors": ["normalize", HISTORY]}
 
 
 def env_for(name, observations=VECTOR):
-    return env_of(observations, TWO_BOXES if name == "sac" else spaces.Discrete(3, start=-1))
+    return env_of(observations, TWO_BOXES if name in CONTINUOUS else spaces.Discrete(3, start=-1))
 
 
 def classic(name):
-    return "Pendulum-v1" if name == "sac" else "CartPole-v1"
+    return "Pendulum-v1" if name in CONTINUOUS else "CartPole-v1"
 
 
 FEATURES = {
@@ -38,7 +39,9 @@ FEATURES = {
 
 
 @pytest.mark.parametrize("feature", FEATURES)
-@pytest.mark.parametrize("name", ["dqn", "sac", *(pytest.param(x, marks=pytest.mark.slow) for x in NAMES[2:])])
+@pytest.mark.parametrize(
+    "name", ["dqn", "sac", *(pytest.param(x, marks=pytest.mark.slow) for x in NAMES[2:] + CONTINUOUS[1:])]
+)
 def test_every_weight_is_trained_and_the_saved_policy_plays(tmp_path, name, feature):
     first, config = [], FEATURES[feature](name)
     start = swath.hook("on_run_start")(lambda run: first.append(run.trainer.learner.get_weights()))
@@ -108,6 +111,8 @@ RESUMED = {
     "dqn warming up": ("dqn", {"algorithm": {"learning_starts": 60, "updates_per_step": 0.1}}),
     "sac": ("sac", {"connectors": ["normalize"], "algorithm": {"buffer_size": 40}}),
     "sac prioritized memory": ("sac", MEMORY | {"algorithm": {"prioritized": True}}),
+    **{f"{x} prioritized memory": (x, MEMORY | {"algorithm": {"prioritized": True}}) for x in CONTINUOUS[1:]},
+    "crossq jax": ("crossq", {"framework": "jax"}),
     "dqn jax": ("dqn", {"framework": "jax", "algorithm": {"prioritized": True, "replay_on_device": True}}),
     "sac jax": ("sac", {"framework": "jax"}),
 }

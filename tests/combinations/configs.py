@@ -8,13 +8,15 @@ import swath
 STEPS, STOPPED_AT = 96, 48
 REPLAY = {"buffer_size": 200, "learning_starts": 8, "batch_size": 8, "updates_per_step": 0.25, "sequence_length": 2}
 MODEL = {"ensemble_size": 2, "model_hidden": [4], "model_batch_size": 4, "model_updates_per_step": 0.25}
+SEARCH = {"ensemble_size": 2, "plan_length": 2, "candidates": 4}
 SETTINGS = {
     "ppo": {"epochs": 1, "minibatch_size": 64, "sequence_length": 4},
     "impala": {"sequence_length": 4},
     "bc": {"sequence_length": 4},
     "dqn": REPLAY | {"n_step": 2, "target_every": 4},
     "apex": REPLAY,
-    "sac": REPLAY,
+    **dict.fromkeys(("sac", "td3", "crossq", "iql"), REPLAY),
+    "pets": SEARCH | {"learning_starts": 8, "batch_size": 4, "updates_per_step": 1, "model_hidden": [4]},
     "mbpo": REPLAY | MODEL | {"imagined_per_step": 1, "imagined_buffer_size": 50, "real_share": 0.5},
 }
 CONNECTORS = {
@@ -37,8 +39,8 @@ POLICIES = {
 
 def rules_of(row):
     """The arguments of the row's env. A nested space has the fields that the algorithm takes."""
-    observed = {"mbpo": "box", "planning": "discrete"}.get(row["algorithm"])
-    acted = "box" if row["algorithm"] in ("sac", "mbpo") else None
+    observed = {"mbpo": "box", "pets": "box", "planning": "discrete"}.get(row["algorithm"])
+    acted = "box" if row["algorithm"] in ("sac", "mbpo", "pets") else None
     return {
         "agents": row["agents"],
         "observation": [row["observation"], observed],
@@ -49,7 +51,7 @@ def rules_of(row):
 
 def config_of(row, algorithm, **rules):
     """`algorithm` is a name that the row's level stands for."""
-    network = {} if row["algorithm"] in TABULAR else {"hidden": [4], "memory_size": 3, "activation": "tanh"}
+    network = {} if row["algorithm"] in (*TABULAR, "pets") else {"hidden": [4], "memory_size": 3, "activation": "tanh"}
     replay = {"replay_on_device": True} if row["replay"] == "device" else {}
     return POLICIES.get(row["policies"], {}) | {
         "env": {

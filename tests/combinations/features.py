@@ -3,7 +3,10 @@
 from typing import NamedTuple
 
 FEATURES = {
-    "algorithm": ("ppo", "impala", "bc", "dqn", "apex", "sac", "mbpo", "control", "planning", "prediction"),
+    "algorithm": (
+        *("ppo", "impala", "bc", "dqn", "apex", "sac", "iql", "mbpo", "pets"),
+        *("control", "planning", "prediction"),
+    ),
     "action": ("discrete", "box", "multi_discrete", "multi_binary", "nested"),
     "observation": ("box", "image", "discrete", "nested"),
     "connector": ("none", "normalize", "history", "on_batches", "on_episodes"),
@@ -25,6 +28,7 @@ TABULAR = {
     "planning": ("dyna_q", "dyna_q_plus", "prioritized_sweeping"),
     "prediction": ("td_prediction", "monte_carlo"),
 }
+ALIKE = TABULAR | {"sac": ("sac", "td3", "crossq")}
 """Algorithms that differ only in their update share a level, and take its rows in turn."""
 
 
@@ -75,22 +79,28 @@ REFUSALS = [
         "They keep a value for each action",
     ),
     Refusal(
-        levels("algorithm", "sac", "mbpo"),
+        levels("algorithm", "sac", "mbpo", "pets"),
         levels("action", "discrete", "multi_discrete", "multi_binary"),
         "needs continuous, bounded actions",
-        "The critic's gradient must reach the action",
+        "They search for the best action by small changes to it",
     ),
     Refusal(
-        levels("algorithm", "mbpo"),
+        levels("algorithm", "mbpo", "pets"),
         levels("observation", "image", "discrete"),
         "needs Boxes of floats",
-        "Its model predicts a Gaussian change of each number",
+        "Their model predicts a Gaussian change of each number",
     ),
     Refusal(
         levels("algorithm", "mbpo"),
         all_but("memory", "none") + levels("connector", "history", "on_episodes"),
         "an imagined rollout has no past",
         "An imagined rollout has no past",
+    ),
+    Refusal(
+        levels("algorithm", "pets"),
+        all_but("connector", "none") + all_but("memory", "none") + levels("learners", "two"),
+        "does not apply to pets",
+        "Its only network is the model, which reads one raw observation",
     ),
     Refusal(
         levels("algorithm", "bc"),
@@ -126,22 +136,16 @@ REFUSALS = [
         "Raw observations index one table in NumPy. `env.wrappers` can change them",
     ),
     Refusal(
-        levels("algorithm", "ppo", "impala", "bc") + TABLES,
+        levels("algorithm", "ppo", "impala", "bc", "pets") + TABLES,
         levels("replay", "device"),
         "replay_on_device",
-        "They have no replay buffer",
+        "They have no replay buffer for a policy to learn from",
     ),
     Refusal(
         levels("algorithm", "mbpo"),
         levels("replay", "device"),
         "rollouts are imagined on the host",
         "Rollouts are imagined on the host",
-    ),
-    Refusal(
-        levels("action", "multi_discrete", "multi_binary"),
-        levels("replay", "device"),
-        "needs Discrete actions",
-        "No algorithm with a replay buffer takes these actions",
     ),
     Refusal(
         levels("algorithm", "prediction"),
@@ -151,7 +155,7 @@ REFUSALS = [
     ),
     Refusal(
         all_but("mask", "none"),
-        levels("action", "box", "multi_binary") + levels("algorithm", "sac", "mbpo"),
+        levels("action", "box", "multi_binary") + levels("algorithm", "sac", "mbpo", "pets"),
         "restricts only Discrete and MultiDiscrete",
         "A mask restricts a choice among Discrete or MultiDiscrete actions",
     ),

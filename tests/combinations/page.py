@@ -52,6 +52,7 @@ with the reason and exit status 2.
 
 The last three columns are the [tabular methods](tabular.md): {tabular}.
 
+- What is said of `sac` holds for `td3` and `crossq` too.
 - In a Dict or Tuple, each field must be of a kind that the algorithm takes.
 - `bc` reads a [dataset](offline.md) and starts no worker. It plays the env only in evaluation, so that is where games
   and environment parameters apply.

@@ -10,7 +10,7 @@ import torch
 from combinations import toys
 from combinations.configs import STEPS, STOPPED_AT, config_of, rules_of
 from combinations.covering import covering_rows
-from combinations.features import FEATURES, IDLE, REFUSALS, TABULAR
+from combinations.features import ALIKE, FEATURES, IDLE, REFUSALS
 
 import swath
 from swath.config.algorithms import BUILT_IN
@@ -20,7 +20,7 @@ from swath.sampling.backends.cluster import connect
 def with_algorithms(rows):
     turns = Counter()
     for row in rows:
-        names = TABULAR.get(row["algorithm"], [row["algorithm"]])
+        names = ALIKE.get(row["algorithm"], [row["algorithm"]])
         yield row, names[turns[row["algorithm"]] % len(names)]
         turns[row["algorithm"]] += 1
 
@@ -100,7 +100,8 @@ def assert_learnt(row, watch, run):
     for policy, weights in weights_of(run).items():
         assert all(np.isfinite(each).all() for each in weights.values())
         unchanged = {name for name, each in weights.items() if np.array_equal(each, watch.first_weights[policy][name])}
-        assert unchanged == {name for name in weights if row["algorithm"] == "bc" and name.startswith("critic/")}
+        idle = {"bc": "critic/", "iql": ("critic/", "value_scale/offset"), "pets": "noise"}.get(row["algorithm"], ())
+        assert unchanged - {"trained"} == {name for name in weights if name.startswith(idle)}
     # Each batch is one gradient step, so the learner must see what the actor saw, unless that had older weights.
     if row["algorithm"] == "ppo" and row["overlap"] == "no":
         assert watch.kls

@@ -3,7 +3,7 @@
 import pytest
 from combinations.configs import config_of
 from combinations.covering import completed
-from combinations.features import REFUSALS, TABULAR
+from combinations.features import ALIKE, REFUSALS
 
 import swath
 
@@ -12,7 +12,7 @@ def cases():
     for refusal in REFUSALS:
         for pair in refusal.pairs:
             row = completed(list(pair)) or completed([pair[1]]) | dict(pair)  # some pairs always bring a second fault
-            for algorithm in TABULAR.get(row["algorithm"], [row["algorithm"]]):
+            for algorithm in ALIKE.get(row["algorithm"], [row["algorithm"]]):
                 name = "-".join(algorithm if feature == "algorithm" else f"{feature}:{x}" for feature, x in pair)
                 yield pytest.param(row, algorithm, refusal.says, id=name)
 

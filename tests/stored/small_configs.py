@@ -11,6 +11,8 @@ LESSONS = [
 ]
 ENSEMBLE = {"ensemble_size": 2, "model_hidden": [4], "model_batch_size": 4, "model_updates_per_step": 0.25}
 IMAGINED = {"imagined_per_step": 1, "imagined_buffer_size": 50, "real_share": 0.5}
+SEARCH = {"ensemble_size": 2, "plan_length": 2, "candidates": 4}
+PETS = SEARCH | {"name": "pets", "learning_starts": 16, "batch_size": 4, "updates_per_step": 1, "model_hidden": [4]}
 GAME = "classic/tictactoe-v3"
 
 
@@ -28,6 +30,8 @@ CONFIGS = {
     ),
     "dqn": neural({"name": "dqn", "prioritized": True, "n_step": 2, "sequence_length": 2} | REPLAY, memory="gru"),
     "sac": neural({"name": "sac"} | REPLAY, "Pendulum-v1", connectors=["history"]),
+    **{name: neural({"name": name} | REPLAY, "Pendulum-v1") for name in ("td3", "crossq", "iql")},
+    "pets": {"env": "Pendulum-v1", "algorithm": PETS, "framework": "torch"},
     "mbpo": neural({"name": "mbpo"} | REPLAY | ENSEMBLE | IMAGINED, "Pendulum-v1"),
     "impala": neural("impala"),
     "apex": neural({"name": "apex"} | REPLAY),

@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al., 2015), with double Q-values, dueling heads, n-step returns and priorities."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import gymnasium
@@ -11,7 +12,7 @@ from swath import (
     Fraction,
     InputError,
     Learner,
-    OffPolicy,
+    Maximizing,
     Positive,
     Schedule,
     Scheduled,
@@ -24,14 +25,16 @@ from swath import (
     stop_gradient,
 )
 
+SOFTNESS, PULL = 0.05, 0.02
+"""With `cloning`: the temperature of the softmax over Q-values, and how far they are moved; in usual returns."""
 
-class DQN(OffPolicy):
+
+class DQN(Maximizing):
     """Deep Q-learning, for Discrete actions."""
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
     batch_size: Count = 128
     learning_starts: Whole = 500
-    n_step: Count = 3
     explorer: Any = "persistent"
     exploration: Scheduled = Schedule(start=1.0, end=0.02, fraction=0.3)
     normalize_values: bool = True
@@ -45,10 +48,16 @@ class DQN(OffPolicy):
     """How far it then moves towards the trained one."""
     max_grad_norm: Positive | None = 10.0
 
-    defaults: ClassVar[dict[str, Any]] = OffPolicy.defaults | {
+    defaults: ClassVar[dict[str, Any]] = Maximizing.defaults | {
         "network": {"hidden": [128, 128], "activation": "relu", "layer_norm": True},
         "sampling": {"envs_per_worker": 4, "fragment_length": 16},
     }
+
+    @classmethod
+    def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        """With `init_from`, `exploration` is 0.02 from the start."""
+        settings = {"exploration": 0.02} if given.get("init_from") else {}
+        return {"algorithm": settings | super().defaults_for(steps, given)["algorithm"]}
 
     def start(self, setup: Setup) -> Trainer:
         return self.trainer(setup, self.learner(setup))
@@ -68,14 +77,20 @@ class DQN(OffPolicy):
 
     def loss(self, model: BoundModel, windows: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         xp, (steps, returns, discounts, later) = model.xp, n_step(windows, self.n_step, self.gamma)
-        values, later_values = model(steps).value_of(steps.actions), model.target(later)
+        now, later_values = model(steps), model.target(later)
         # With memory, the trained network has passed over the later rows already.
         chooser = (model.frozen if windows.span is None else model)(later) if self.double else later_values
         targets = stop_gradient(returns + discounts * later_values.value_of(chooser.mode))
 
+        values = now.value_of(steps.actions)
         errors = steps.masked(values - targets) / model.value_scale
-        metrics = {"q_mean": steps.mean(stop_gradient(values))}
+        losses, metrics = huber(errors), {"q_mean": steps.mean(stop_gradient(values))}
+        if "cloning" in settings:  # conservative Q-learning (Kumar et al., 2020)
+            gaps = (now.outputs - stop_gradient(best := xp.max(now.outputs, axis=-1))[..., None]) / model.value_scale
+            softest = SOFTNESS * xp.log(xp.sum(xp.exp(gaps / SOFTNESS), axis=-1))
+            surplus = softest + (stop_gradient(best) - values) / model.value_scale
+            losses = losses + settings["cloning"] * PULL * surplus
         if not self.prioritized:
-            return steps.mean(huber(errors)), metrics
+            return steps.mean(losses), metrics
         metrics["errors"] = xp.max(xp.abs(stop_gradient(errors)), axis=1)
-        return steps.mean(huber(errors) * settings["importance"][:, None]), metrics
+        return steps.mean(losses * settings["importance"][:, None]), metrics

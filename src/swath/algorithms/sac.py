@@ -13,14 +13,16 @@ from swath import (
     Critics,
     Fraction,
     Learner,
+    Maximizing,
     NonNegative,
     Number,
-    OffPolicy,
     Positive,
+    Prediction,
     Schedule,
     Scheduled,
     Setup,
     Trainer,
+    WeightGroup,
     Whole,
     Windows,
     n_step,
@@ -28,7 +30,7 @@ from swath import (
 )
 
 
-class SAC(OffPolicy):
+class SAC(Maximizing):
     """Soft actor-critic, for bounded Box actions."""
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
@@ -36,6 +38,8 @@ class SAC(OffPolicy):
     """As in DQN."""
     tau: Fraction = 0.02
     """How far the target critics move towards the trained ones after each update."""
+    policy_delay: Count = 1
+    """Updates of the critics for each of the actor and the entropy weight."""
     entropy_weight: NonNegative | None = None
     """In units of the reward. Null tunes it, from `initial_entropy_weight`, to hold the policy's entropy at
     `target_entropy`."""
@@ -46,12 +50,13 @@ class SAC(OffPolicy):
     max_grad_norm: Positive | None = None
     batch_size: Count = 128
     learning_starts: Whole = 500
-    n_step: Count = 3
     updates_per_step: Positive = 1.0
     explorer: Any = "persistent"
     exploration: Scheduled = 0.1
 
-    defaults: ClassVar[dict[str, Any]] = OffPolicy.defaults | {
+    q_critics: ClassVar[Critics] = Critics(2, reads_actions=True)
+    has_targets: ClassVar[bool] = True
+    defaults: ClassVar[dict[str, Any]] = Maximizing.defaults | {
         "network": {"hidden": [128, 128], "activation": "relu", "layer_norm": True},
         "sampling": {"envs_per_worker": 1, "fragment_length": 16},
     }
@@ -62,24 +67,25 @@ class SAC(OffPolicy):
         falls from 1 to 0 over 10,000 steps in SAC and 1,000 in MBPO, or over half the run if that is less."""
         settings: dict[str, Any] = {"learning_starts": 100} if steps < 5000 else {}
         if given.get("algorithm", {}).get("explorer", cls.model_fields["explorer"].default) == "persistent":
-            steps = math.ceil(min(steps / 2, 10_000 / cls.model_fields["updates_per_step"].default))
-            settings["exploration"] = {"start": 1.0, "end": 0.0, "steps": steps}
-        return {"algorithm": settings}
+            length = math.ceil(min(steps / 2, 10_000 / cls.model_fields["updates_per_step"].default))
+            settings["exploration"] = 0.0 if given.get("init_from") else {"start": 1.0, "end": 0.0, "steps": length}
+        return {"algorithm": settings | super().defaults_for(steps, given)["algorithm"]}
 
     def start(self, setup: Setup) -> Trainer:
         learner = self.learner(setup)
         return self.trainer(setup, learner, self.noise(setup, learner))
 
     def learner(self, setup: Setup) -> Learner:
-        critics = {"q": Critics(2, reads_actions=True)}
-        model = setup.model("squashed", critics=critics, normalize_values=self.normalize_values)
+        model = setup.model("squashed", critics={"q": self.q_critics}, normalize_values=self.normalize_values)
+        actor = WeightGroup([*model.actor_prefixes, "log_entropy"], every=self.policy_delay, loss=self.actor_loss)
         return setup.learner(
             model,
             self.loss,
+            groups=[actor] if self.policy_delay > 1 else [],
             weights={"log_entropy_weight": [math.log(self.initial_entropy_weight)]},
             extra_losses=self.extra_losses,
             max_grad_norm=self.max_grad_norm,
-            targets=model.target_prefixes,
+            targets=model.target_prefixes if self.has_targets else (),
             target_tau=self.tau,
         )
 
@@ -94,29 +100,41 @@ class SAC(OffPolicy):
         return draw
 
     def loss(self, model: BoundModel, windows: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
-        """The paper's three losses, as one sum in which each reaches only its own weights."""
-        xp, (steps, returns, discounts, later) = model.xp, n_step(windows, self.n_step, self.gamma)
-        now, log_alpha, scale = model(steps), model.weights["log_entropy_weight"][0], model.value_scale
-        alpha = scale * xp.exp(stop_gradient(log_alpha)) if self.entropy_weight is None else self.entropy_weight
+        """One sum, in which each loss reaches only its own weights. A delayed actor's is its group's."""
+        now = model(windows.first(settings["noise"].shape[1]))
+        loss, metrics = self.critic_loss(model, windows, settings, now)
+        if self.policy_delay > 1:
+            return loss, metrics
+        more, own = self.actor_loss(model, windows, settings, now)
+        return loss + more, metrics | own
 
-        # The critics: Q(s, a) → r + γ (min Q'(s', a') - α log π(a' | s'))
+    def critic_loss(
+        self, model: BoundModel, windows: Windows, settings: dict[str, Array], now: Prediction
+    ) -> tuple[Array, dict[str, Array]]:
+        """Q(s, a) → r + γ (min Q'(s', a') - α log π(a' | s'))"""
+        steps, returns, discounts, later = n_step(windows, self.n_step, self.gamma)
         later_actions, later_log_probs = model.frozen(later).policy.draw(settings["later_noise"])
-        targets = returns + discounts * (model.target(later).min_q(later_actions) - alpha * later_log_probs)
-        estimates = now.critics("q", steps.actions)
-        squares = steps.masked(0.5 * xp.sum(((estimates - stop_gradient(targets)) / scale) ** 2, axis=0))
-        critic_loss = steps.mean(squares * settings["importance"][:, None] if self.prioritized else squares)
+        targets = returns + discounts * (model.target(later).min_q(later_actions) - self.alpha(model) * later_log_probs)
+        return self.regression(model, steps, now.critics("q", steps.actions), targets, settings)
 
-        # The actor: minimise α log π(a | s) - min Q(s, a)
+    def actor_loss(
+        self, model: BoundModel, windows: Windows, settings: dict[str, Array], now: Prediction | None = None
+    ) -> tuple[Array, dict[str, Array]]:
+        """Minimise α log π(a | s) - min Q(s, a), and let α fall while the entropy is above its target."""
+        now = now or model(windows.first(settings["noise"].shape[1]))
+        steps, alpha, scale = now.windows, self.alpha(model), model.value_scale
         actions, log_probs = now.detached.policy.draw(settings["noise"])
-        actor_loss = steps.mean(alpha * log_probs - now.frozen.min_q(actions)) / scale
+        loss = steps.mean(alpha * log_probs - now.frozen.min_q(actions)) / scale + self.straying(now, actions, settings)
 
-        # The entropy weight: α falls while the entropy is above its target
         entropy = -steps.mean(stop_gradient(log_probs))
+        metrics = {"actor_loss": loss, "entropy": entropy}
+        if self.entropy_weight is not None:
+            return loss, metrics
         wanted = -settings["noise"].shape[-1] if self.target_entropy is None else self.target_entropy
-        loss, metrics = critic_loss + actor_loss, {"critic_loss": critic_loss, "actor_loss": actor_loss}
-        metrics |= {"entropy": entropy, "q_mean": steps.mean(stop_gradient(estimates)[0])}
-        if self.entropy_weight is None:
-            loss, metrics["entropy_weight"] = loss + log_alpha * (entropy - wanted), alpha
-        if self.prioritized:
-            metrics["errors"] = xp.max(xp.sqrt(stop_gradient(squares)), axis=1)
-        return loss, metrics
+        return loss + model.weights["log_entropy_weight"][0] * (entropy - wanted), metrics | {"entropy_weight": alpha}
+
+    def alpha(self, model: BoundModel) -> Array:
+        """The entropy weight, in units of the reward."""
+        if self.entropy_weight is not None:
+            return self.entropy_weight
+        return model.value_scale * model.xp.exp(stop_gradient(model.weights["log_entropy_weight"][0]))

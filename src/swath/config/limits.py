@@ -27,7 +27,8 @@ LIMITS: dict[str, int] = {
     **{f"algorithm.{key}": 10_000 for key in ("epochs", "sequence_length", "burn_in", "tilings", "shards")},
     **{f"algorithm.{key}": 10_000 for key in ("updates_per_step", "model_updates_per_step", "rollout_length")},
     "algorithm.model_hidden": 4096,
-    **dict.fromkeys(("algorithm.ensemble_size", "algorithm.model_window"), 1000),
+    **dict.fromkeys(("algorithm.ensemble_size", "algorithm.model_window", "algorithm.rounds"), 1000),
+    **dict.fromkeys(("algorithm.plan_length", "algorithm.candidates", "algorithm.policy_delay"), 10_000),
 }
 _ENVS = ("sampling.workers", "sampling.envs_per_worker")
 _BATCH = (*_ENVS, "sampling.fragment_length")
@@ -38,6 +39,7 @@ PRODUCTS = {
     ("algorithm.batch_size", "algorithm.n_step"): 10_000_000,
     ("algorithm.batch_size", "algorithm.sequence_length"): 100_000_000,
     ("algorithm.batch_size", "algorithm.burn_in"): 100_000_000,
+    ("algorithm.rounds", "algorithm.candidates", "algorithm.plan_length"): 10_000_000,
     ("algorithm.ensemble_size", "algorithm.model_hidden"): 100_000,
     ("algorithm.ensemble_size", "algorithm.model_batch_size", "algorithm.model_window"): 1_000_000,
 }

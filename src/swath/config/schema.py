@@ -19,7 +19,7 @@ from swath.learning.rules import describe_rule
 from swath.networks.memories import MEMORIES
 from swath.networks.settings import PARTS
 from swath.parameters.plan import Plan
-from swath.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole
+from swath.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole, switch
 
 
 class EnvConfig(Settings):
@@ -246,9 +246,7 @@ class Config(Settings):
     """In a game: by name. Without any, agents with the same spaces share a policy."""
     policy_for: Any = None
     """In a game: a function from an agent to a policy's name, in place of the policies' `agents`."""
-    self_play: Annotated[
-        SelfPlayConfig | None, BeforeValidator(lambda x: {} if x is True else None if x is False else x)
-    ] = None
+    self_play: Annotated[SelfPlayConfig | None, BeforeValidator(switch)] = None
     """In a game: `true`, or settings, to train one policy against itself and its past versions."""
     sampling: SamplingConfig = SamplingConfig()
     environment_parameters: Any = None

@@ -117,7 +117,7 @@ class Pipeline:
         """The host's part of the work on whole columns."""
         prepared = columns | {"observations": self.narrowed(columns["observations"])}
         if self._origins:  # beside the observations, which a loss may read in the env's own units
-            prepared["centred"] = self._centred(columns["observations"])
+            prepared["centred"] = self.centred_fields(columns["observations"])
         if self._on_episodes is not None:
             # A lookback row may lack its own past. No step reads it then, so it is treated as a start.
             reach = chunks.offsets
@@ -148,7 +148,12 @@ class Pipeline:
         """Raw observations with the fields that lie far from zero moved there, before float32 can round them."""
         if isinstance(raw, Recent):
             return raw._replace(observations=self.centred(raw.observations))
-        return _replaced(raw, self._centred(raw))
+        return _replaced(raw, self.centred_fields(raw))
+
+    def centred_fields(self, observations: Nested) -> dict[str, Array]:
+        found = {name: x for name, x in nested.named_leaves(observations, "observation") if name in self._origins}
+        wide = {name: namespace(x).astype(x, namespace(x).float64) for name, x in found.items()}
+        return {name: as_float(x - constant(self._origins[name], x)) for name, x in wide.items()}
 
     def updated_statistics(
         self, weights: Weights, columns: dict[str, Nested], at: Array, alone: bool = False
@@ -187,11 +192,6 @@ class Pipeline:
         if name in self._codes:
             return as_float(vectors(x) if self._flattens_codes and max(space.shape) < SMALL else x)
         return x if name in self._bytes else as_numbers(x, space)
-
-    def _centred(self, observations: Nested) -> dict[str, Array]:
-        found = {name: x for name, x in nested.named_leaves(observations, "observation") if name in self._origins}
-        wide = {name: namespace(x).astype(x, namespace(x).float64) for name, x in found.items()}
-        return {name: as_float(x - constant(self._origins[name], x)) for name, x in wide.items()}
 
     def _apply(self, part: Any, prefix: str, weights: Weights, x: Any) -> Nested:
         try:

@@ -9,6 +9,7 @@ from swath.connectors.moments import Moments
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rows import joined, scan_forward
 from swath.errors import InputError
+from swath.nested import Array
 
 
 @dataclass
@@ -21,7 +22,10 @@ class ScaleRewards:
             raise InputError(f"scale_rewards needs a finite factor, not {self.factor!r}")
 
     def __call__(self, batch: EpisodeBatch) -> EpisodeBatch:
-        return batch.with_columns(rewards=batch.columns["rewards"] * self.factor)
+        return batch.with_columns(rewards=self.changed(batch.columns["rewards"]))
+
+    def changed(self, rewards: Array) -> Array:
+        return rewards * self.factor
 
 
 @dataclass
@@ -35,7 +39,10 @@ class ClipRewards:
             raise InputError(f"clip_rewards needs numbers with low below high, not {self.low!r} and {self.high!r}")
 
     def __call__(self, batch: EpisodeBatch) -> EpisodeBatch:
-        return batch.with_columns(rewards=np.clip(batch.columns["rewards"], self.low, self.high))
+        return batch.with_columns(rewards=self.changed(batch.columns["rewards"]))
+
+    def changed(self, rewards: Array) -> Array:
+        return np.clip(rewards, self.low, self.high)
 
 
 @dataclass

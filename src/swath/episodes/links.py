@@ -115,6 +115,21 @@ class Links:
         length = (rows[before:-1] >= 0).sum(axis=0) if after > 1 else np.ones(len(starts), np.int64)
         return rows.T, stored, length
 
+    def ahead(self, starts: Array, most: int, shares: Array) -> Array:
+        """For each start, an entry like those of `around`: one of the up to `most` observations stored after its own.
+
+        `shares`, from 0 to under 1, say how far along those it lies.
+        """
+        walks, counts = [(np.arange(len(starts)), self.later[starts])], np.ones(len(starts), np.int64)
+        while len(walks) < most and (goes_on := walks[-1][1] >= 0).any():
+            walks.append((walks[-1][0][goes_on], self.later[walks[-1][1][goes_on]]))
+            counts[walks[-1][0]] = len(walks)
+        chosen, found = (shares * counts).astype(np.int64), np.empty(len(starts), np.int64)
+        for distance, (walkers, rows) in enumerate(walks):
+            there = chosen[walkers] == distance
+            found[walkers[there]] = rows[there]
+        return found
+
     def boundaries(self, rows: Array, before: int, steps: Array) -> dict[str, Array]:
         """`t`, `terminated` and `truncated` for rows from `around`. `steps` has them flat, and none negative."""
         found = self._steps.take(steps)

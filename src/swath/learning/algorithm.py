@@ -6,9 +6,11 @@ from typing import Annotated, Any, ClassVar, Protocol, Self
 
 import pydantic
 
-from swath import seeds
+from swath import nested, seeds
 from swath.connectors.registry import reward_normalizer
 from swath.envs.group import Spaces
+from swath.envs.recipes import EnvRecipe
+from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
 from swath.learning.learner import Learner, Options
@@ -17,6 +19,7 @@ from swath.learning.optimizer import Placement
 from swath.learning.rules import RATE, LibraryRule, read_rule
 from swath.nested import Weights
 from swath.networks.critics import Critics
+from swath.networks.heads import is_bounded
 from swath.networks.network import Network
 from swath.networks.settings import NetworkSettings
 from swath.settings import Schedule, Settings, scheduled, scheduled_or_none
@@ -42,6 +45,14 @@ class Setup:
     """Over all workers."""
     optimizer: Any = "adam"
     has_critic_rate: bool = False
+    env: EnvRecipe | None = None
+    dataset_steps: int | None = None
+    """The size of the dataset, if the run learns from one."""
+
+    @property
+    def has_bounded_actions(self) -> bool:
+        """Whether every action is continuous and has finite bounds, as the head `squashed` needs."""
+        return all(map(is_bounded, nested.leaves(spaces.fields(self.spaces.action, "action"))))
 
     def seed_for(self, purpose: str) -> int:
         """A seed that follows from the run's, and is independent of those for other purposes."""
@@ -56,9 +67,10 @@ class Setup:
     ) -> Network:
         """The config's connectors and network, under a head and with any `critics`, by name.
 
-        The built-in heads are `actor_critic`, `squashed`, `q` and `dueling`. A `Head` of your own takes the place of
-        `actor_critic`, or of the one that its attribute `replaces` names. With `normalize_values`, the network learns
-        values and Q-values in units that follow the data, and still gives them in those of the rewards.
+        The built-in heads are `actor_critic`, `squashed`, `deterministic`, `q` and `dueling`. A `Head` of your own
+        takes the place of `actor_critic`, or of the one that its attribute `replaces` names. With
+        `normalize_values`, the network learns values and Q-values in units that follow the data, and still gives
+        them in those of the rewards.
         """
         settings = self.network
         if not isinstance(head, str):

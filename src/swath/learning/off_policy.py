@@ -1,7 +1,7 @@
 """What off-policy algorithms have in common: the settings of replay, and a trainer on them."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pydantic
@@ -12,17 +12,19 @@ from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.windows import Windows
 from swath.errors import InputError
-from swath.frameworks import load_framework
+from swath.frameworks import load_framework, stop_gradient
 from swath.learning.algorithm import Algorithm, Setup, Trainer
 from swath.learning.exploration import ExplorationSettings
 from swath.learning.extra_losses import ExtraLoss
+from swath.learning.hindsight import Hindsight, Relabeller, with_goals_of_both_kinds
 from swath.learning.learner import Learner
 from swath.learning.losses import scalars
 from swath.nested import Array
 from swath.networks.network import Network
+from swath.networks.predictions import BoundModel
 from swath.policies.explorers import Exploring
 from swath.replay.buffer import NoWindowError, ReplayBuffer
-from swath.settings import Count, Fraction, NonNegative, Positive, Scheduled, Whole
+from swath.settings import Count, Fraction, NonNegative, Positive, Scheduled, Whole, switch
 
 Inputs = Callable[[int, int], dict[str, Array]]
 MAX_BURST = 32
@@ -39,7 +41,8 @@ class OffPolicy(Algorithm, ExplorationSettings):
     buffer_size: Count = 1_000_000
     """In steps."""
     learning_starts: Whole = 1000
-    """Steps of random actions before the first update."""
+    """Steps before the first update. Their actions are random, unless the run has `init_from`: it then plays that
+    policy, by default for a tenth of its steps and at most 5,000."""
     updates_per_step: Positive = 0.25
     gamma: Fraction = 0.99
     n_step: Count = 1
@@ -53,6 +56,9 @@ class OffPolicy(Algorithm, ExplorationSettings):
     """With memory: the steps in a window that carry loss."""
     burn_in: Whole = 4
     """With memory: the least number of steps that refresh a stored state before each window."""
+    hindsight: Annotated[Hindsight | None, pydantic.BeforeValidator(switch)] = None
+    """On a goal env: `true`, or settings, to learn from the goals that were reached too. By default `n_step` is
+    then 1 and `gamma` 0.95."""
     replay_on_device: bool = False
     """Keep the buffer on the learner's device."""
     extra_losses: tuple[Any, ...] = ()
@@ -73,6 +79,12 @@ class OffPolicy(Algorithm, ExplorationSettings):
                 raise ValueError(f"{name} does nothing unless prioritized is true; remove it")
         return self
 
+    @classmethod
+    def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        settings = {"learning_starts": min(5000, steps // 10)} if given.get("init_from") else {}
+        has_hindsight = given.get("algorithm", {}).get("hindsight") not in (None, False)
+        return {"algorithm": settings | ({"n_step": 1, "gamma": 0.95} if has_hindsight else {})}
+
     @property
     def shares(self) -> tuple[str, ...]:
         return (*super().shares, "priority_exponent", "importance_exponent")
@@ -89,9 +101,21 @@ class OffPolicy(Algorithm, ExplorationSettings):
         """How many of a window's steps carry loss."""
         return 1 if setup.network.memory == "none" else self.sequence_length
 
+    def regression(
+        self, model: BoundModel, steps: Windows, estimates: Array, targets: Array, settings: dict[str, Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        """The loss that moves critics' `estimates` towards `targets`, and its metrics. It sees to priorities."""
+        xp = model.xp
+        squares = steps.masked(0.5 * xp.sum(((estimates - stop_gradient(targets)) / model.value_scale) ** 2, axis=0))
+        loss = steps.mean(squares * settings["importance"][:, None] if self.prioritized else squares)
+        metrics = {"critic_loss": loss, "q_mean": steps.mean(stop_gradient(estimates)[0])}
+        return loss, metrics | ({"errors": xp.max(xp.sqrt(stop_gradient(squares)), axis=1)} if self.prioritized else {})
+
 
 class ReplayTrainer:
     """What `OffPolicy.trainer` makes. `replay` takes the place of the buffer that the settings describe."""
+
+    _relabel: Relabeller | None = None
 
     def __init__(
         self, algorithm: OffPolicy, setup: Setup, learner: Learner, inputs: Inputs | None = None, replay: Any = None
@@ -105,6 +129,10 @@ class ReplayTrainer:
         self.algorithm, self.learner, self.replay = algorithm, learner, replay
         self._source = replay
         self._refuse_misfits()
+        self._is_warm = setup.start_from is not None
+        fits = (setup.dataset_steps or 0) <= algorithm.buffer_size
+        self._whole = setup.dataset_steps if fits and not learner.connectors.connectors else None
+        """The steps of a dataset that fits and is the same in each pass, and so need be stored only once."""
         self.policy, self.behaviour = learner.policy, Exploring(learner.policy, algorithm.explorer)
         self.lookback, self._workers, self._inputs = learner.connectors.lookback, setup.workers, inputs
         self._window, self._steps = algorithm.steps_per_window(setup) + algorithm.n_step - 1, 0
@@ -120,21 +148,29 @@ class ReplayTrainer:
         rows = algorithm.batch_size * (self._window + model.lookback + 1)
         per_update = sum(leaf.nbytes for leaf in nested.leaves(row)) * rows
         self._burst = 1 << max(min(MAX_BURST, MAX_BURST_BYTES // per_update).bit_length() - 1, 0)
+        if algorithm.hindsight is not None:
+            self._relabel = Relabeller(algorithm.hindsight, setup.env, learner)
 
     def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
         amounts = self.algorithm.amounts(settings, self._workers)
-        return self.behaviour.update(amounts, warming_up=self._steps < self.algorithm.learning_starts)
+        return self.behaviour.update(amounts, self._steps < self.algorithm.learning_starts and not self._is_warm)
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         """Add `self.observed(batch)` to `self.replay`, and `learn`."""
-        self.replay.add(self.observed(batch))
+        if self._whole is None:
+            self.replay.add(self.observed(batch))
+        elif (is_new := len(self.replay) + np.cumsum(batch.chunks.length) <= self._whole).any():
+            self.replay.add(self.observed(batch.select(is_new)))
         return self.learn(batch, settings)
 
     def observed(self, batch: EpisodeBatch) -> EpisodeBatch:
         """Real experience as replay holds it: after the learner's connectors, and counted in the statistics."""
         stored = self.stored(self.learner.connectors(batch, for_replay=True))
-        if self.learner.model.counts_observations:
-            self.learner.observe(stored.table, stored.chunks)
+        if self._relabel:
+            self._relabel.check(batch)
+        if (model := self.learner.model).counts_observations:
+            table = with_goals_of_both_kinds(stored.table, model.pipeline) if self._relabel else stored.table
+            self.learner.observe(table, stored.chunks)
         return stored
 
     def stored(self, batch: EpisodeBatch) -> EpisodeBatch:
@@ -149,7 +185,7 @@ class ReplayTrainer:
             count = min(self._burst, 1 << due.bit_length() - 1)  # powers of two: few shapes to compile
             due -= count
             try:
-                windows = self._draw(count, self.algorithm.batch_size, self._window, pad=True, beta=beta)
+                windows = self._draw(count, self.algorithm.batch_size, self._window, self._relabel, pad=True, beta=beta)
             except NoWindowError as error:  # no step has its whole past stored yet, or a shard has just been lost
                 if len(self._source) == getattr(self._source, "capacity", None):
                     raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None
@@ -158,16 +194,21 @@ class ReplayTrainer:
         return _combined(history) | {"replay_size": len(self._source)}
 
     def get_state(self) -> dict[str, Any]:
-        counts = self._steps, self._earned
-        return {"learner": self.learner.get_state(), "replay": self._source.get_state(), "counts": counts}
+        state = {"learner": self.learner.get_state(), "replay": self._source.get_state()}
+        state |= {"counts": (self._steps, self._earned), "is_warm": self._is_warm}
+        return state | ({"hindsight": self._relabel.get_state()} if self._relabel else {})
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.learner.set_state(state["learner"])
         self._source.set_state(state["replay"])
-        self._steps = state["counts"][0]
+        self._steps, self._is_warm = state["counts"][0], state.get("is_warm", False)
+        if self._relabel and "hindsight" in state:
+            self._relabel.set_state(state["hindsight"])
 
     def close(self) -> None:
         self.learner.close()
+        if self._relabel:
+            self._relabel.close()
 
     @property
     def _earned(self) -> int:
@@ -195,11 +236,11 @@ class ReplayTrainer:
             self._source.update_priorities(windows.indices, np.abs(errors).ravel() + 1e-6)
         return metrics
 
-    def _draw(self, count: int, size: int, window: int, **options: Any) -> Windows:
+    def _draw(self, count: int, size: int, window: int, relabel: Relabeller | None = None, **options: Any) -> Windows:
         """`(count, size, window)`."""
-        drawn = self.learner.connectors.drawn(
-            self._source.sample(count * size, window, **self._past, **options), self._source
-        )
+        options |= self._past | ({"future": relabel.future} if relabel else {})
+        drawn = self._source.sample(count * size, window, **options)
+        drawn = self.learner.connectors.drawn(relabel(drawn) if relabel else drawn, self._source)
         rows, mask, span = (
             None if x is None else x.reshape(count, size, -1) for x in (drawn.rows, drawn.mask, drawn.span)
         )

@@ -10,6 +10,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rows import next_values
 from swath.errors import InputError
 from swath.learning.algorithm import Setup
+from swath.learning.hindsight import with_goals_of_both_kinds
 from swath.learning.learner import Learner
 from swath.learning.off_policy import OffPolicy, ReplayTrainer, for_replay
 from swath.nested import Array, Weights
@@ -32,6 +33,7 @@ class ToShard:
 
     writer: Any
     gamma: float
+    has_hindsight: bool
 
     def __call__(self, worker: Any, name: str, batch: EpisodeBatch) -> EpisodeBatch:
         policy = worker.policies[name].policy
@@ -40,7 +42,8 @@ class ToShard:
         stored, priorities = with_priorities(for_replay(model, connected), self.gamma, policy.weights)
         self.writer.add(worker.index, stored, priorities)
         at = stored.chunks.new_observation_rows
-        statistics = model.pipeline.updated_statistics(policy.weights, stored.table, at, alone=True)
+        table = with_goals_of_both_kinds(stored.table, model.pipeline) if self.has_hindsight else stored.table
+        statistics = model.pipeline.updated_statistics(policy.weights, table, at, alone=True)
         return replace(batch, columns={"rewards": batch.columns["rewards"]}, notes={"statistics": statistics})
 
 
@@ -60,7 +63,7 @@ class ShardedTrainer(ReplayTrainer):
                     raise InputError("replay shards live in Ray actors, so replay_on_device cannot be used with them")
                 count, seed = min(shards, setup.workers), setup.seed_for("replay")
                 self._shards = Shards(count, algorithm.buffer_size, algorithm.priority_exponent, seed, cluster)
-                self.sink = ToShard(self._shards.writer(), algorithm.gamma)
+                self.sink = ToShard(self._shards.writer(), algorithm.gamma, algorithm.hindsight is not None)
             super().__init__(algorithm, setup, learner, replay=self._shards)
         except BaseException:
             self.close()

@@ -27,7 +27,8 @@ def after_targets(statistics: Weights, batch: EpisodeBatch, targets: Array) -> W
     steps = batch.chunks.step_rows
     if not (statistics[VALUE_SUMS][0] or np.ptp(batch.columns["rewards"][steps]) or batch.chunks.terminated.any()):
         return {}
-    sums = KEPT * statistics[VALUE_SUMS] + _sums(targets[steps], 0)
+    # Sums that have given no offset are not of targets: those that IQL leaves are of rewards.
+    sums = KEPT * bool(statistics[VALUE_OFFSET]) * statistics[VALUE_SUMS] + _sums(targets[steps], 0)
     mean, variance = _moments(sums)
     # Where all states are worth the same, what is left to vary is the rounding of float32.
     scale = math.hypot(math.sqrt(variance), mean / 1000)

@@ -21,6 +21,7 @@ ILLEGAL = -1e9
 """The logit of a masked action. With -inf, entropy and its gradient would be NaN."""
 MAX_WHOLE_ACTIONS = 10_000
 """The most values that the entries of a Box of whole numbers may take together. Each gets a logit."""
+_EDGE = 0.99
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -137,32 +138,17 @@ class Gaussian(Field):
         return outputs[..., : self.count], outputs[..., self.count :]
 
 
-class SquashedGaussian(Field):
-    """Bounded Box actions as the tanh of a Gaussian (Haarnoja et al., 2018), stretched to the bounds.
-
-    The network gives means and log deviations. Densities are those of the action between -1 and 1.
-    """
+class Tanh(Field):
+    """Bounded Box actions with no randomness: the tanh of the outputs, stretched to the bounds."""
 
     def __init__(self, space: Any) -> None:
         super().__init__(space)
-        self.size = 2 * self.count
+        self.size = self.count
         self._middle, self._radius = map(np.ravel, spaces.middle_and_radius(space))
         self._is_unit = not self._middle.any() and (self._radius == 1).all()
 
-    def draw(self, outputs: Array, normal: Array) -> tuple[Array, Array]:
-        """An action and its log-probability, both differentiable in `outputs`."""
-        xp = namespace(outputs)
-        log_std = clip(outputs[..., self.count :], -20.0, 2.0)
-        raw = outputs[..., : self.count] + xp.exp(log_std) * normal
-        # log(1 - tanh(raw)²), in a form that stays finite where tanh rounds to 1.
-        log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
-        log_prob = xp.sum(-0.5 * normal * normal - log_std - _LOG_SQRT_TAU - log_slope, axis=-1)
-        return self._stretched(xp.tanh(raw)), log_prob
-
     def sample(self, outputs: Array, noise: Noise) -> Array:
-        xp = namespace(outputs)
-        deviation = xp.exp(xp.clip(outputs[..., self.count :], -20.0, 2.0))
-        return self._stretched(xp.tanh(outputs[..., : self.count] + deviation * noise.normal(self.count)))
+        return self.mode(outputs)
 
     def mode(self, outputs: Array) -> Array:
         return self._stretched(namespace(outputs).tanh(outputs[..., : self.count]))
@@ -171,6 +157,36 @@ class SquashedGaussian(Field):
         return self._shaped(
             unit if self._is_unit else constant(self._middle, unit) + constant(self._radius, unit) * unit
         )
+
+
+class SquashedGaussian(Tanh):
+    """Bounded Box actions as the tanh of a Gaussian (Haarnoja et al., 2018), stretched to the bounds.
+
+    The network gives means and log deviations. Densities are those of the action between -1 and 1.
+    """
+
+    def __init__(self, space: Any) -> None:
+        super().__init__(space)
+        self.size = 2 * self.count
+
+    def draw(self, outputs: Array, normal: Array) -> tuple[Array, Array]:
+        """An action and its log-probability, both differentiable in `outputs`."""
+        xp = namespace(outputs)
+        log_std = clip(outputs[..., self.count :], -20.0, 2.0)
+        raw = outputs[..., : self.count] + xp.exp(log_std) * normal
+        return self._stretched(xp.tanh(raw)), _squashed_log_prob(raw, normal, log_std)
+
+    def sample(self, outputs: Array, noise: Noise) -> Array:
+        xp = namespace(outputs)
+        deviation = xp.exp(xp.clip(outputs[..., self.count :], -20.0, 2.0))
+        return self._stretched(xp.tanh(outputs[..., : self.count] + deviation * noise.normal(self.count)))
+
+    def log_prob(self, outputs: Array, actions: Array) -> Array:
+        """An action at a bound would be infinitely far out, so it counts as a little within."""
+        xp, radius = namespace(outputs), np.where(self._radius > 0, self._radius, 1)
+        unit = (as_float(self._flat(actions)) - constant(self._middle, outputs)) / constant(radius, outputs)
+        raw, log_std = xp.atanh(clip(unit, -_EDGE, _EDGE)), clip(outputs[..., self.count :], -20.0, 2.0)
+        return _squashed_log_prob(raw, (raw - outputs[..., : self.count]) * xp.exp(-log_std), log_std)
 
 
 @dataclass(slots=True)
@@ -206,6 +222,12 @@ class Independent:
             drawn[name] = field.draw(part, normal[..., start : (start := start + field.count)])
         actions = nested.map_named(lambda name, _: drawn[name][0], self.fields, "action")
         return actions, _total(log_prob for _, log_prob in drawn.values())
+
+
+def _squashed_log_prob(raw: Array, normal: Array, log_std: Array) -> Array:
+    # log(1 - tanh(raw)²), in a form that stays finite where tanh rounds to 1.
+    log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))
+    return namespace(raw).sum(-0.5 * normal * normal - log_std - _LOG_SQRT_TAU - log_slope, axis=-1)
 
 
 def _whole_values(box: gymnasium.spaces.Box) -> list[tuple[int, int]]:

@@ -24,6 +24,7 @@ from swath.networks.distributions import (
     Gaussian,
     Independent,
     SquashedGaussian,
+    Tanh,
 )
 from swath.networks.noise import Noise
 from swath.networks.parts import Head, Mounted, require_shape
@@ -74,13 +75,25 @@ class Stochastic(Head):
         return Bernoulli(space) if isinstance(space, gymnasium.spaces.MultiBinary) else Categorical(space)
 
 
+def is_bounded(space: Any) -> bool:
+    return is_continuous(space) and bool(np.isfinite([space.low, space.high]).all())
+
+
 class Squashed(Stochastic):
     """Means and log deviations of a Gaussian that tanh squashes into the actions' bounds."""
 
+    kind: type[Field] = SquashedGaussian
+
     def _field(self, name: str, space: Any) -> Field:
-        if not (is_continuous(space) and np.isfinite([space.low, space.high]).all()):
+        if not is_bounded(space):
             raise InputError(f"this algorithm needs continuous, bounded actions, and {name} is {space}")
-        return SquashedGaussian(space)
+        return self.kind(space)
+
+
+class Deterministic(Squashed):
+    """Actions that tanh squashes into their bounds."""
+
+    kind = Tanh
 
 
 class Dueling(Stochastic):
@@ -138,6 +151,7 @@ class Use:
 HEADS = {
     "actor_critic": Use(Stochastic, ("mode", "sample", "log_prob", "entropy"), on_policy=True),
     "squashed": Use(Squashed, ("mode", "sample", "draw"), needs_bounds=True),
+    "deterministic": Use(Deterministic, ("mode",), needs_bounds=True),
     "q": Use(Stochastic, ("mode", "outputs"), is_greedy=True),
     "dueling": Use(Dueling, ("mode", "outputs"), is_greedy=True, is_replaceable=False),
 }

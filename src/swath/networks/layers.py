@@ -104,6 +104,9 @@ class MLP:
         own = {name: weights[name] for layer in self._layers for name in layer[:4] if name in weights}
         return framework_of(x).stacked(self.layers, own, x)
 
+    def activate(self, x: Array) -> Array:
+        return (ACTIVATIONS[self._activation] or getattr(framework_of(x), self._activation))(x)
+
     def layers(self, weights: Weights, x: Array, to_the_end: bool = True) -> Array:
         """The output, or else that of the last hidden layer."""
         ops = framework_of(x)

@@ -92,13 +92,18 @@ class Network:
     @property
     def action_size(self) -> int:
         """The numbers in an action, with a discrete one counted as one-hot."""
-        return self._action_vectors.size
+        return self.action_vectors.size
 
     @property
     def critic_prefixes(self) -> tuple[str, ...]:
         """Those of the weights that only critics use. With Q-values as its outputs, the actor's MLP is the critic."""
         own = ("actor/", "head/") if self.use.is_greedy else ()
         return (*own, "critic/", "critic_encoder/", *(f"{name}/" for name in self.critics))
+
+    @property
+    def actor_prefixes(self) -> tuple[str, ...]:
+        """Those of the weights that only the actor uses."""
+        return ("actor/", "head/", "log_std/", *(() if self.shares_features else SHARED))
 
     @property
     def target_prefixes(self) -> tuple[str, ...]:
@@ -192,19 +197,26 @@ class Network:
         values = features[..., -1] if self._critic is None else self._critic(weights, features)[..., 0]
         return weights[VALUE_OFFSET] + weights[VALUE_SCALE] * values if self.normalizes_values else values
 
-    def estimates(self, name: str, weights: Weights, features: Array, actions: Nested) -> Array:
+    def estimates(
+        self, name: str, weights: Weights, features: Array, actions: Array | None, mask: Array | None = None
+    ) -> tuple[Array, Weights]:
+        """`actions` are vectors. With a `mask`, the critics `fit` the batch, and give their new statistics too."""
         if name not in self.critics:
             raise InputError(f"the model has no critics named {name}; give them to setup.model as critics=")
         critics, layers = self.critics[name]
         if critics.reads_actions == (actions is None):
             raise InputError(f"the critics {name} take {'actions' if critics.reads_actions else 'no actions'}")
         if critics.reads_actions:
-            features = namespace(features).concat([features, self._action_vectors(actions)], axis=-1)
+            features = namespace(features).concat([features, actions], axis=-1)
         shape = critics.count, *features.shape[:-1], critics.outputs or 1
-        require_shape(estimates := layers(weights, features), shape, layers.title)
+        if mask is None:
+            estimates, written = layers(weights, features), {}
+        else:
+            estimates, written = layers(weights, features, mask, method=layers.part.fit)
+        require_shape(estimates, shape, layers.title)
         if self.normalizes_values and name == "q":
             estimates = estimates * weights[VALUE_SCALE]
-        return estimates if critics.outputs else estimates[..., 0]
+        return estimates if critics.outputs else estimates[..., 0], {f"{name}/{k}": x for k, x in written.items()}
 
     def updated_statistics(self, weights: Weights, columns: dict[str, Nested], chunks: rows.Chunks) -> Weights:
         """The statistics after counting each new observation of prepared NumPy columns once."""
@@ -289,7 +301,7 @@ class Network:
             self.head = self._head(ranges)
 
     def _build_critics(self, critics: Mapping[str, Critics]) -> None:
-        settings, self._action_vectors = self.settings, ActionVectors(self.action_space)
+        settings, self.action_vectors = self.settings, ActionVectors(self.action_space)
         size = self.size * self.shares_features + (self.critic_inputs.size if self.critic_inputs else 0)
         if self.use.on_policy and self.actor:
             self._critic = MLP("critic", [size, *self._critic_hidden, 1], gain=1.0, **settings.layers)

@@ -125,13 +125,27 @@ class Prediction:
         """The state values of an `actor_critic` model."""
         return self.bound.network.values(self.bound.weights, self._critic_features)
 
-    def critics(self, name: str, actions: Nested = None) -> Array:
-        """The estimates `(count, N, size)` of the critics that `setup.model` was given under this name."""
-        return self.bound.network.estimates(name, self.bound.weights, self._critic_features, actions)
+    def critics(self, name: str, actions: Nested = None, noise: Array | None = None) -> Array:
+        """The estimates `(count, N, size)` of the critics that `setup.model` was given under this name.
 
-    def min_q(self, actions: Nested) -> Array:
+        `noise` is added to bounded actions, in half-ranges, and leaves them within their bounds.
+        """
+        network = self.bound.network
+        vectors = None if actions is None else network.action_vectors(actions)
+        vectors = vectors if noise is None else clip(vectors + noise, -1.0, 1.0)
+        return network.estimates(name, self.bound.weights, self._critic_features, vectors)[0]
+
+    def fit_critics(self, name: str, actions: Nested = None) -> Array:
+        """As `critics`, through their part's `fit(weights, x, mask)`, which also gives their new statistics."""
+        network, weights = self.bound.network, self.bound.weights
+        vectors = None if actions is None else network.action_vectors(actions)
+        estimates, written = network.estimates(name, weights, self._critic_features, vectors, self.windows.mask)
+        self.bound.written.update(written)
+        return estimates
+
+    def min_q(self, actions: Nested, noise: Array | None = None) -> Array:
         """The lowest estimate of the critics named `q`."""
-        return self.bound.xp.min(self.critics("q", actions), axis=0)
+        return self.bound.xp.min(self.critics("q", actions, noise), axis=0)
 
     @cached_property
     def frozen(self) -> "Prediction":

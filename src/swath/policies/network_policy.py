@@ -30,7 +30,7 @@ class NetworkPolicy:
         self.row_lookback = model.lookback
         """What a learner needs before each chunk in order to see what this policy saw."""
         self.state_size = model.memory.state_size if model.memory else 0
-        self.is_greedy, self.action_space = model.use.is_greedy, model.action_space
+        self.is_greedy, self.action_space = "sample" not in model.use.needs, model.action_space
         self.to_env = model.to_env if model.action_connectors else None
         self._compiled: Callable[..., Any] | None = None
         self._on_device: tuple[Any, Weights] | None = None

@@ -22,6 +22,7 @@ from swath.networks.network import VALUE_SCALE, Network
 from swath.networks.settings import PARTS, NetworkSettings
 from swath.policies import migrating
 from swath.policies.network_policy import NetworkPolicy
+from swath.policies.planner import Planner
 from swath.policies.protocol import RandomPolicy
 from swath.policies.tabular import StateValues, Table, TabularPolicy
 from swath.policies.tiles import Tiling
@@ -62,6 +63,10 @@ def build_policy(
     env = Spaces(observations, actions, state["masked"], Calibration(**state.get("calibration", {})))
     if state["kind"] == "network":
         return _build_network(state, env, network, connectors, allow_imports)
+    if state["kind"] == "planner":
+        planner = Planner(env, **state["planner"])
+        planner.set_weights(state["weights"])
+        return planner
     tiling, followed = Tiling(observations, **state["tiling"]), state.get("followed")
     followed = followed and build_policy(followed, network, connectors, allow_imports)
     policy = StateValues(env, tiling, followed) if "followed" in state else TabularPolicy(env, tiling)
@@ -149,16 +154,19 @@ def describe_policy(policy: Any) -> dict[str, Any]:
     """As plain data. Of a policy of any other class than Swath's, that is only its weights."""
     if type(policy) is RandomPolicy:
         return {"kind": "random"}
-    if type(policy) not in (NetworkPolicy, TabularPolicy, StateValues):
+    if type(policy) not in (NetworkPolicy, TabularPolicy, StateValues, Planner):
         return {"kind": "own", "class": type(policy).__name__, "weights": policy.get_weights()}
-    env = policy.spaces if isinstance(policy, Table) else policy.model.spaces
-    return {
+    env = policy.model.spaces if isinstance(policy, NetworkPolicy) else policy.spaces
+    common = {
         "observation_space": spaces.to_json(env.observation),
         "action_space": spaces.to_json(env.action),
         "masked": env.masked,
         "calibration": vars(env.calibration),
         "weights": policy.get_weights(),
-    } | (_describe_table(policy) if isinstance(policy, Table) else _describe_network(policy.model))
+    }
+    if isinstance(policy, Planner):
+        return common | {"kind": "planner", "planner": policy.arguments}
+    return common | (_describe_table(policy) if isinstance(policy, Table) else _describe_network(policy.model))
 
 
 def _describe_table(policy: Table) -> dict[str, Any]:

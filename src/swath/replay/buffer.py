@@ -24,6 +24,7 @@ from swath.replay.priorities import Prioritized, Uniform
 from swath.replay.resizing import resized
 from swath.replay.storage import Pool, Store, dtype_of, require_memory
 
+FUTURE = "future"
 _TRIES = 8
 _UNIFORM = Uniform()
 
@@ -159,12 +160,16 @@ class ReplayBuffer:
         burn_in: int | None = None,
         beta: float = 0.4,
         uniform: bool = False,
+        future: tuple[str, int] | None = None,
     ) -> Windows:
         """`count` windows of `window` consecutive steps, as a copy. `indices` are those of their first steps.
 
         `pad` also draws windows that run past the last stored step of an episode. Each window has `lookback`
         steps before it for connectors; with `burn_in`, also those from a stored recurrent state at least that
         far back. One whose past has been overwritten is not drawn. `beta` is the exponent of `weights`.
+
+        `future=(key, steps)` adds the column `future`: for each window, that key of an observation that came 1 to
+        `steps` steps after its first. All that are stored of its episode are equally likely.
         """
         count, window = whole_number(count, "count", 1), whole_number(window, "window", 1)
         lookback, burn_in = whole_number(lookback, "lookback", 0), burn_in and whole_number(burn_in, "burn_in", 0)
@@ -194,7 +199,8 @@ class ReplayBuffer:
         at, mask, span = self._ops.to_device((at, mask, span), self._device)
         starts = rows[:, before]
         indices, weights = self._links.numbers(starts), selection.weights(starts, beta)
-        return Windows(self._gather(rows, before), at, mask, indices, weights, span, longest, window == 1 or not pad)
+        columns = self._gather(rows, before) | (self._future(starts, rows.shape[1], *future) if future else {})
+        return Windows(columns, at, mask, indices, weights, span, longest, window == 1 or not pad)
 
     def following(self, indices: Any, window: int) -> Windows:
         """Padded windows that start at these stored steps, and hold what is stored of the rest of their episodes."""
@@ -221,6 +227,16 @@ class ReplayBuffer:
         if not len(starts := selection.draw_among(qualified, count, self._rng)):
             raise NoWindowError(f"the replay buffer has no {what} with its past stored and a priority above 0")
         return candidates(starts)[:-1]
+
+    def _future(self, starts: Array, run: int, key: str, steps: int) -> dict[str, Nested]:
+        seen, ends = (self._stores[name].columns["observations"] for name in ("seen", "ends"))
+        if not isinstance(seen, dict) or key not in seen:
+            raise InputError(f"future names the key {key}, which the observations lack")
+        rows = self._links.ahead(starts, whole_number(steps, "future's steps", 1), self._rng.random(len(starts)))
+        steps_and_ends = [self._ops.gather(x[key], np.maximum(at, 0)) for x, at in ((seen, rows), (ends, -rows))]
+        places = np.arange(len(rows)) + len(rows) * (rows < 0)
+        found = nested.take(nested.concatenate(steps_and_ends), places.repeat(run))
+        return {FUTURE: self._ops.to_device(found, self._device)}
 
     def _gather(self, rows: Array, before: int) -> dict[str, Nested]:
         """Packed columns with one run of rows per window."""

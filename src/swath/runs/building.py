@@ -1,5 +1,6 @@
 """The parts of a run, from its config."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -71,7 +72,7 @@ def dataset(config: Config, hooks: Sequence[Any]) -> Dataset | None:
             raise InputError(f"{name} learns from recorded episodes; set dataset to a Minari id or folder")
         return None
     if "dataset" not in sources:
-        raise InputError(f"{name} learns from episodes that it plays itself; with a dataset, use bc, dqn or sac")
+        raise InputError(f"{name} learns from episodes that it plays itself; with a dataset, use iql or bc")
     needs_play = {
         "stop.return_mean": config.stop.return_mean is not None,
         "stop.patience": config.stop.patience is not None,
@@ -91,6 +92,7 @@ def trainees(
     others: Mapping[str, Any],
     cleanup: ExitStack,
     saved: Mapping[str, Any] | None,
+    dataset: Dataset | None = None,
 ) -> tuple[Config, dict[str, Trainee]]:
     """Each policy to train, started; and the config with the framework in use. `saved` describes them on resuming."""
     trained, started = multi_agent.trained(config), {}
@@ -125,6 +127,8 @@ def trainees(
             factory.total_envs,
             own.algorithm.optimizer,
             own.algorithm.critic_learning_rate is not None,
+            factory.env,
+            None if dataset is None else dataset.num_steps,
         )
         trainer = own.algorithm.start(setup)
         cleanup.callback(getattr(trainer, "close", lambda: None))
@@ -161,7 +165,8 @@ def sampler(
             raise InputError("a dataset holds one agent's episodes, so it cannot train the policies of a game")
         return DatasetSampler(dataset, factory, trainers[DEFAULT].policy)
     policies = {name: getattr(trainer, "behaviour", trainer.policy) for name, trainer in trainers.items()}
-    policies |= {**others, **({PAST: trainers[DEFAULT].policy} if config.self_play else {})}
+    # The opponent is a copy, since an explorer wraps this very policy and would act with the opponent's weights.
+    policies |= {**others, **({PAST: copy.deepcopy(trainers[DEFAULT].policy)} if config.self_play else {})}
     sampling = config.sampling
     options = backend_options(config) | {"max_restarts": sampling.max_restarts, "generation": generation}
     return Sampler(factory, policies, sampling.backend, sampling.timeout, **options)

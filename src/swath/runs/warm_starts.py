@@ -13,6 +13,15 @@ from swath.networks.settings import PARTS, NetworkSettings
 from swath.policies.saving import describe_policy, is_built_in_part, pick, read_saved, recipe_of
 from swath.runs.folder import RunFolder
 
+_TRAINED_BY = {
+    "actor_critic": "ppo, impala or bc, or if its actions are not continuous with iql",
+    "squashed": "sac, crossq, mbpo or iql",
+    "deterministic": "td3",
+    "q": "dqn or apex, with dueling false",
+    "dueling": "dqn or apex, with dueling true",
+}
+"""By head."""
+
 
 def source_of(path: str, name: str) -> tuple[dict[str, Any], Weights]:
     """The described policy, and its weights beside all others that were trained with them."""
@@ -35,6 +44,8 @@ def require_parts(source: dict[str, Any] | None, network: Any, path: str) -> Non
 def require_same_function(source: dict[str, Any], policy: Any, path: str) -> None:
     """Weights of the right shapes may yet be another function."""
     theirs, ours = _function(source), _function(describe_policy(policy))
+    if (head := theirs.get("the head")) != ours.get("the head", head) and head in _TRAINED_BY:
+        raise InputError(f"init_from does not fit this algorithm: {path} can go on with {_TRAINED_BY[head]}")
     for key in theirs.keys() & ours.keys():
         if theirs[key] != ours[key]:
             raise InputError(

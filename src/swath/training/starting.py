@@ -97,7 +97,7 @@ def start(
         if config.sampling.backend == "ray":  # nodes get the modules that are imported when the cluster is joined
             import_parts(config)
         probe = factory if goes_on else replace(factory, env=factory.env.for_new_run())
-        config, trainees = building.trainees(config, probe, others, cleanup, state and state["policies"])
+        config, trainees = building.trainees(config, probe, others, cleanup, state and state["policies"], dataset)
         sharing.require_no_copies(config, trainees, hooks)
         generation = 0 if state is None else state["sampler"]["generation"] + 1
         sampler = cleanup.enter_context(building.sampler(config, factory, trainees, others, dataset, generation))

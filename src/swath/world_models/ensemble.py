@@ -10,7 +10,6 @@ import numpy as np
 
 from swath import nested, seeds
 from swath.connectors.moments import Moments
-from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.rollouts import pack_rollouts
 from swath.episodes.windows import Windows
@@ -21,45 +20,16 @@ from swath.learning.frameworks import make_optimizer
 from swath.learning.optimizer import Layout, Objective, Placement, take_steps
 from swath.learning.rules import RATE, Adam, Move
 from swath.nested import Array, Nested, Weights
-from swath.networks.layers import MLP
+from swath.networks.dynamics import Dynamics
 from swath.networks.noise import Noise
 from swath.policies.protocol import View
 from swath.replay.buffer import ReplayBuffer
 
 BURST = 32
 """Gradient steps are taken this many at a time, so that one shape is compiled."""
-LOG_VARIANCES = (-10.0, 0.5)
-"""Soft bounds, for changes that have been standardised."""
 
 
-class Vectors:
-    """Values of a space of float Boxes as flat vectors, and back."""
-
-    def __init__(self, space: gymnasium.Space[Any], name: str) -> None:
-        self.space, self._fields = space, spaces.fields(space, name)
-        for field, leaf in nested.named_leaves(self._fields, name):
-            if not isinstance(leaf, gymnasium.spaces.Box) or np.dtype(leaf.dtype).kind != "f":
-                raise InputError(f"a model of the dynamics needs Boxes of floats, and {field} is {leaf}")
-        self._sizes = nested.map_leaves(lambda leaf: math.prod(leaf.shape), self._fields)
-        self.size = sum(nested.leaves(self._sizes))
-
-    def flat(self, values: Nested) -> Array:
-        def flatten(leaf: Any, x: Array) -> Array:
-            return namespace(x).reshape(as_float(x), (*x.shape[: x.ndim - len(leaf.shape)], math.prod(leaf.shape)))
-
-        parts = nested.leaves(nested.map_leaves(flatten, self._fields, values))
-        return namespace(parts[0]).concat(parts, axis=-1)
-
-    def shaped(self, flat: Array) -> Nested:
-        """From NumPy vectors `(B, size)`, as float32 within the space's bounds."""
-
-        def shape(leaf: Any, x: Array) -> Array:
-            return np.clip(x.reshape(-1, *leaf.shape), leaf.low, leaf.high).astype(np.float32)
-
-        return nested.map_leaves(shape, self._fields, spaces.split_last_axis(flat, self._sizes))
-
-
-class Ensemble:
+class Ensemble(Dynamics):
     """A `Model` whose `members` each give a Gaussian over a step's change and reward, and its chance to terminate.
 
     Real steps are kept in `replay`. Once `starts` have come, each has earned `updates_per_step` gradient steps, in
@@ -82,18 +52,16 @@ class Ensemble:
         updates_per_step: float = 1.0,
         starts: int = 0,
     ) -> None:
-        self._observations, self._actions = Vectors(observation_space, "observation"), Vectors(action_space, "action")
+        super().__init__(observation_space, action_space, members, hidden)
         self.replay, self.learning_rate = replay, learning_rate
         self.rollout_length = 1
         """The most steps that `imagine` takes from one real observation."""
         self._shape, self._per_step, self._starts = (BURST, members, batch_size, window), updates_per_step, starts
         self._rng = rng = seeds.generator(seed, "dynamics")
-        inputs, self._outcomes = self._observations.size + self._actions.size, self._observations.size + 1
-        self._moments = {"inputs": Moments.empty((inputs,)), "outcomes": Moments.empty((self._outcomes,))}
+        self._moments = {name: Moments.empty((size,)) for name, size in self.sizes.items()}
         self._steps = self._terminations = self._updates = self._rollouts = 0
 
-        self._mlp = MLP("", [inputs, *hidden, 2 * self._outcomes + 1], "silu", count=members)
-        self.weights = self._mlp.initial_weights(rng)
+        self.weights = self.mlp.initial_weights(rng)
         self._layout = Layout(self.weights)
         placement = Placement(placement) if isinstance(placement, str) else replace(placement, learners=1)
         objective = Objective([(self.loss, 1)], [Move(tuple(self.weights), Adam(eps=1e-8))], max_grad_norm=10.0)
@@ -113,16 +81,6 @@ class Ensemble:
         # An input that has been constant may yet move, and must not then be magnified without bound.
         return scales | {"inputs/std": np.where(self._moments["inputs"].varies, scales["inputs/std"], np.float32(1))}
 
-    def predict(self, weights: Weights, observations: Array, actions: Array) -> tuple[Array, Array, Array]:
-        """From vectors `(members, B, ...)`: the mean and log variance of the standardised outcome, which is the
-        observation's change followed by the reward; and the logit of terminating.
-        """
-        xp, (low, high), size = namespace(observations), LOG_VARIANCES, self._outcomes
-        x = (xp.concat([observations, actions], axis=-1) - weights["inputs/mean"]) / weights["inputs/std"]
-        x = self._mlp.stack(weights, x)
-        log_variance = low + softplus(high - softplus(high - x[..., size:-1]) - low)
-        return x[..., :size], log_variance, x[..., -1] + weights["log_odds"]
-
     def loss(
         self, weights: Weights, columns: Nested, minibatch: Nested, settings: dict[str, Array]
     ) -> tuple[Array, dict[str, Array]]:
@@ -130,9 +88,9 @@ class Ensemble:
         to lead, as in a rollout.
         """
         windows, xp = Windows(columns, *minibatch), namespace(minibatch[0])
-        actions, following = self._actions.flat(windows.actions), self._observations.flat(windows.next_observations)
+        actions, following = self.actions.flat(windows.actions), self.observations.flat(windows.next_observations)
         rewards, terminated = as_float(windows.rewards)[..., None], as_float(windows.terminated)
-        state, losses = self._observations.flat(windows.observations)[:, :, 0, :], []
+        state, losses = self.observations.flat(windows.observations)[:, :, 0, :], []
         for t in range(windows.rows.shape[-1]):
             mean, log_variance, logit = self.predict(weights, state, actions[:, :, t, :])
             outcome = xp.concat([following[:, :, t, :] - state, rewards[:, :, t, :]], axis=-1)
@@ -146,8 +104,8 @@ class Ensemble:
     def learn(self, batch: EpisodeBatch) -> dict[str, Any]:
         """`model_error` is on steps not yet learnt from: the squared error of the members' mean, by the variance."""
         steps, metrics = batch.steps(), {}
-        observations, actions = self._observations.flat(steps.observations), self._actions.flat(steps.actions)
-        outcomes = np.column_stack([self._observations.flat(steps.next_observations) - observations, steps.rewards])
+        observations, actions = self.observations.flat(steps.observations), self.actions.flat(steps.actions)
+        outcomes = np.column_stack([self.observations.flat(steps.next_observations) - observations, steps.rewards])
         for name, values in (("inputs", np.hstack([observations, actions])), ("outcomes", outcomes)):
             self._moments[name] = self._moments[name].including(values)
         self._steps, self._terminations = self._steps + len(steps), self._terminations + int(steps.terminated.sum())
@@ -182,23 +140,23 @@ class Ensemble:
         noise = Noise(int(self._rng.integers(1 << 62)), [()], count)
         actions, rewards, ends = [], [], []
         for _ in range(length):
-            actions.append(policy.act(View(observations[-1], None, None, None, noise, self._actions.space))[0])
-            state = self._observations.flat(observations[-1])
-            outcome, ended = self._draw_step(weights, state, self._actions.flat(actions[-1]))
-            observations.append(self._observations.shaped(state + outcome[:, :-1]))
+            actions.append(policy.act(View(observations[-1], None, None, None, noise, self.actions.space))[0])
+            state = self.observations.flat(observations[-1])
+            outcome, ended = self._draw_step(weights, state, self.actions.flat(actions[-1]))
+            observations.append(self.observations.shaped(state + outcome[:, :-1]))
             rewards.append(outcome[:, -1])
             ends.append(ended)
         ids, self._rollouts = self._rollouts + np.arange(count), self._rollouts + count
         actions = [nested.map_leaves(lambda x: np.asarray(x, np.float32), each) for each in actions]
         seen, acted = {"observations": nested.batch(observations)}, {"actions": nested.batch(actions)}
         columns, chunks = pack_rollouts(ids, seen, acted, np.array(rewards), np.array(ends))
-        return EpisodeBatch(columns, chunks, {}, self._observations.space, self._actions.space)
+        return EpisodeBatch(columns, chunks, {}, self.observations.space, self.actions.space)
 
     def _draw_step(self, weights: Weights, state: Array, actions: Array) -> tuple[Array, Array]:
         dealt = self._rng.permutation(len(state)).reshape(self._shape[1], -1)
         mean, log_variance, logit = self.predict(weights, state[dealt], actions[dealt])
         drawn = mean + np.exp(0.5 * log_variance) * self._rng.standard_normal(mean.shape, np.float32)
-        outcome, ended = np.empty((len(state), self._outcomes), np.float32), np.empty(len(state), bool)
+        outcome, ended = np.empty((len(state), self.sizes["outcomes"]), np.float32), np.empty(len(state), bool)
         outcome[dealt] = weights["outcomes/mean"] + weights["outcomes/std"] * drawn
         ended[dealt] = self._rng.logistic(size=logit.shape) < logit
         return outcome, ended

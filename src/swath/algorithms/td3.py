@@ -1,0 +1,88 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al., 2018)."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from swath import (
+    Array,
+    BoundModel,
+    Count,
+    Critics,
+    Fraction,
+    Maximizing,
+    NonNegative,
+    Positive,
+    Schedule,
+    Scheduled,
+    Setup,
+    Trainer,
+    WeightGroup,
+    Windows,
+    clip,
+    n_step,
+)
+
+
+class TD3(Maximizing):
+    """A deterministic policy with two critics, for bounded Box actions."""
+
+    learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
+    normalize_values: bool = True
+    """As in DQN."""
+    policy_delay: Count = 2
+    """Updates of the critics for each of the actor and the target networks."""
+    tau: Fraction = 0.02
+    """How far the target networks then move towards the trained ones."""
+    target_noise: NonNegative = 0.2
+    """The deviation of the noise on a target's action, in half-ranges."""
+    target_noise_clip: NonNegative = 0.5
+    """The most that this noise may be."""
+    max_grad_norm: Positive | None = None
+    batch_size: Count = 128
+    updates_per_step: Positive = 1.0
+    explorer: Any = "gaussian"
+    exploration: Scheduled = 0.1
+
+    defaults: ClassVar[dict[str, Any]] = Maximizing.defaults | {
+        "network": {"hidden": [128, 128], "activation": "relu", "layer_norm": True},
+        "sampling": {"envs_per_worker": 1, "fragment_length": 16},
+    }
+
+    def start(self, setup: Setup) -> Trainer:
+        critics = {"q": Critics(2, reads_actions=True)}
+        model = setup.model("deterministic", critics=critics, normalize_values=self.normalize_values)
+        learner = setup.learner(
+            model,
+            self.loss,
+            groups=[WeightGroup(model.actor_prefixes, every=self.policy_delay, loss=self.actor_loss)],
+            extra_losses=self.extra_losses,
+            max_grad_norm=self.max_grad_norm,
+            targets=("",),
+            target_tau=self.tau,
+            target_every=self.policy_delay,
+        )
+
+        def noise(updates: int, windows: int) -> dict[str, Array]:
+            shape = updates, windows, self.steps_per_window(setup), model.action_size
+            return {"noise": learner.rng.standard_normal(shape, np.float32)}
+
+        return self.trainer(setup, learner, noise)
+
+    def loss(self, model: BoundModel, windows: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        """Q(s, a) → r + γ min Q'(s', π'(s') + ε)"""
+        steps, returns, discounts, later = n_step(windows, self.n_step, self.gamma)
+        noise = clip(self.target_noise * settings["noise"], -self.target_noise_clip, self.target_noise_clip)
+        target = model.target(later)
+        targets = returns + discounts * target.min_q(target.mode, noise)
+        return self.regression(model, steps, model(steps).critics("q", steps.actions), targets, settings)
+
+    def actor_loss(
+        self, model: BoundModel, windows: Windows, settings: dict[str, Array]
+    ) -> tuple[Array, dict[str, Array]]:
+        """Maximise Q₁(s, π(s))"""
+        steps = windows.first(windows.rows.shape[1] - self.n_step + 1)
+        now = model(steps)
+        worth = now.frozen.critics("q", now.mode)[0] / model.value_scale
+        loss = -steps.mean(worth) + self.straying(now, now.mode, settings)
+        return loss, {"actor_loss": loss}
