@@ -1,11 +1,20 @@
 """Training runs, each in a process and on a core of its own."""
 
+import argparse
 import json
 import os
 import queue
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+
+
+def add_run_options(parser, settings):
+    """`--set` changes the `settings`. `--one` is how `Cores.submit_one` asks a script for a single run."""
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=f"laid over {settings}")
+    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
 
 
 class Cores:
@@ -26,6 +35,10 @@ class Cores:
     def submit(self, command, **labels):
         """A future of the result; or of None if the run failed. It has then said why on standard error."""
         return self._pool.submit(self._run, command, labels)
+
+    def submit_one(self, script, row, seed, assignments, python=sys.executable):
+        command = [python, script, "--one", json.dumps([row, seed, assignments])]
+        return self.submit(command, row=row, seed=seed, set=assignments)
 
     def _run(self, command, labels):
         core, began = self._free.get(), time.perf_counter()

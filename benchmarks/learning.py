@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from cores import Cores
+from cores import Cores, add_run_options
 from selection import add_rows_option, chosen_rows
 
 sys.path.append(str(Path(__file__).parents[1]))  # for the examples
@@ -157,22 +157,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_rows_option(parser, ROWS)
     parser.add_argument("--seeds", nargs="+", type=int, help="by default 0 to 4, or 0 to 2 for slow rows")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="laid over the presets")
-    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    add_run_options(parser, "the presets")
     options = parser.parse_args()
     if options.one:
         print(json.dumps(train(*options.one)))
         return True
 
     with Cores(options.jobs, RESULTS) as cores:
-
-        def submit(name, seed):
-            command = [sys.executable, __file__, "--one", json.dumps([name, seed, options.set])]
-            return cores.submit(command, row=name, seed=seed, set=options.set)
-
         runs = {
-            name: {seed: submit(name, seed) for seed in options.seeds or range(ROWS[name].seeds)}
+            name: {
+                seed: cores.submit_one(__file__, name, seed, options.set)
+                for seed in options.seeds or range(ROWS[name].seeds)
+            }
             for name in chosen_rows(options)
         }
         verdicts = [report(name, seeds) for name, seeds in runs.items()]

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from cores import Cores
+from cores import Cores, add_run_options
 from selection import add_rows_option, chosen_rows
 
 RESULTS = Path(__file__).parents[1] / "runs" / "model_based.jsonl"
@@ -64,21 +64,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_rows_option(parser, ROWS)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="laid over the defaults")
-    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    add_run_options(parser, "the defaults")
     options = parser.parse_args()
     if options.one:
         print(json.dumps(train(*options.one)))
         return True
 
     with Cores(options.jobs, RESULTS) as cores:
-
-        def submit(name, seed):
-            command = [sys.executable, __file__, "--one", json.dumps([name, seed, options.set])]
-            return cores.submit(command, row=name, seed=seed, set=options.set)
-
-        runs = {name: [submit(name, seed) for seed in options.seeds] for name in chosen_rows(options)}
+        runs = {
+            name: [cores.submit_one(__file__, name, seed, options.set) for seed in options.seeds]
+            for name in chosen_rows(options)
+        }
         steps = {name: report(name, seeds) for name, seeds in runs.items()}
     verdicts = []
     for task, (*_, most_steps) in TASKS.items():

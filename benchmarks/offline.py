@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from cores import Cores
+from cores import Cores, add_run_options
 from selection import add_rows_option, chosen_rows
 
 RESULTS = Path(__file__).parents[1] / "runs" / "offline.jsonl"
@@ -80,9 +80,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_rows_option(parser, ROWS)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(3))
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="laid over the defaults")
-    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    add_run_options(parser, "the defaults")
     options = parser.parse_args()
     if options.one:
         print(json.dumps(record() if options.one[0] == "dataset" else train(*options.one)))
@@ -90,13 +88,11 @@ def main():
 
     with tempfile.TemporaryDirectory() as datasets, Cores(options.jobs, RESULTS) as cores:
         os.environ["MINARI_DATASETS_PATH"] = datasets
-
-        def submit(name, seed):
-            command = [sys.executable, __file__, "--one", json.dumps([name, seed, options.set])]
-            return cores.submit(command, row=name, seed=seed, set=options.set)
-
-        report("dataset", submit("dataset", 0))
-        runs = {name: [submit(name, seed) for seed in options.seeds] for name in chosen_rows(options)}
+        report("dataset", cores.submit_one(__file__, "dataset", 0, options.set))
+        runs = {
+            name: [cores.submit_one(__file__, name, seed, options.set) for seed in options.seeds]
+            for name in chosen_rows(options)
+        }
         medians = {name: median(report(name, run) for run in seeds) for name, seeds in runs.items()}
     if not medians.keys() >= {"iql", "bc"}:
         return True

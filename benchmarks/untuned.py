@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from cores import Cores
+from cores import Cores, add_run_options
 from selection import add_rows_option, chosen_rows
 from untuned_tasks import EPISODES, RAW, SEED, SUITE, TASKS
 
@@ -103,9 +103,7 @@ def main():
     add_rows_option(parser, TASKS)
     parser.add_argument("--library", choices=["swath", "sb3"], default="swath")
     parser.add_argument("--seeds", nargs="+", type=int, help="by default 0 to 4, or 0 to 19 for the quickest tasks")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="laid over Swath's defaults")
-    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    add_run_options(parser, "Swath's defaults")
     options = parser.parse_args()
     if options.one:
         library, name, seed, assignments = options.one

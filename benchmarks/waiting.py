@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import mean, median
 
 import gymnasium
-from cores import Cores
+from cores import Cores, add_run_options
 from selection import add_rows_option, chosen_rows
 
 RESULTS = Path(__file__).parents[1] / "runs" / "waiting.jsonl"
@@ -135,9 +135,7 @@ def main():
     parser.add_argument("--libraries", nargs="+", choices=["swath", "peers"], default=["swath", "peers"])
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     parser.add_argument("--peer-seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, at most one for each core")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="laid over Swath's presets")
-    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
+    add_run_options(parser, "Swath's presets")
     options = parser.parse_args()
     if options.one:
         name, seed, assignments = options.one
@@ -152,13 +150,8 @@ def main():
     if "peers" in options.libraries:
         wanted |= {ROWS[name].peer: (python_for("sb3"), options.peer_seeds, []) for name in rows}
     with Cores(options.jobs, RESULTS) as cores:
-
-        def submit(name, python, seed, assignments):
-            command = [python, __file__, "--one", json.dumps([name, seed, assignments])]
-            return cores.submit(command, row=name, seed=seed, set=assignments)
-
         runs = {
-            name: {seed: submit(name, python, seed, assignments) for seed in seeds}
+            name: {seed: cores.submit_one(__file__, name, seed, assignments, python) for seed in seeds}
             for name, (python, seeds, assignments) in wanted.items()
         }
         results = {name: report(name, seeds) for name, seeds in runs.items()}
