@@ -27,6 +27,7 @@ EPISODES = 100
 HIDDEN = "swath/CartPoleHiddenVelocity-v1"
 LSTM = {"network": {"memory": "lstm"}}
 BITS = "examples.goal_envs:BitFlipping"
+MAZE = "gymnasium_robotics:PointMaze_Medium-v3"
 
 
 def greedy_return(run):
@@ -90,6 +91,12 @@ def hindsight(name):
     return {"algorithm": {"name": name, "hindsight": True}}
 
 
+def maze(**algorithm):
+    """An episode takes hundreds of short steps, so it needs a longer horizon than hindsight has by default."""
+    settings = {"name": "sac", "gamma": 0.99, "n_step": 3, "updates_per_step": 0.25}
+    return {"algorithm": settings | algorithm, "sampling": {"envs_per_worker": 8}}
+
+
 ROWS = {
     "ppo_acrobot": Row("ppo", "Acrobot-v1", 1_000_000, -85),
     "ppo_pendulum": Row("ppo", "Pendulum-v1", 200_000, -200),
@@ -103,6 +110,11 @@ ROWS = {
     "apex_cartpole": Row("apex", "CartPole-v1", 500_000, 475),
     "dqn_bits_hindsight": Row("dqn", BITS, 200_000, 0.95, hindsight("dqn"), score=share_of_successes),
     "dqn_bits_plain": Row("dqn", BITS, 200_000, 0.05, under=True, score=share_of_successes),
+    "sac_maze_hindsight": Row("sac", MAZE, 150_000, 0.9, maze(hindsight=True), score=share_of_successes),
+    "sac_maze_plain": Row("sac", MAZE, 150_000, 0.5, maze(), under=True, score=share_of_successes),
+    "sac_halfcheetah": Row("sac", "HalfCheetah-v5", 100_000, 6500, seeds=3),
+    "sac_hopper": Row("sac", "Hopper-v5", 100_000, 2000, seeds=3),
+    "sac_walker": Row("sac", "Walker2d-v5", 100_000, 2500, seeds=3),
     "sarsa_mountaincar": Row("sarsa", "MountainCar-v0", 150_000, -115),
     "q_learning_taxi": Row("q_learning", "Taxi-v4", 100_000, 7.5),
     "shared_simple_spread": Row("ppo", "mpe2.simple_spread_v4:parallel_env", 500_000, -21),

@@ -10,7 +10,6 @@ import numpy as np
 from jaxlib import xla_client
 
 from swath.errors import InputError
-from swath.frameworks import numpy_ops
 from swath.nested import Array, Nested, Weights
 
 xp = jnp
@@ -20,12 +19,17 @@ relu = jax.nn.relu
 log_softmax = jax.nn.log_softmax
 stop_gradient = jax.lax.stop_gradient
 compiled = jax.jit
-stacked = numpy_ops.stacked
 split_sizes = jax.lax.split
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
     return x @ weight + bias
+
+
+def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Array) -> Array:
+    count = len(next(iter(weights.values())))
+    # Left to itself, XLA multiplies a common input by all weights side by side, and transposes in each later step.
+    return layers(weights, jnp.broadcast_to(x, (count, *x.shape[-2:])))
 
 
 def sigmoid(x: Array) -> Array:

@@ -178,10 +178,12 @@ class Learner:
         settings: dict[str, float],
         extras: Sequence[Windows | None] = (),
         inputs: dict[str, Array] | None = None,
+        steps: int | None = None,
     ) -> dict[str, Any]:
         """One gradient step for each entry along the first axis of `windows`, which are `(steps, N, ...)`.
 
         `extras` has each extra loss's windows, or None to leave it out. The loss finds `inputs` among its settings.
+        With `steps`, only that many entries are used.
         """
         given = {index: each for index, each in enumerate([windows, *extras]) if each is not None}
         tables = {i: each.columns for i, each in given.items() if not i or each.columns is not windows.columns}
@@ -190,7 +192,7 @@ class Learner:
             stacks = padded(stacks, next_power_of_two(count))
         scale, self._former_scale = self._former_scale, {}
         try:
-            metrics = take_steps(self.optimizer, self._counted, tables, stacks, count, settings)
+            metrics = take_steps(self.optimizer, self._counted, tables, stacks, steps or count, settings)
         except BaseException:
             self.set_statistics(scale)
             raise

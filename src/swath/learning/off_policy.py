@@ -1,5 +1,6 @@
 """What off-policy algorithms have in common: the settings of replay, and a trainer on them."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -19,6 +20,7 @@ from swath.learning.extra_losses import ExtraLoss
 from swath.learning.hindsight import Hindsight, Relabeller, with_goals_of_both_kinds
 from swath.learning.learner import Learner
 from swath.learning.losses import scalars
+from swath.learning.minibatches import next_power_of_two
 from swath.nested import Array
 from swath.networks.network import Network
 from swath.networks.predictions import BoundModel
@@ -181,16 +183,16 @@ class ReplayTrainer:
         """Take the updates that this batch's steps have earned. Returns their mean metrics."""
         before, self._steps, history = self._earned, self._steps + batch.num_steps, []
         due, beta = self._earned - before, settings.get("importance_exponent", 1.0)
-        while due:
-            count = min(self._burst, 1 << due.bit_length() - 1)  # powers of two: few shapes to compile
-            due -= count
+        # Every draw is of this many minibatches, needed or not, since each new shape takes seconds to compile.
+        count = min(self._burst, next_power_of_two(math.ceil(batch.num_steps * self.algorithm.updates_per_step)))
+        for left in range(due, 0, -count):
             try:
                 windows = self._draw(count, self.algorithm.batch_size, self._window, self._relabel, pad=True, beta=beta)
             except NoWindowError as error:  # no step has its whole past stored yet, or a shard has just been lost
                 if len(self._source) == getattr(self._source, "capacity", None):
                     raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None
                 continue
-            history.append(scalars(self._learn_from(windows, batch, settings)))
+            history.append(scalars(self._learn_from(windows, batch, settings, min(left, count))))
         return _combined(history) | {"replay_size": len(self._source)}
 
     def get_state(self) -> dict[str, Any]:
@@ -215,7 +217,9 @@ class ReplayTrainer:
         """The updates for all steps so far, whatever the size of the batches that brought them."""
         return int(max(self._steps - self.algorithm.learning_starts, 0) * self.algorithm.updates_per_step + 1e-9)
 
-    def _learn_from(self, windows: Windows, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
+    def _learn_from(
+        self, windows: Windows, batch: EpisodeBatch, settings: dict[str, float], due: int
+    ) -> dict[str, Any]:
         count, size = len(windows), self.algorithm.batch_size
         self.learner.count_rewards(windows, self.algorithm.gamma)
         inputs = self._inputs(count, size) if self._inputs else {}
@@ -225,15 +229,15 @@ class ReplayTrainer:
             weights = windows.weights.reshape(count, -1)  # type: ignore[union-attr]
             inputs["importance"] = weights / weights.max(axis=1, keepdims=True)
         extras = [self._draw_extra(extra, count, batch) for extra in self.learner.extra_losses]
-        metrics = self.learner.learn(windows, settings, extras, inputs)
+        metrics = self.learner.learn(windows, settings, extras, inputs, steps=due)
         errors = metrics.pop("errors", None)
         if self.algorithm.prioritized:
-            if errors is None or np.size(errors) != count * size:
+            if errors is None or np.size(errors) != due * size:
                 raise InputError(
                     'with prioritized, the loss must return (loss, {"errors": errors}), where errors has one '
                     f"number for each window: the shape ({size},)"
                 )
-            self._source.update_priorities(windows.indices, np.abs(errors).ravel() + 1e-6)
+            self._source.update_priorities(windows.indices[: due * size], np.abs(errors).ravel() + 1e-6)
         return metrics
 
     def _draw(self, count: int, size: int, window: int, relabel: Relabeller | None = None, **options: Any) -> Windows:

@@ -109,8 +109,10 @@ class Planner:
 
 
 def _smooth_noise(rng: np.random.Generator, shape: tuple[int, int, int, int]) -> Array:
-    """Standard normal, and correlated in time from not at all to nearly wholly, since plans that jitter go nowhere."""
+    """Normal, and correlated in time from not at all to nearly wholly, since plans that jitter go nowhere. Some of it
+    is small, since a task may need far less than its bounds allow."""
     noise, kept = rng.standard_normal(shape), 1 - np.geomspace(1, 0.02, shape[1])[:, None]
     for t in range(1, shape[2]):
         noise[:, :, t] = kept * noise[:, :, t - 1] + np.sqrt(1 - kept**2) * noise[:, :, t]
-    return noise.astype(np.float32)
+    sizes = rng.permutation(np.minimum(np.geomspace(0.03, 3, shape[1]), 1))
+    return (noise * sizes[:, None, None]).astype(np.float32)

@@ -3,7 +3,6 @@
 import os
 import warnings
 import zlib
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,15 +13,16 @@ from swath import nested
 from swath.episodes import rows as row_arithmetic
 from swath.episodes.batch import EpisodeBatch
 from swath.episodes.links import STEP, Links
-from swath.episodes.rows import OBSERVATION_SIDE, RESERVED, STATE
+from swath.episodes.rows import RESERVED, STATE
 from swath.episodes.windows import Windows
 from swath.errors import InputError, suggest, whole_number
 from swath.files.states import load_state, save_state
 from swath.frameworks import Framework, framework_of, load_framework
 from swath.nested import Array, Nested
+from swath.replay.columns import kind, per_row, require_held, sides, with_or_without_versions
 from swath.replay.priorities import Prioritized, Uniform
 from swath.replay.resizing import resized
-from swath.replay.storage import Pool, Store, dtype_of, require_memory
+from swath.replay.storage import Pool, Store, require_memory
 
 FUTURE = "future"
 _TRIES = 8
@@ -103,14 +103,14 @@ class ReplayBuffer:
         if columns or priorities is not None:
             for name in RESERVED.intersection(columns):
                 raise InputError(f"a column of your own cannot be named {name}")
-            batch = batch.with_columns(**{name: _per_row(batch, name, values) for name, values in columns.items()})
-            priorities = None if priorities is None else _per_row(batch, "priorities", self._checked(priorities))
-        if nested.map_leaves(_kind, batch.columns) != self._kinds:
+            batch = batch.with_columns(**{name: per_row(batch, name, values) for name, values in columns.items()})
+            priorities = None if priorities is None else per_row(batch, "priorities", self._checked(priorities))
+        if nested.map_leaves(kind, batch.columns) != self._kinds:
             batch = self._fitted(batch)
         if self._device is not None:  # a device may have no 64-bit numbers
             for name in batch.columns.keys() - {STATE}:
-                nested.map_leaves(partial(self._require_held, name), self._holder(name)[name], batch.columns[name])
-        seen, acted = _sides(batch.columns)
+                nested.map_leaves(partial(require_held, name), self._holder(name)[name], batch.columns[name])
+        seen, acted = sides(batch.columns)
         stores, leaves = self._stores, nested.leaves(seen["observations"])
         placed = self._links.add(batch.chunks, lambda row: sum([zlib.crc32(x[row].tobytes()) for x in leaves]))
         stores["seen"].write(placed.rows, nested.gather(seen, placed.sources))
@@ -143,7 +143,7 @@ class ReplayBuffer:
             raise InputError(f"the column {name} is nested, and cannot be set")
         if values.shape not in ((), (shape := (np.size(indices), *columns[name].shape[1:]))[1:], shape):
             raise InputError(f"expected one value for each of the steps, of shape {shape}, not {values.shape}")
-        self._require_held(name, columns[name], values)
+        require_held(name, columns[name], values)
         rows, values = self._still_stored(indices, np.broadcast_to(values, shape))
         if len(rows):
             columns[name] = self._ops.assign(columns[name], rows, values)
@@ -299,9 +299,9 @@ class ReplayBuffer:
     def _fitted(self, batch: EpisodeBatch) -> EpisodeBatch:
         """The batch with the columns of those stored. The first one decides what they are, and any may widen them."""
         if self._stores and ("versions" in batch.columns) != ("versions" in self._stores["acted"].columns):
-            batch = _with_or_without_versions(batch)
+            batch = with_or_without_versions(batch)
         outline = [(name, leaf.shape[1:], leaf.dtype.kind) for name, leaf in nested.named_leaves(batch.columns)]
-        seen, acted = _sides(batch.columns)
+        seen, acted = sides(batch.columns)
         if not self._stores:
             self._allocate(seen, acted, batch.columns.get(STATE), outline)
         elif outline != self._outline:
@@ -310,7 +310,7 @@ class ReplayBuffer:
         self.require_room(seen | acted)
         for name, store in self._stores.items():
             store.widen({"acted": acted, "states": batch.columns.get(STATE)}.get(name, seen))
-        self._kinds = nested.map_leaves(_kind, batch.columns)
+        self._kinds = nested.map_leaves(kind, batch.columns)
         return batch
 
     def _allocate(self, seen: Nested, acted: Nested, states: Array | None, outline: list[Any]) -> None:
@@ -335,14 +335,6 @@ class ReplayBuffer:
             if name in table:
                 return table  # type: ignore[no-any-return]
         raise InputError(f"there is no column {name}; {suggest(name, [key for table in tables for key in table])}")
-
-    def _require_held(self, name: str, column: Array, values: Array) -> None:
-        """A column of floats may drop a value's last digits. No other change is allowed."""
-        dtype = dtype_of(column)
-        with np.errstate(all="ignore"):
-            held = values.astype(dtype) if values.dtype.kind in "biuf" else None
-        if held is None or np.any(np.isinf(held) != np.isinf(values) if dtype.kind == "f" else held != values):
-            raise InputError(f"the column {name} holds {dtype}, and would round or overflow with these values")
 
     def _still_stored(self, indices: Any, values: Array) -> tuple[Array, Array]:
         indices = np.asarray(indices).ravel()
@@ -377,31 +369,3 @@ def _read(stores: dict[str, Nested], steps: Array, ends: Array, slots: Array | N
     columns: dict[str, Nested] = nested.map_leaves(lambda leaf: ops.take(leaf, steps), stores["acted"])
     columns |= nested.map_leaves(seen, stores["seen"], stores["ends"])
     return columns if slots is None else columns | {STATE: ops.take(stores["states"], slots)}
-
-
-def _kind(leaf: Array) -> tuple[tuple[int, ...], Any]:
-    return leaf.shape[1:], leaf.dtype
-
-
-def _sides(columns: dict[str, Nested]) -> tuple[dict[str, Nested], dict[str, Nested]]:
-    """The columns that belong to observations, and those that belong to actions."""
-    seen: dict[str, Nested] = {}
-    acted: dict[str, Nested] = {}
-    for name, column in columns.items():
-        if name != STATE:
-            (seen if name in OBSERVATION_SIDE else acted)[name] = column
-    return seen, acted
-
-
-def _per_row(batch: EpisodeBatch, name: str, values: Any) -> Array:
-    values = np.asarray(values)
-    if values.dtype.kind not in "biuf" or (values.ndim and len(values) != batch.num_steps):
-        raise InputError(f"{name} must be one number, or one entry for each of the batch's {batch.num_steps} steps")
-    return nested.spread(values, batch.chunks.step_rows, batch.num_rows)
-
-
-def _with_or_without_versions(batch: EpisodeBatch) -> EpisodeBatch:
-    """Sampled steps have a version and others do not, which must not keep them apart. An unknown one is -1."""
-    if "versions" not in batch.columns:
-        return batch.with_columns(versions=np.full(batch.num_rows, -1, np.int32))
-    return replace(batch, columns={name: column for name, column in batch.columns.items() if name != "versions"})
