@@ -51,6 +51,34 @@ class SaysForOne(Walk):
         return bool(np.linalg.norm(achieved_goal - desired_goal) < 0.5) and self.ends_at_goal
 
 
+class NeverSays(Walk):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return False
+
+
+class Dense(Walk):
+    """Pays less the further it is from its goal, and ends near it."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, -abs(1.75 - self.x), *rest
+
+    def observe(self):
+        return super().observe() | {"desired_goal": np.array([1.75])}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.abs(achieved_goal - desired_goal)[:, 0]
+
+
+class Masked(Walk):
+    def action_masks(self):
+        return np.array([self.x > 0, True, True])
+
+    def step(self, action):
+        assert self.action_masks()[action + 1]
+        return super().step(action)
+
+
 def drawn_in(out, env, connectors=(), **algorithm):
     """The windows of a run's later updates, and the places of each of its episodes by name."""
     drawn, batches, paths = [], [], {}
@@ -97,6 +125,13 @@ def test_a_relabelled_window_is_what_the_env_would_have_given_for_a_goal_that_ca
     # Among them: a new goal reached, a fall on the way, and the old goal passed on the way to another.
     assert cases >= {(False, True, False, False), (True, False, False, True)}
     assert ends_at_goal or (False, False, True, False) in cases
+
+
+@pytest.mark.parametrize("kind", [NeverSays, Dense, Masked])
+def test_where_the_env_does_not_say_episodes_end_at_a_new_goal_as_real_ones_did_at_theirs(tmp_path, kind):
+    for windows in drawn_in(tmp_path, kind)[0]:
+        reached, goal = windows.next_observations["achieved_goal"], windows.observations["desired_goal"]
+        np.testing.assert_array_equal(windows.terminated, ((abs(reached - goal) < 0.5) | (reached == PIT))[..., 0])
 
 
 @pytest.mark.parametrize("name", ["dqn", "apex", "sac", "td3", "crossq", "iql"])
@@ -174,6 +209,11 @@ def test_hindsight_learns_to_flip_bits_where_the_same_run_without_it_does_not(tm
     assert scores[1] < -10
 
 
+def with_goals(achieved, desired):
+    space = spaces.Dict({"achieved_goal": achieved, "desired_goal": desired})
+    return gymnasium.wrappers.TransformObservation(Walk(), lambda _: dict.fromkeys(space, 0), space)
+
+
 def changed(**methods):
     return type("Changed", (Walk,), methods)
 
@@ -186,6 +226,8 @@ def changed(**methods):
         (changed(compute_reward=lambda _, a, b, info: -1.0), [], "one finite reward for each"),
         (changed(compute_reward=lambda _, a, b, info: info["cost"]), [], "KeyError: 'cost'"),
         (changed(compute_terminated=lambda _, a, b, info: info["fell"]), [], "compute_terminated.*KeyError"),
+        (changed(compute_terminated=lambda _, a, b, info: True), [], "and one went on"),
+        (lambda: with_goals(spaces.Discrete(6), spaces.Discrete(2)), [], "to be alike"),
         (lambda: gymnasium.wrappers.TransformReward(Walk(), lambda r: 2 * r), [], "gave -1 where a step gave -2"),
         (Walk, [swath.connector(place="learner")(lambda batch: batch)], 'give it place="replay"'),
     ],

@@ -71,3 +71,27 @@ def test_a_planner_cannot_be_exported(tmp_path):
     run = train(Ledge, tmp_path / "run", steps=60)
     with pytest.raises(swath.InputError, match=r"[Pp]lanner"):
         swath.export_onnx(run.policy, tmp_path / "policy.onnx")
+
+
+def test_actions_stay_within_bounds_that_float32_rounds_outwards(tmp_path):
+    class Narrow(Ledge):
+        action_space = spaces.Box(-0.1, 0.1, (1,), np.float64)
+
+    assert 0.0999 < float(train(Narrow, tmp_path, 150).policy.player().act([0])[0]) <= 0.1
+
+
+def test_an_observation_whose_changes_float32_would_round_away_is_refused(tmp_path):
+    def far():
+        space = spaces.Box(0, np.inf, (2,), np.float64)
+        return gymnasium.wrappers.TransformObservation(Detour(), lambda x: 1.7e9 + x.astype(float) / 100, space)
+
+    with pytest.raises(swath.InputError, match="too far from zero"):
+        train(far, tmp_path, 60)
+
+
+def test_a_run_keeps_its_plan_length_and_is_no_source_for_a_network(tmp_path):
+    train(Ledge, tmp_path / "run", 20)
+    with pytest.raises(swath.InputError, match="put back its plan_length"):
+        swath.train({"env": Ledge, "algorithm": SMALL | {"plan_length": 7}}, tmp_path / "run", resume=True)
+    with pytest.raises(swath.InputError, match="plans with a model"):
+        swath.train({"env": Ledge, "algorithm": "sac", "init_from": tmp_path / "run"}, tmp_path / "next")

@@ -60,3 +60,10 @@ def test_the_critics_of_a_stored_run_are_found(name):
 @pytest.mark.parametrize("state", [None, 3, [], {}, {"learner": 1}, {"weights": {}, "memory": {}}])
 def test_any_other_state_has_no_trained_weights(state):
     assert trained_weights(state) == {}
+
+
+def test_critics_with_other_layers_start_untrained(caplog):
+    weights, fresh = shaken(started(swath.SAC()).learner.get_weights()), started(swath.CrossQ()).learner.get_weights()
+    expected = {name: (fresh if name.startswith("q/") else weights)[name] for name in fresh}
+    np.testing.assert_equal(started(swath.CrossQ(), weights).learner.get_weights(), expected)
+    assert "q had other layers" in caplog.text

@@ -73,3 +73,10 @@ def test_a_run_goes_on_when_its_source_has_gone(tmp_path):
     swath.train(small(init_from=tmp_path / "a"), tmp_path / "b")
     (tmp_path / "a").rename(tmp_path / "gone")
     assert swath.resume(tmp_path / "b", 80).inexact_resume is None
+
+
+def test_gamma_is_inherited_and_a_presets_exploration_is_not(tmp_path):
+    config = {"env": "swath/CartPoleHiddenVelocity-v1", "framework": "torch", "evaluation": {"episodes": 0}}
+    swath.train(config | {"algorithm": {"name": "dqn", "gamma": 0.8}}, tmp_path / "first", hooks=STOP)
+    run = swath.train(config | {"algorithm": "dqn", "init_from": tmp_path / "first"}, tmp_path / "next", hooks=STOP)
+    assert (run.config.algorithm.gamma, run.config.algorithm.exploration) == (0.8, 0.02)

@@ -77,7 +77,7 @@ class PETSTrainer:
             starts=pets.learning_starts,
             **size,
         )
-        self.get_state = self.dynamics.get_state
+        self._plan_length = pets.plan_length
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         self.dynamics.learning_rate = settings["learning_rate"]
@@ -86,6 +86,11 @@ class PETSTrainer:
         self.policy.follow(self.dynamics)
         return metrics
 
+    def get_state(self) -> dict[str, Any]:
+        return self.dynamics.get_state() | {"plan_length": self._plan_length}
+
     def set_state(self, state: dict[str, Any]) -> None:
+        if (length := state.get("plan_length", self._plan_length)) != self._plan_length:
+            raise InputError(f"the run's episodes go on with plans of {length} steps; put back its plan_length")
         self.dynamics.set_state(state)
         self.policy.follow(self.dynamics)

@@ -10,6 +10,7 @@ from swath import (
     Count,
     Critics,
     Fraction,
+    InputError,
     Maximizing,
     NonNegative,
     Positive,
@@ -50,6 +51,8 @@ class TD3(Maximizing):
     }
 
     def start(self, setup: Setup) -> Trainer:
+        if self.explorer == "stochastic":
+            raise InputError("td3's policy is deterministic, so the explorer stochastic never explores; use gaussian")
         critics = {"q": Critics(2, reads_actions=True)}
         model = setup.model("deterministic", critics=critics, normalize_values=self.normalize_values)
         learner = setup.learner(

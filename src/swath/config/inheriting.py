@@ -28,7 +28,7 @@ def settings_of(path: str, name: str | None, algorithm: Any, connectors: list[An
     network = {key: value for key, value in recipe["network"].items() if key != "log_std"}
     network = {key: value for key, value in network.items() if key not in PARTS or (value and is_built_in_part(value))}
     inherited = {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
-    is_clone = (config.get("algorithm") or {}).get("name") == "bc"  # whose critic has learnt nothing, in any units
-    if "normalize_values" in algorithm.model_fields and not is_clone:
-        inherited["algorithm"] = {"normalize_values": VALUE_SCALE in source["weights"]}
+    if (earlier := config.get("algorithm") or {}).get("name") != "bc":  # whose critic has learnt nothing, in any units
+        units = {"normalize_values": VALUE_SCALE in source["weights"], "gamma": earlier.get("gamma")}
+        inherited["algorithm"] = {key: x for key, x in units.items() if key in algorithm.model_fields and x is not None}
     return inherited

@@ -57,6 +57,9 @@ def resolve_config(
     name, preset = _preset(built_in_parent(algorithm), given, layers, (stored or {}).get("preset"))
     if given.get("policies") or given.get("policy_for"):
         preset = {key: value for key, value in preset.items() if key != "self_play"}
+    if given.get("init_from") and "algorithm" in preset:  # a preset says how to explore from scratch
+        kept = {key: x for key, x in preset["algorithm"].items() if key not in ("exploration", "learning_starts")}
+        preset = preset | {"algorithm": kept}
     if given.get("stop") and "stop" in preset:
         # The user's own conditions replace the preset's, whose total still paces schedules.
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")

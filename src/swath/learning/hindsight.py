@@ -48,17 +48,26 @@ class Relabeller:
         self.close = self._rules.close
         self.future = ACHIEVED, settings.reach
         """What to ask replay for."""
-        self._seen = {"steps": 0, "differing": 0, "ended_at_goal": 0, "went_on_at_goal": 0}
+        self._seen = {"steps": 0, "differing": 0}
+        self._going_on, self._endings = np.full(1, -np.inf), np.full(3, -np.inf)
+        """The highest real reward of a step that did not terminate, and the three highest of those that did. One
+        alone might be a crash on the way to the goal."""
 
     def check(self, batch: EpisodeBatch) -> None:
-        """Refuse real rewards that the rules do not give. A rare one is the rounding of a goal at its threshold."""
+        """Refuse real steps that the rules do not give. A rare one is the rounding of a goal at its threshold."""
+        self.note_endings(batch)
         seen, at = batch.columns["observations"], batch.chunks.step_rows
         if len(at):
             goals = nested.take(seen[ACHIEVED], at + 1), nested.take(seen[DESIRED], at)
-            messages = self._rules.differing(*goals, batch.columns["rewards"][at])
+            messages = self._rules.differing(*goals, batch.columns["rewards"][at], _terminated(batch))
             self._count(steps=len(at), differing=len(messages))
             if self._seen["differing"] > 2 + self._seen["steps"] / 10_000 and messages:
                 raise InputError(messages[0])
+
+    def note_endings(self, batch: EpisodeBatch) -> None:
+        rewards, terminated = batch.columns["rewards"][batch.chunks.step_rows], _terminated(batch)
+        self._going_on = np.maximum(self._going_on, rewards[~terminated].max(initial=-np.inf))
+        self._endings = np.sort(np.concatenate([self._endings, rewards[terminated]]))[-3:]
 
     def __call__(self, windows: Windows) -> Windows:
         """Each window lies in a run of rows of its own, with its lookback. A chosen run gets one goal throughout."""
@@ -93,31 +102,28 @@ class Relabeller:
         rows = np.minimum(rows, rows[:, :1] + mask.sum(axis=1, keepdims=True, dtype=rows.dtype) - 1)
         return replace(windows, columns=columns, rows=rows, mask=mask, span=span)
 
-    def get_state(self) -> dict[str, int]:
-        return self._seen
+    def get_state(self) -> dict[str, Any]:
+        return self._seen | {"going_on": self._going_on, "endings": self._endings}
 
-    def set_state(self, state: dict[str, int]) -> None:
-        self._seen = dict(state)
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._seen = {name: state[name] for name in self._seen}
+        self._going_on, self._endings = state.get("going_on", self._going_on), state.get("endings", self._endings)
 
     def _ended_for_goal(self, columns: dict[str, Nested], steps: Array) -> Array:
         """By row: whether a real episode terminated there because of its goal, and not for some other reason."""
-        if not self._rules.says_when_to_end and not self._seen["went_on_at_goal"]:
-            ended = columns["terminated"][steps][self._are_at_goal(columns, steps)]
-            self._count(ended_at_goal=int(ended.sum()), went_on_at_goal=int((~ended).sum()))
         steps = steps[columns["terminated"][steps]]
         return _with(np.zeros(len(columns["terminated"]), bool), steps, self._end_for_goal(columns, steps))
 
     def _end_for_goal(self, columns: dict[str, Nested], steps: Array) -> Array:
-        """Without `compute_terminated`, episodes end at their goal if all real ones that reached it have."""
+        """Where the env does not say, the real steps do: if those with the highest rewards all terminated, so does
+        any step that earns more than one which went on ever has."""
+        ends = np.zeros(len(steps), bool)
         if len(steps) and self._rules.says_when_to_end:
-            return self._rules.terminated(*_goals(columns, steps))
-        if len(steps) and self._seen["ended_at_goal"] and not self._seen["went_on_at_goal"]:
-            return self._are_at_goal(columns, steps)
-        return np.zeros(len(steps), bool)
-
-    def _are_at_goal(self, columns: dict[str, Nested], steps: Array) -> Array:
-        achieved, desired = _goals(columns, steps)
-        return self._rules.rewards(achieved, desired) == self._rules.rewards(desired, desired)
+            ends = self._rules.terminated(*_goals(columns, steps))
+        if len(steps) and not self._rules.ends_at_goal and self._endings[0] > (most := self._going_on[0]):
+            rewards = self._rules.rewards(*_goals(columns, steps))
+            ends = ends | (rewards > most) & ~np.isclose(rewards, most, atol=0)  # real rewards have been rounded
+        return ends
 
     def _count(self, **more: int) -> None:
         self._seen = {name: count + more.get(name, 0) for name, count in self._seen.items()}
@@ -136,6 +142,12 @@ def _desiring(columns: dict[str, Nested], desired: Nested, pipeline: Pipeline) -
         moved = pipeline.centred_fields(columns["observations"])
         columns["centred"] = {name: moved[name] if DESIRED in name else x for name, x in columns["centred"].items()}
     return columns
+
+
+def _terminated(batch: EpisodeBatch) -> Array:
+    """For each step."""
+    chunks = batch.chunks
+    return np.isin(chunks.step_rows, chunks.end_rows[chunks.terminated] - 1)
 
 
 def _goals(columns: dict[str, Nested], steps: Array) -> tuple[Nested, Nested]:

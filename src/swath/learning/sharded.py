@@ -74,6 +74,8 @@ class ShardedTrainer(ReplayTrainer):
         if self._shards is None:
             self.replay.add(*with_priorities(self.observed(batch), self.algorithm.gamma, self.policy.weights))
             return self.learn(batch, settings)
+        if self._relabel:
+            self._relabel.note_endings(batch)
         merged = self.learner.model.pipeline.merged_statistics(self.policy.weights, batch.notes["statistics"])
         self.learner.set_statistics(merged)
         return self.learn(batch, settings) | {"shard_restarts": self._shards.restarts}

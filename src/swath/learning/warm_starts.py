@@ -1,5 +1,6 @@
 """What an earlier learner trained, for this one to start from or to go on with."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from swath.nested import Array, Weights
 from swath.networks.network import SHARED
 from swath.policies.network_policy import checked_weights
 
+log = logging.getLogger("swath")
 _PACKED = "\n"
 """Ends each name in the key of a vector that holds several weights, whose shapes only a learner can tell."""
 _VECTORS = ("weights", "targets", "mean", "variance")
@@ -31,7 +33,7 @@ def trained_weights(trainer_state: Any) -> Weights:
 
 
 def taken_over(given: Mapping[str, Array], like: Weights, of_policy: Sequence[str]) -> Weights:
-    """Those of `given` that have a name and a shape of `like`. All of the policy's must."""
+    """The policy's weights, which must fit `like`, and each other part of `given` that fits as a whole."""
     found, shapes = {name: x for name, x in given.items() if _PACKED not in name}, {k: x.shape for k, x in like.items()}
     for key in given.keys() - found.keys():
         found = _of_format_1(given[key], key.split(_PACKED)[:-1], shapes) | found
@@ -46,7 +48,18 @@ def taken_over(given: Mapping[str, Array], like: Weights, of_policy: Sequence[st
         policy = checked_weights({name: x for name, x in found.items() if name in acting or name in own}, own)
     except InputError as error:
         raise InputError(f"init_from does not fit this env, network and connectors: {error}") from None
-    return {name: x for name, x in found.items() if np.shape(x) == shapes.get(name)} | policy
+    ours, theirs = (_parts({k: x for k, x in each.items() if k not in own}) for each in (like, found))
+    if unlike := [part for part in ours if theirs.get(part, ours[part]) != ours[part]]:
+        log.warning("init_from: %s had other layers in the earlier run, and starts untrained", " and ".join(unlike))
+    return {name: found[name] for part, names in ours.items() if theirs.get(part) == names for name in names} | policy
+
+
+def _parts(weights: Mapping[str, Array]) -> dict[str, dict[str, tuple[int, ...]]]:
+    """The shapes, by the first word of their names."""
+    parts: dict[str, dict[str, tuple[int, ...]]] = {}
+    for name, x in weights.items():
+        parts.setdefault(name.partition("/")[0], {})[name] = np.shape(x)
+    return parts
 
 
 def upgraded(state: dict[str, Any], layout: Layout) -> dict[str, Any]:

@@ -43,7 +43,9 @@ class Vectors:
         """From NumPy vectors `(B, size)`, as float32 within the space's bounds."""
 
         def shape(leaf: Any, x: Array) -> Array:
-            return np.clip(x.reshape(-1, *leaf.shape), leaf.low, leaf.high).astype(np.float32)
+            x = np.clip(x.reshape(-1, *leaf.shape), leaf.low, leaf.high).astype(np.float32)
+            inwards = np.where(x > leaf.high, -np.inf, np.where(x < leaf.low, np.inf, x))  # a bound may round outwards
+            return np.nextafter(x, inwards.astype(np.float32))
 
         return nested.map_leaves(shape, self._fields, spaces.split_last_axis(flat, self._sizes))
 

@@ -1,6 +1,7 @@
 """The parts of a run, from its config."""
 
 import copy
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -27,6 +28,8 @@ from swath.sampling.sampler import Sampler
 from swath.sampling.stages import WORKER_STAGES, stages_of
 from swath.sampling.worker import Worker
 from swath.settings import Schedule
+
+log = logging.getLogger("swath")
 
 
 def worker_factory(config: Config, hooks: Sequence[Any] = ()) -> WorkerFactory:
@@ -83,7 +86,10 @@ def dataset(config: Config, hooks: Sequence[Any]) -> Dataset | None:
     for what, is_given in needs_play.items():
         if is_given:
             raise InputError(f"{what} needs episodes that the policy plays, and this run's come from a dataset")
-    return Dataset(config.dataset)
+    dataset = Dataset(config.dataset)
+    if (steps := config.stop.steps or dataset.num_steps) < dataset.num_steps:
+        log.warning(f"the run reads only {steps:,} of the dataset's {dataset.num_steps:,} steps; raise stop.steps")
+    return dataset
 
 
 def trainees(

@@ -28,6 +28,8 @@ def source_of(path: str, name: str) -> tuple[dict[str, Any], Weights]:
     saved = read_saved(path)
     name = name if len(saved["policies"]) > 1 else next(iter(saved["policies"]))
     source = pick(saved["policies"], name, path)
+    if source["kind"] == "planner":
+        raise InputError(f"init_from does not fit: {path} plans with a model, and has no network to go on from")
     if Path(path).expanduser().is_dir() and (checkpoint := RunFolder(path).checkpoints().get(saved["steps"])):
         saved = load_state(checkpoint)
     return source, trained_weights(saved.get("roles", {}).get(name, {}).get("trainer")) | source.get("weights", {})

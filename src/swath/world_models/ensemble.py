@@ -105,6 +105,7 @@ class Ensemble(Dynamics):
         """`model_error` is on steps not yet learnt from: the squared error of the members' mean, by the variance."""
         steps, metrics = batch.steps(), {}
         observations, actions = self.observations.flat(steps.observations), self.actions.flat(steps.actions)
+        _require_resolved(steps.observations, steps.next_observations)
         outcomes = np.column_stack([self.observations.flat(steps.next_observations) - observations, steps.rewards])
         for name, values in (("inputs", np.hstack([observations, actions])), ("outcomes", outcomes)):
             self._moments[name] = self._moments[name].including(values)
@@ -126,7 +127,7 @@ class Ensemble(Dynamics):
         try:
             metrics = take_steps(self._optimizer, self.statistics, columns, stacks, BURST, {RATE: self.learning_rate})
         except LearningError:
-            raise LearningError("an update of the dynamics model was not finite; lower model_learning_rate") from None
+            raise LearningError("an update of the dynamics model was not finite; lower its learning rate") from None
         self.weights, self._updates = self._optimizer.weights(), self._updates + BURST
         return float(metrics["loss"])
 
@@ -184,3 +185,15 @@ class Ensemble(Dynamics):
         if self._updates:  # if `updates_per_step` has been changed, that applies from here on
             self._updates = BURST * math.ceil(self._steps * self._per_step / BURST)
         self._rng.bit_generator.state = state["rng"]
+
+
+def _require_resolved(observations: Nested, following: Nested) -> None:
+    """The model computes in float32, which may round away the changes of a float64 far from zero."""
+    named = nested.named_leaves(observations, "observation")
+    for (name, now), then in zip(named, nested.leaves(following), strict=True):
+        change, rounding = (np.abs(x).max(axis=0, initial=0) for x in (then - now, now - now.astype(np.float32)))
+        if ((rounding > 0.01) & (rounding > change / 10) & (change > 0)).any():
+            raise InputError(
+                f"{name} lies too far from zero, at {np.abs(now).max():.3g}, for a model of the dynamics to see it "
+                "change; subtract that offset in the env"
+            )
