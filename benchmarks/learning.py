@@ -27,7 +27,9 @@ EPISODES = 100
 HIDDEN = "swath/CartPoleHiddenVelocity-v1"
 LSTM = {"network": {"memory": "lstm"}}
 BITS = "examples.goal_envs:BitFlipping"
-MAZE = "gymnasium_robotics:PointMaze_Medium-v3"
+ROOM = [[1] * 14, *([1, *[0] * 12, 1] for _ in range(12)), [1] * 14]
+MAZE = {"id": "gymnasium_robotics:PointMaze_Open-v3", "kwargs": {"maze_map": ROOM}}
+"""An empty room of 12 by 12 metres, in which the goal is 0.9 wide."""
 
 
 def greedy_return(run):
@@ -72,7 +74,7 @@ def share_of_successes(run):
 @dataclass(frozen=True)
 class Row:
     algorithm: str
-    env: str
+    env: str | dict
     steps: int
     target: float
     config: dict = field(default_factory=dict)
@@ -110,8 +112,8 @@ ROWS = {
     "apex_cartpole": Row("apex", "CartPole-v1", 500_000, 475),
     "dqn_bits_hindsight": Row("dqn", BITS, 200_000, 0.95, hindsight("dqn"), score=share_of_successes),
     "dqn_bits_plain": Row("dqn", BITS, 200_000, 0.05, under=True, score=share_of_successes),
-    "sac_maze_hindsight": Row("sac", MAZE, 150_000, 0.9, maze(hindsight=True), score=share_of_successes),
-    "sac_maze_plain": Row("sac", MAZE, 150_000, 0.5, maze(), under=True, score=share_of_successes),
+    "sac_maze_hindsight": Row("sac", MAZE, 60_000, 0.95, maze(hindsight=True), score=share_of_successes),
+    "sac_maze_plain": Row("sac", MAZE, 60_000, 0.25, maze(), under=True, score=share_of_successes),
     "sac_halfcheetah": Row("sac", "HalfCheetah-v5", 100_000, 6500, seeds=3),
     "sac_hopper": Row("sac", "Hopper-v5", 100_000, 2000, seeds=3),
     "sac_walker": Row("sac", "Walker2d-v5", 100_000, 2500, seeds=3),

@@ -19,8 +19,13 @@ from statistics import median
 from cores import Cores, add_run_options
 from selection import add_rows_option, chosen_rows
 
+sys.path.append(str(Path(__file__).parents[1]))  # for the examples
 RESULTS = Path(__file__).parents[1] / "runs" / "model_based.jsonl"
-TASKS = {"pendulum": ("Pendulum-v1", -250, 200, 4000), "reacher": ("Reacher-v5", -6, 250, 8000)}
+TASKS = {
+    "pendulum": ("Pendulum-v1", -250, 200, 4000),
+    "greenhouse": ("examples.greenhouse:Greenhouse", -320, 200, 6000),  # 0.9 of the way from no heating to a thermostat
+    "reacher": ("Reacher-v5", -6, 250, 6000),
+}
 """The env, the score, how often it is measured, and the most steps."""
 MODEL_FREE = "sac", "td3", "crossq"
 ROWS = [f"{task}_{method}" for task in TASKS for method in ("pets", "mbpo", *MODEL_FREE)]

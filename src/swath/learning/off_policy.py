@@ -237,7 +237,7 @@ class ReplayTrainer:
                     'with prioritized, the loss must return (loss, {"errors": errors}), where errors has one '
                     f"number for each window: the shape ({size},)"
                 )
-            self._source.update_priorities(windows.indices[: due * size], np.abs(errors).ravel() + 1e-6)
+            self._source.update_priorities(np.asarray(windows.indices)[: due * size], np.abs(errors).ravel() + 1e-6)
         return metrics
 
     def _draw(self, count: int, size: int, window: int, relabel: Relabeller | None = None, **options: Any) -> Windows:
