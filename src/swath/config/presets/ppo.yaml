@@ -7,16 +7,11 @@ CartPole-v1:
 Pendulum-v1:
   stop: {steps: 200_000}
 
-# These two are chosen for a good policy soon, which benchmarks/waiting.py measures.
+# Chosen for a good policy soon, which benchmarks/waiting.py measures.
 HalfCheetah-v5:
   algorithm: {gamma: 0.98, gae_lambda: 0.9, entropy_weight: 0.003, learning_rate: {start: 7.0e-4, end: 0}}
   network: {log_std: -1}
   sampling: {fragment_length: 64}
-  stop: {steps: 1_000_000}
-
-Hopper-v5:
-  algorithm: {gamma: 0.99, gae_lambda: 0.9, epochs: 15}
-  sampling: {envs_per_worker: 8, fragment_length: 128}
   stop: {steps: 1_000_000}
 
 # Add `network.memory: lstm` or `connectors: [normalize, history]`; without either, the task cannot be learnt.
