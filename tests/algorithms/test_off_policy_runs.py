@@ -154,13 +154,13 @@ def test_a_run_resumes_with_other_settings_of_replay_and_keeps_its_steps(tmp_pat
     assert run.metrics["gradient_steps"] > 0
 
 
-def test_batches_that_earn_unequal_updates_share_one_compiled_loop(tmp_path, caplog):
+def test_the_first_updates_use_the_compiled_loop_of_the_later_ones(tmp_path, caplog):
     import jax
 
-    settings = {"learning_starts": 21, "updates_per_step": 0.7, "prioritized": True}  # 0, 7 and 11 updates
+    settings = {"learning_starts": 21, "updates_per_step": 0.5, "prioritized": True}  # 0, 5 and 8 updates
     with jax.log_compiles():
         run = train(tmp_path, "dqn", "CartPole-v1", algorithm=settings, framework="jax")
-    assert run.trainer.learner.get_state()["optimizer"]["steps"] == 18
+    assert run.trainer.learner.get_state()["optimizer"]["steps"] == 13
     assert caplog.text.count("Finished XLA compilation of jit(_steps)") == 1
 
 

@@ -1,6 +1,5 @@
 """What off-policy algorithms have in common: the settings of replay, and a trainer on them."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -20,7 +19,6 @@ from swath.learning.extra_losses import ExtraLoss
 from swath.learning.hindsight import Hindsight, Relabeller, with_goals_of_both_kinds
 from swath.learning.learner import Learner
 from swath.learning.losses import scalars
-from swath.learning.minibatches import next_power_of_two
 from swath.nested import Array
 from swath.networks.network import Network
 from swath.networks.predictions import BoundModel
@@ -183,16 +181,19 @@ class ReplayTrainer:
         """Take the updates that this batch's steps have earned. Returns their mean metrics."""
         before, self._steps, history = self._earned, self._steps + batch.num_steps, []
         due, beta = self._earned - before, settings.get("importance_exponent", 1.0)
-        # Every draw is of this many minibatches, needed or not, since each new shape takes seconds to compile.
-        count = min(self._burst, next_power_of_two(math.ceil(batch.num_steps * self.algorithm.updates_per_step)))
-        for left in range(due, 0, -count):
+        # Each shape takes seconds to compile. So draws are powers of two, and the first, which earns only a part of
+        # the usual updates, is as large as those that follow.
+        usual = 0 if before else int(batch.num_steps * self.algorithm.updates_per_step)
+        while due:
+            count = min(self._burst, 1 << max(due, usual).bit_length() - 1)
+            due -= (taken := min(due, count))
             try:
                 windows = self._draw(count, self.algorithm.batch_size, self._window, self._relabel, pad=True, beta=beta)
             except NoWindowError as error:  # no step has its whole past stored yet, or a shard has just been lost
                 if len(self._source) == getattr(self._source, "capacity", None):
                     raise InputError(f"buffer_size is too small for these envs and this lookback: {error}") from None
                 continue
-            history.append(scalars(self._learn_from(windows, batch, settings, min(left, count))))
+            history.append(scalars(self._learn_from(windows, batch, settings, taken)))
         return _combined(history) | {"replay_size": len(self._source)}
 
     def get_state(self) -> dict[str, Any]:
