@@ -90,7 +90,7 @@ class PETSTrainer:
         return self.dynamics.get_state() | {"plan_length": self._plan_length}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        if (length := state.get("plan_length", self._plan_length)) != self._plan_length:
+        if (length := state["plan_length"]) != self._plan_length:
             raise InputError(f"the run's episodes go on with plans of {length} steps; put back its plan_length")
         self.dynamics.set_state(state)
         self.policy.follow(self.dynamics)

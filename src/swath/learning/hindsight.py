@@ -59,13 +59,13 @@ class Relabeller:
         seen, at = batch.columns["observations"], batch.chunks.step_rows
         if len(at):
             goals = nested.take(seen[ACHIEVED], at + 1), nested.take(seen[DESIRED], at)
-            messages = self._rules.differing(*goals, batch.columns["rewards"][at], _terminated(batch))
+            messages = self._rules.differing(*goals, batch.columns["rewards"][at], batch.table["terminated"][at])
             self._count(steps=len(at), differing=len(messages))
             if self._seen["differing"] > 2 + self._seen["steps"] / 10_000 and messages:
                 raise InputError(messages[0])
 
     def note_endings(self, batch: EpisodeBatch) -> None:
-        rewards, terminated = batch.columns["rewards"][batch.chunks.step_rows], _terminated(batch)
+        rewards, terminated = (batch.table[name][batch.chunks.step_rows] for name in ("rewards", "terminated"))
         self._going_on = np.maximum(self._going_on, rewards[~terminated].max(initial=-np.inf))
         self._endings = np.sort(np.concatenate([self._endings, rewards[terminated]]))[-3:]
 
@@ -107,7 +107,7 @@ class Relabeller:
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._seen = {name: state[name] for name in self._seen}
-        self._going_on, self._endings = state.get("going_on", self._going_on), state.get("endings", self._endings)
+        self._going_on, self._endings = state["going_on"], state["endings"]
 
     def _ended_for_goal(self, columns: dict[str, Nested], steps: Array) -> Array:
         """By row: whether a real episode terminated there because of its goal, and not for some other reason."""
@@ -142,12 +142,6 @@ def _desiring(columns: dict[str, Nested], desired: Nested, pipeline: Pipeline) -
         moved = pipeline.centred_fields(columns["observations"])
         columns["centred"] = {name: moved[name] if DESIRED in name else x for name, x in columns["centred"].items()}
     return columns
-
-
-def _terminated(batch: EpisodeBatch) -> Array:
-    """For each step."""
-    chunks = batch.chunks
-    return np.isin(chunks.step_rows, chunks.end_rows[chunks.terminated] - 1)
 
 
 def _goals(columns: dict[str, Nested], steps: Array) -> tuple[Nested, Nested]:
