@@ -44,6 +44,7 @@ _EXPORTS = {
     "datasets.dataset": ["Dataset"],
     "datasets.writing": ["write_dataset"],
     "parameters.distributions": ["register_distribution"],
+    "envs.functional.protocol": ["JaxEnv"],
     "envs.recipes": ["make_env"],
     "episodes.batch": ["EpisodeBatch", "EpisodeSummary"],
     "episodes.episode": ["Episode"],

@@ -28,10 +28,11 @@ def sample(env, policy=None, steps=None, episodes=None, **options):
 
 
 def vector_of(env, mode, **options):
-    """The recipe of a vector env, or with no `mode` of separate ones."""
+    """The recipe of a vector env, or with no `mode` of separate ones. Swath would take a bare one apart."""
     if mode is None:
         return env
-    return {"id": lambda num_envs: SyncVectorEnv([env] * num_envs, autoreset_mode=mode, **options), "vector": True}
+    wrapper = gymnasium.vector.VectorWrapper
+    return {"id": lambda num_envs: wrapper(SyncVectorEnv([env] * num_envs, autoreset_mode=mode, **options)), "vector": True}
 
 
 def contents(batch):

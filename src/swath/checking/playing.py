@@ -62,7 +62,7 @@ class Play:
 def play(factory: WorkerFactory, names: Sequence[str], policy: Any, seconds: float, steps: int, *hooks: Any) -> Play:
     """Fresh envs from the factory's seed, for about so many seconds or steps, whichever end first."""
     count = factory.envs_per_worker if factory.vector else 1
-    factory = replace(factory, workers=1, envs_per_worker=count, fragment_length=FRAGMENT, hooks=hooks)
+    factory = replace(factory, workers=1, envs_per_worker=count, fragment_length=FRAGMENT, hooks=hooks, compiled=False)
     rounds, size = [], 0
     with global_generators.Separate().in_use(), Sampler(factory, dict.fromkeys(names, policy)) as sampler:
         began = time.perf_counter()

@@ -24,7 +24,8 @@ from swath.settings import Count, Fraction, NonNegative, Number, Positive, Setti
 
 class EnvConfig(Settings):
     id: Any
-    """A Gymnasium id, `module:Id-v0`, `module:callable`, or from Python a function that makes the env."""
+    """A Gymnasium id, `module:Id-v0`, `module:callable`, or from Python a class or function that makes the env.
+    An id may also start with `gymnax/`, `pgx/`, `playground/` or `envpool/`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed when the env is made."""
     wrappers: tuple[Any, ...] = ()
@@ -109,7 +110,9 @@ class SamplingConfig(Settings):
     """With asynchronous algorithms: drop a batch whose weights are more than this many updates old."""
     ray: RayConfig = RayConfig()
     device: Literal["cpu", "gpu"] = "cpu"
-    """Where convolutional and user networks act."""
+    """Where convolutional and user networks act, and where a `JaxEnv` runs."""
+    compiled: bool = True
+    """Take each fragment of a `JaxEnv` in one compiled call. Otherwise it is stepped from Python, more slowly."""
     keep_infos: bool = True
     """Keep infos in the batches that hooks see."""
     keep_frames: bool = False

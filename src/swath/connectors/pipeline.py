@@ -1,5 +1,6 @@
 """`Pipeline`: raw rows to model inputs. One definition serves acting, learning, replay and export."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -130,7 +131,7 @@ class Pipeline:
         if self._on_episodes is None:
             raw = recent if self.device_lookback else observations
             raw = self.centred(raw) if self._origins else raw
-            return nested.map_leaves(np.array, raw) if self._has_own_parts else raw  # they may work in place
+            return nested.map_leaves(copy.copy, raw) if self._has_own_parts else raw  # they may work in place
         assert recent is not None
         own = self._host_lookback
         windows = _slide(recent, self.lookback + 1, own)

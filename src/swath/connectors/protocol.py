@@ -11,7 +11,7 @@ MAX_LOOKBACK = 10_000
 
 
 def connector(
-    *, lookback: int = 0, place: Place = "env_to_model", on_episodes: bool = False
+    *, lookback: int = 0, place: Place = "env_to_model", on_episodes: bool = False, pure: bool = False
 ) -> Callable[[Function], Function]:
     """Declare how a function is used as a connector. A class sets attributes of the same names.
 
@@ -23,11 +23,12 @@ def connector(
     | `learner` | an `EpisodeBatch`; or, `on_episodes`, an `Episode` | the same |
     | `replay` | `Windows`, each time that they are drawn | the same |
 
-    A class may also have `setup(observation_space, action_space)`.
+    A class may also have `setup(observation_space, action_space)`. A `model_to_env` connector is compiled with a
+    `JaxEnv` only if it is `pure`: it keeps no state, and draws no random numbers.
     """
 
     def declare(function: Function) -> Function:
-        vars(function).update(lookback=lookback, place=place, on_episodes=on_episodes)
+        vars(function).update(lookback=lookback, place=place, on_episodes=on_episodes, pure=pure)
         check_connector(function)
         return function
 

@@ -31,7 +31,7 @@ class ActionLog:
         self._latest: Nested = None
 
     def resetting(self, index: int, seed: int | None, options: Any) -> None:
-        self._resets[index] = seed, None if seed is not None else self._generator_state(index), options
+        self._resets[index] = seed, None if seed is not None else generator_state(self._cores[index]), options
 
     def stepped(self, envs: Array, actions: Nested, rewards: Array, observations: Nested) -> None:
         self._steps.append((envs, actions, rewards))
@@ -43,7 +43,7 @@ class ActionLog:
 
     def get_state(self, times: Sequence[int | None]) -> list[dict[str, Any]] | None:
         """For envs so many steps into an episode, or waiting for a reset. None if one cannot be restored."""
-        states = [{"t": t, "generator": self._generator_state(index)} for index, t in enumerate(times)]
+        states = [{"t": t, "generator": generator_state(self._cores[index])} for index, t in enumerate(times)]
         repeated = {}
         for index, t in enumerate(times):
             if (layer := _stateful_layer(self._envs[index])) is not None and can_save(own := layer.get_state()):
@@ -70,7 +70,7 @@ class ActionLog:
             env.set_wrapper_attr("_elapsed_steps", state["t"] or 0, force=False)
         elif "steps" in state:
             seed, before, options = self._resets[index] = state["reset"]
-            self._set_generator(index, before)
+            set_generator(self._cores[index], before)
             env.reset(seed=seed, **({} if options is None else {"options": own_copy(options)}))
             for action, reward in nested.unbatch(state["steps"]):
                 own = nested.map_leaves(lambda leaf: leaf.copy(), action)
@@ -78,8 +78,11 @@ class ActionLog:
                 if as_reward(repeated) != reward or terminated or truncated:
                     return False
             pairs = zip(nested.leaves(read(observation)), nested.leaves(state["observation"]), strict=True)
-            return all(np.array_equal(*pair) for pair in pairs) and self._generator_state(index) == state["generator"]
-        self._set_generator(index, state["generator"])
+            return (
+                all(np.array_equal(*pair) for pair in pairs)
+                and generator_state(self._cores[index]) == state["generator"]
+            )
+        set_generator(self._cores[index], state["generator"])
         return True
 
     def continue_from(self, states: Sequence[dict[str, Any]]) -> None:
@@ -94,16 +97,18 @@ class ActionLog:
             self._steps.append(nested.gather(steps, rows))
         self._latest = nested.concatenate([states[index]["observation"] for index in logs])
 
-    def _generator_state(self, index: int) -> Any:
-        # The public property would create an unseeded generator in an env that has none.
-        generator = getattr(self._cores[index], "_np_random", None)
-        return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
 
-    def _set_generator(self, index: int, state: Any) -> None:
-        if state is not None:
-            bits = _BIT_GENERATORS[state["bit_generator"]]()
-            bits.state = state
-            self._cores[index].np_random = np.random.Generator(bits)
+def generator_state(core: Any) -> Any:
+    # The public property would create an unseeded generator in an env that has none.
+    generator = getattr(core, "_np_random", None)
+    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+
+
+def set_generator(core: Any, state: Any) -> None:
+    if state is not None:
+        bits = _BIT_GENERATORS[state["bit_generator"]]()
+        bits.state = state
+        core.np_random = np.random.Generator(bits)
 
 
 def _stateful_layer(env: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from swath.envs.calibration import Calibration
 from swath.envs.checks import BadValueError, Checker
 from swath.envs.closing import close_envs
+from swath.envs.setters.binding import Setter, bind, rule_finder
 from swath.episodes import spaces
 from swath.episodes.infos import Infos
 from swath.errors import EnvError, EnvOutputError, InputError, SwathError
@@ -60,11 +61,19 @@ class Spaces:
     calibration: Calibration = field(default_factory=Calibration, compare=False)
 
 
+def _nothing(env: int) -> None:
+    """Comes before a reset where nothing varies."""
+
+
 class EnvGroup(ABC):
     """A worker's envs. Each is playing an episode or waiting for a reset. Slot `s` is in env `s % count`."""
 
     can_idle = True
     """Whether an env can wait while the others step."""
+    has_own_streams = True
+    """Whether each env has random streams of its own, which do not depend on the others in its worker."""
+    is_functional = False
+    """Whether these are copies of a `JaxEnv` with one agent."""
 
     def __init__(
         self,
@@ -85,8 +94,10 @@ class EnvGroup(ABC):
         """Of each env's latest episode. The worker keeps count."""
         self.envs: Sequence[Any] = ()
         """The single envs, if each can be reached."""
-        self.before_reset: Callable[[int], dict[str, Any] | None] = lambda env: None
-        """Called with the index of one of `envs`; gives the options of its reset."""
+        self.batched: Any = None
+        """Or else the one object that stands for them all."""
+        self.before_reset: Callable[[int], dict[str, Any] | None] = _nothing
+        """Called with an env's index. Gives the options of its reset, or in a batch its parameters."""
         self.ticks = 0
         """How many times the group has stepped."""
         self.calling: int | None = None
@@ -108,13 +119,33 @@ class EnvGroup(ABC):
     def close(self) -> None:
         close_envs({f"{self.name} (env {index})": env for index, env in zip(self.indices, self.envs, strict=True)})
 
+    @abstractmethod
     def get_state(self) -> dict[str, Any] | str:
         """What brings a fresh group to this point, or else why nothing can."""
-        return f"{self.name} steps many envs with one generator, whose state cannot be read"
 
+    @abstractmethod
     def set_state(self, state: dict[str, Any], prepare: Callable[[int], Any]) -> str | None:
         """Call `prepare` for each env and bring it to the saved point. Returns why, if that fails."""
-        raise NotImplementedError
+
+    @property
+    def varies(self) -> bool:
+        return self.before_reset is not _nothing
+
+    @property
+    def simulator(self) -> Any:
+        """An env that shows which parameters they all take."""
+        return self.envs[0] if self.envs else self.batched
+
+    def setters(self, names: Sequence[str]) -> list[Setter]:
+        """For each env, what gives it the values of these parameters before a reset."""
+        return [bind(env, names) for env in self.envs] or [dict] * self.count
+
+    def check_values(self, name: str, values: Array) -> None:
+        """Refuse a batch's values for a parameter, if they make no sense."""
+        rule = rule_finder(self.batched)(name)
+        for value in (values.min(), values.max()) if values.dtype.kind in "biuf" else values.ravel():
+            if rule is not None:
+                rule.check(name, value.item())
 
     @property
     def ready(self) -> Array:
@@ -147,6 +178,14 @@ class EnvGroup(ABC):
             self._began[envs] = self.ticks
         self.playing, self.waiting = self._is_playing.nonzero()[0], (~self._is_playing).nonzero()[0]
         self.turns: dict[str, Array] = {DEFAULT: self.playing} if len(self.playing) else {}
+
+    def _values_for(self, envs: Array) -> dict[str, Array]:
+        """In a batch: the parameters of the episodes that these envs are about to begin."""
+        rows = [self.before_reset(env) or {} for env in envs.tolist()] if self.varies else []
+        columns = {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
+        for name, column in columns.items():
+            self.check_values(name, column)
+        return columns
 
     def _continue_from(self, times: dict[int, int]) -> None:
         """These envs have been brought to so many steps into an episode."""

@@ -24,6 +24,8 @@ REGISTERED_BY = {
     "swath/": "swath.envs.textbook",
 }
 """Prefixes of ids, and the modules whose import registers them."""
+ADAPTERS = "envpool", "gymnax", "pgx", "playground"
+"""Each is a prefix of ids, an extra, and a module in `adapters` with `names()` and `source(name)`."""
 GAME_FAMILIES = "atari/", "butterfly/", "classic/", "mpe/", "sisl/"
 
 
@@ -47,6 +49,15 @@ def find_env(env: Any) -> EnvSpec | Callable[..., Any]:
                 importlib.import_module(package)
     if name in gymnasium.registry:
         return portable(gymnasium.registry[name])
+    package, _, task = name.partition("/")
+    if task and package in ADAPTERS:
+        adapter = importlib.import_module(f"swath.envs.adapters.{package}")
+        if task not in (tasks := adapter.names()):
+            raise InputError(f"unknown env {env}; {suggest(name, [f'{package}/{each}' for each in tasks])}")
+        source = adapter.source(task)
+        if callable(source):
+            vars(source)["__name__"] = name
+        return source  # type: ignore[no-any-return]
     if game := _find_game(env):
         return game
     if adopt_missing(name):

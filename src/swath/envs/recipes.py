@@ -15,6 +15,7 @@ from swath.envs.batched import atari
 from swath.envs.calls import own_copy
 from swath.envs.checks import FROM_OLD_GYM
 from swath.envs.closing import close_envs
+from swath.envs.functional.protocol import JaxEnv, JaxGame
 from swath.envs.names import find_env, find_wrapper
 from swath.envs.registries import Registries, adopt_missing
 from swath.envs.setters.routes import FLAG
@@ -33,7 +34,20 @@ def make_env(env: Any, **kwargs: Any) -> Any:
     recipe = EnvRecipe.of(dict(env) if hasattr(env, "model_dump") else env)
     if not recipe.has_single_env:
         raise InputError(f"{recipe.name} is made or wrapped as a vector env, so there is no single one to make")
+    if recipe.copies is not None:  # which renders whenever it is asked to
+        kwargs.pop("render_mode", None)
     return replace(recipe, kwargs={**recipe.kwargs, **kwargs}, vector=False).make()
+
+
+class _Made:
+    """The `JaxEnv` that a source and its arguments gave. It is pure, so one serves for all, and is compiled once."""
+
+    source: Any = None
+    kwargs: Any = None
+    copies: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Made, ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,9 @@ class EnvRecipe:
     registries: Registries = field(default_factory=Registries, compare=False, repr=False)
     """For a source that makes its env by id."""
 
+    is_filmed: bool = False
+    _made: _Made = field(default_factory=_Made, compare=False, repr=False)
+
     @staticmethod
     def of(env: Any) -> "EnvRecipe":
         """From an id, `module:Id-v0`, `module:callable`, a callable, or a mapping with `id` and options."""
@@ -60,6 +77,8 @@ class EnvRecipe:
         for key in options.keys() - known:
             raise InputError(f"unknown key env.{key}; {suggest(key, known)}")
         source = find_env(options.pop("id", None))
+        if isinstance(source, EnvSpec) and source.namespace == "envpool":
+            options["vector"] = True
         if options.get("vector") and isinstance(source, EnvSpec) and source.vector_entry_point is None:
             raise InputError(f"{source.id} has no vector implementation of its own; leave out vector: true")
         references.refuse_python_only(options.get("kwargs"), "env's argument")
@@ -77,11 +96,23 @@ class EnvRecipe:
 
     @property
     def time_limit(self) -> int | None:
-        """The longest that an episode can be, if the spec says."""
+        """The longest that an episode can be, if the spec or the `JaxEnv` says."""
+        if self.copies is not None and not self.wrappers:
+            return self.copies.time_limit  # type: ignore[no-any-return]
         if not isinstance(self.source, EnvSpec) or self.wrappers:
             return None
         limit: int | None = self.kwargs.get("max_episode_steps", self.source.max_episode_steps)
         return limit if limit and limit > 0 else None
+
+    @property
+    def copies(self) -> Any:
+        """The `Copies` of a `JaxEnv`. That a function gives one is known only once it has been called."""
+        made, maker = self._made, getattr(self.source, "func", self.source)
+        if made.source is self.source and made.kwargs is self.kwargs:
+            return made.copies
+        return (
+            replace(self, wrappers=()).make().copies if isinstance(maker, type) and issubclass(maker, JaxEnv) else None
+        )
 
     @property
     def has_single_env(self) -> bool:
@@ -95,7 +126,8 @@ class EnvRecipe:
 
     def rendering(self) -> "EnvRecipe":
         """The recipe of envs whose `render` gives a frame, unless it sets another mode."""
-        return replace(self, kwargs={**self._if_taken(render_mode="rgb_array"), **self.kwargs})
+        mode = self._if_taken(render_mode="rgb_array") if self.copies is None else {}
+        return replace(self, kwargs={**mode, **self.kwargs} if mode else self.kwargs, is_filmed=True)
 
     def make(
         self, count: int = 1, max_episode_length: int | None = None, render: bool = False, bare: bool = False
@@ -126,7 +158,9 @@ class EnvRecipe:
         if atari.is_atari(source) and any(w is AtariPreprocessing and x.get("frame_skip") != 1 for w, x in wrappers):
             kwargs.setdefault("frameskip", 1)  # the wrapper skips frames in the emulator's place
         if not isinstance(source, EnvSpec):
-            env = source(**(self._if_taken(num_envs=count) if self.vector else {}) | kwargs)
+            is_made = self._made.source is self.source and self._made.kwargs is self.kwargs
+            env: Any = None if is_made else source(**(self._if_taken(num_envs=count) if self.vector else {}) | kwargs)
+            env = self._one_copy(env) if is_made or isinstance(env, JaxEnv) else env
         elif not self.vector:
             env = gymnasium.make(replace(source, **_BARE) if bare else source, **kwargs)
         else:
@@ -154,6 +188,20 @@ class EnvRecipe:
                 close_envs({self.name: env})
             raise
         return env
+
+    def _one_copy(self, fresh: JaxEnv | None) -> Any:
+        from swath.envs.functional.copies import Copies  # which load JAX
+        from swath.envs.functional.single import SingleEnv
+
+        if self.vector:
+            raise InputError(f"{self.name} is a JaxEnv, which Swath batches itself; leave out vector: true")
+        if fresh is not None:
+            vars(self._made).update(source=self.source, kwargs=self.kwargs, copies=Copies(fresh, self.name))
+        if not isinstance(self._made.copies.env, JaxGame):
+            return SingleEnv(self._made.copies)
+        from swath.envs.functional.turns import SingleGame  # which loads PettingZoo
+
+        return SingleGame(self._made.copies)
 
     def _if_taken(self, **offered: Any) -> dict[str, Any]:
         """Those of these keywords that the source has. A registered env is given them all."""

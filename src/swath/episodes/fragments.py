@@ -42,6 +42,7 @@ class FragmentBuffer:
         self._records: Records = []
         self._endings: list[tuple[Array, Array, Array]] = []
         self._entries = 0
+        self._by_time: Array | None = None
         self._kept: dict[str, Any] | None = None
 
     def begin(self, slots: Array, columns: Columns, infos: StepInfos, records: Records, **whose: Array) -> None:
@@ -68,6 +69,11 @@ class FragmentBuffer:
         """These of the latest observations are final."""
         self._endings.append((positions + (self._entries - len(self._seen[-1][0])), terminated, truncated))
 
+    def date(self, moments: Array) -> None:
+        """The latest observations were logged out of turn, and were seen at these moments."""
+        earlier = self._entries - len(moments)
+        self._by_time = np.concatenate([np.arange(earlier), earlier + _by_slot(moments)])
+
     def pack(self, finish: Callable[[Columns], Columns]) -> tuple[Columns, Chunks, Infos] | None:
         """Everything since the last call, or None if nothing was seen. `finish` completes new actions."""
         if not self._seen:
@@ -75,7 +81,7 @@ class FragmentBuffer:
         if self._is_unbroken():
             return self._pack_unbroken(finish)
         slots, seen, arrived = nested.concatenate(self._seen)
-        order = _by_slot(slots)
+        order = _by_slot(slots) if self._by_time is None else self._by_time[_by_slot(slots[self._by_time])]
         slots, row_of = slots[order], np.empty_like(order)
         row_of[order] = np.arange(len(order))
         chunks = self._chunks(row_of)

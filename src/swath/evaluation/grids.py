@@ -109,7 +109,7 @@ def evaluate_grid(
     drawn: Plan = EnvUpdate.of(EnvUpdate(parameters)).parameters or Plan()
     if not columns and not drawn:
         raise InputError("there is nothing to vary; give a grid, or distributions of parameters")
-    saved = SavedRun.open(run, **parts).on_separate_envs()
+    saved = SavedRun.open(run, **parts)
     every = Plan((*drawn.curricula, *(Curriculum.fixed(name, each) for name in columns for each in columns[name])))
     trained = _trained_ranges(saved, every)
     episodes = episode_count(DRAWN_EPISODES if episodes is None and not columns else episodes, saved.config)
@@ -149,9 +149,8 @@ def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:
     Refuses what the env cannot take.
     """
     factory = evaluation_factory(saved.config, 1)
-    if factory.vector:
-        raise InputError(f"{factory.env.name} resets its envs by itself, so it cannot take environment parameters")
-    with closing_env(factory.env.make(), factory.env.name) as env:
+    with closing_env(factory.make_envs(0) if factory.vector else factory.env.make(), factory.env.name) as made:
+        env = made.simulator if factory.vector else made
         plan.check_values(env)
         defaults = {name: default_of(env, name) for name in plan.names}
     fixed = {name: [] if value is None else [(value, value)] for name, value in defaults.items()}

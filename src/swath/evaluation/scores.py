@@ -95,9 +95,13 @@ class Evaluation:
         }
 
 
-def evaluation_factory(config: Config, episodes: int, seed: int | None = None) -> WorkerFactory:
-    """The run's env with random streams of its own. Parameters are drawn per episode, so none is cut short."""
+def evaluation_factory(config: Config, episodes: int, seed: int | None = None, env: Any = None) -> WorkerFactory:
+    """The run's env with random streams of its own. Parameters are drawn per episode, so none is cut short.
+
+    `env` is the run's own recipe, which holds what has been compiled.
+    """
     factory = worker_factory(config)
+    factory.env = env or factory.env
     fixed_count = factory.vector and not isinstance(factory.env.source, EnvSpec)
     count = min(episodes, MAX_ENVS, MAX_ENVS if factory.is_stock else factory.envs_per_worker)
     return replace(
@@ -109,6 +113,7 @@ def evaluation_factory(config: Config, episodes: int, seed: int | None = None) -
         parameters=replace(factory.parameters, interval=None),
         keep_infos=bool(config.logging.info_keys),
         keep_frames=False,
+        compiled=False,  # whole episodes are stepped
         hooks=[] if factory.time_limit else [Cap(config.evaluation.max_episode_length)],
     )
 

@@ -36,10 +36,10 @@ def record_video(
     Returns the episodes that were filmed. `parts` stand in for those that live only in Python, as in `evaluate`.
     """
     episodes, video = whole_number(episodes, "episodes", 1), VideoFile(path)
-    saved = SavedRun.open(run, **parts).on_separate_envs()
+    saved = SavedRun.open(run, **parts)
     factory = evaluation_factory(saved.config, 1, seed)
     kwargs = {key: value for key, value in factory.env.kwargs.items() if key != "render_mode"}
-    recipe = replace(factory.env, kwargs=kwargs).rendering()
+    recipe = replace(factory.env, kwargs=kwargs, vector=not factory.env.has_single_env).rendering()
     with video.writing(_frame_rate(recipe)) as write:
         factory = replace(factory, env=recipe, hooks=[*factory.hooks, _Camera(write)])
         with evaluator(saved.policies, changed(saved.config, "sampling", backend="local"), factory, sampled) as play:

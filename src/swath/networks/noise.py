@@ -66,6 +66,15 @@ class Noise:
         """For this step's draws from any other distribution. It is slower, and serves all `B` together."""
         return np.random.default_rng(self.uniform(1).view(np.uint64).ravel())
 
+    def several(self, kind: str, size: int, calls: int) -> Array:
+        """What so many calls of the method `kind` would give all slots, stacked."""
+        parts = []
+        while calls:
+            block = self._unspent(kind, size)
+            parts.append(block.values[block.used : block.used + calls])
+            block.used, calls = block.used + len(parts[-1]), calls - len(parts[-1])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
     def get_state(self) -> dict[tuple[str, int], Any]:
         return {kind: (block.states, block.used) for kind, block in self._blocks.items()}
 
@@ -78,11 +87,15 @@ class Noise:
             self._draw(kind, size, generators).used = used
 
     def _next(self, kind: str, size: int) -> Array:
-        block = self._blocks.get((kind, size))
-        if block is None or block.used == len(block.values):
-            block = self._draw(kind, size, block.generators if block else self._generators(kind, size))
+        block = self._unspent(kind, size)
         block.used += 1
         return block.values[block.used - 1][self.slots]
+
+    def _unspent(self, kind: str, size: int) -> _Block:
+        block = self._blocks.get((kind, size))
+        if block is None or block.used == len(block.values):
+            return self._draw(kind, size, block.generators if block else self._generators(kind, size))
+        return block
 
     def _generators(self, kind: str, size: int) -> list[np.random.Generator]:
         return [seeds.generator(self._seed, f"noise {kind} {size}", *key) for key in self._keys]

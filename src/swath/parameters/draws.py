@@ -8,14 +8,16 @@ instance of its own, which is brought to a count by drawing that many values.
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.random import SeedSequence
 
 from swath.envs.setters.routes import Value
 from swath.errors import InputError
+from swath.nested import Array
 from swath.parameters.distributions import ParameterDistribution, StatefulParameter, draw_values
 from swath.parameters.plan import DistributionSpec, Plan
 
@@ -26,15 +28,18 @@ _PER_ENV, _SHARED = 0, 1
 
 @dataclass(slots=True)
 class _Stream:
-    """A sequence of draws, of which one block is held: a row for each draw, a column for each parameter."""
+    """A sequence of draws. A block has a row for each draw, and a column for each parameter."""
 
     key: tuple[int, int, int]
-    block: int = -1
-    rows: Sequence[tuple[Value, ...]] = ()
+    blocks: dict[int, list[tuple[Value, ...]]] = field(default_factory=dict)
+    """The one in use, and any that `ahead` has looked into."""
 
 
 class Draws:
     """Draws for the envs with these global indices. A restarted worker takes the next `generation`."""
+
+    _window: tuple[Array, dict[str, Array]]
+    """For `ahead`: the numbers of each env's next blocks, and their values."""
 
     def __init__(self, plan: Plan, seed: int, env_indices: Iterable[int], generation: int = 0) -> None:
         self.plan, self.seed, self.generation = plan, seed, generation
@@ -62,6 +67,23 @@ class Draws:
         self._counts[index] = count + 1
         return self._draw(self._per_env[index], count)
 
+    def ahead(self, draws: int) -> dict[str, Array]:
+        """The numbers `(envs, draws)` that the next calls of `for_env` will give, by name."""
+        first, offsets = np.divmod(self._counts, BLOCK)
+        blocks = (draws + BLOCK - 2) // BLOCK + 1
+        if self._window[0].shape != (len(first), blocks):
+            self._window = np.full((len(first), blocks), -1), {}
+        held, columns = self._window
+        for env in np.flatnonzero(held[:, 0] != first).tolist():
+            held[env] = first[env] + np.arange(blocks)
+            rows = [row for block in held[env].tolist() for row in self._block(self._per_env[env], block)]
+            for name, values in zip(self._names, map(np.array, zip(*rows, strict=True)), strict=True):
+                column = columns[name] if name in columns else np.zeros((len(first), len(rows)), bool)
+                columns[name] = column.astype(np.promote_types(column.dtype, values.dtype), copy=False)
+                columns[name][env] = values
+        views = {name: sliding_window_view(column, draws, axis=1) for name, column in columns.items()}
+        return {name: view[np.arange(len(first)), offsets] for name, view in views.items()}
+
     def for_period(self, period: int) -> dict[str, Value]:
         """The values that all envs of all workers share during the resampling interval of this number."""
         return self._draw(self._shared, period)
@@ -87,12 +109,18 @@ class Draws:
     def _start_streams(self) -> None:
         self._per_env = [_Stream((_PER_ENV, index, self.generation)) for index in self.env_indices]
         self._shared = _Stream((_SHARED, 0, 0))
+        self._window = np.zeros(0), {}
 
     def _draw(self, stream: _Stream, position: int) -> dict[str, Value]:
         block, row = divmod(position, BLOCK)
-        if block != stream.block:
-            stream.rows, stream.block = self._rows(stream.key, block), block
-        return dict(zip(self._names, stream.rows[row], strict=False))
+        if not row or block not in stream.blocks:
+            stream.blocks = {number: rows for number, rows in stream.blocks.items() if number >= block}
+        return dict(zip(self._names, self._block(stream, block)[row], strict=False))
+
+    def _block(self, stream: _Stream, block: int) -> list[tuple[Value, ...]]:
+        if block not in stream.blocks:
+            stream.blocks[block] = self._rows(stream.key, block)
+        return stream.blocks[block]
 
     def _rows(self, stream: tuple[int, ...], block: int) -> list[tuple[Value, ...]]:
         columns = [

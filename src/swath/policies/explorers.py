@@ -3,6 +3,7 @@
 An explorer gives actions from a `Choice` and an amount, which is the present value of the `exploration` setting.
 """
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,9 +17,10 @@ from swath.episodes import spaces
 from swath.errors import InputError
 from swath.files import references
 from swath.files.signatures import require_function
+from swath.frameworks import namespace
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
-from swath.policies.protocol import View, random_actions
+from swath.policies.protocol import View, arrays_of, random_actions, require_pure
 
 AMOUNTS, WARMING_UP = "explorer/amounts", "explorer/warming_up"
 """What an exploring policy takes along with its weights."""
@@ -104,27 +106,36 @@ def _sometimes_random(view: View, actions: Nested, epsilon: float) -> Nested:
     explores = draws < epsilon
     if type(space) is gymnasium.spaces.Discrete:
         # A draw below ε is uniform below it, so it can choose the action too, and most steps need no more.
+        masks = view.action_masks
+        if type(actions) is not np.ndarray:  # being compiled, in 32 bits, where a share may round to 1
+            shares = (xp := namespace(actions)).minimum(draws / epsilon, 1 - 2**-24)
+            return xp.where(explores, _legal_action(shares, masks, space), actions)
         if len(rows := explores.nonzero()[0]):
-            masks, shares = view.action_masks, draws[rows] / epsilon
-            if masks is None:
-                places = (shares * int(space.n)).astype(np.int64)
-            else:
-                legal = masks.take(rows, axis=0).cumsum(axis=1)
-                places = (legal > (shares * legal[:, -1])[:, None]).argmax(axis=1)
-            actions[rows] = places + space.start if space.start else places
+            actions[rows] = _legal_action(draws[rows] / epsilon, None if masks is None else masks[rows], space)
         return actions
 
     def pick(random: Array, best: Array) -> Array:
-        return np.where(explores if best.ndim == 1 else explores.reshape(-1, *[1] * (best.ndim - 1)), random, best)
+        rows = explores if best.ndim == 1 else explores.reshape(-1, *[1] * (best.ndim - 1))
+        return namespace(best).where(rows, random, best)
 
     return nested.map_leaves(pick, random_actions(view), actions)
+
+
+def _legal_action(shares: Array, masks: Array | None, space: Any) -> Array:
+    """The one that lies at each share of the way through them."""
+    if masks is None:
+        places = (shares * int(space.n)).astype(np.int64)
+    else:
+        legal = masks.cumsum(axis=1)
+        places = (legal > (shares * legal[:, -1])[:, None]).argmax(axis=1)
+    return places + space.start if space.start else places
 
 
 def softmax(choice: Choice, temperature: float) -> Nested:
     """Each legal action with a probability that grows as `exp(Q / temperature)`."""
     scores = choice.outputs + temperature * choice.view.noise.gumbel(choice.outputs.shape[1])
     masks, space = choice.view.action_masks, cast(gymnasium.spaces.Discrete, choice.view.action_space)
-    return (scores if masks is None else np.where(masks, scores, -np.inf)).argmax(-1) + space.start
+    return (scores if masks is None else namespace(scores).where(masks, scores, -np.inf)).argmax(-1) + space.start
 
 
 def gaussian(choice: Choice, deviation: float) -> Nested:
@@ -132,7 +143,7 @@ def gaussian(choice: Choice, deviation: float) -> Nested:
 
     def jitter(space: gymnasium.spaces.Box, best: Array) -> Array:
         noise = choice.view.noise.normal(best[0].size).reshape(best.shape)
-        return np.clip(best + deviation * spaces.middle_and_radius(space)[1] * noise, space.low, space.high)
+        return (best + deviation * spaces.middle_and_radius(space)[1] * noise).clip(space.low, space.high)
 
     return nested.map_leaves(jitter, spaces.fields(choice.view.action_space, "action"), choice.greedy)
 
@@ -176,6 +187,15 @@ class Exploring:
             amounts, self._warming_up = own.pop(AMOUNTS), bool(own.pop(WARMING_UP))
             self._amount = float(amounts[self._worker % len(amounts)])
         self.policy.set_weights(own)
+
+    def arrays(self) -> Nested:
+        require_pure(self.explorer, "explorer")
+        return arrays_of(self.policy), None if self._warming_up else np.float32(self._amount)
+
+    def with_arrays(self, arrays: Nested) -> "Exploring":
+        twin = copy.copy(self)
+        twin.policy, twin._amount = self.policy.with_arrays(arrays[0]), arrays[1]
+        return twin
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
         distribution, extras = self.policy.decide(view)

@@ -1,18 +1,46 @@
 """`AgentHistory`: the last few steps of running episodes, as a policy needs them for acting."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from swath import nested
 from swath.episodes import spaces
 from swath.episodes.rows import STATE, Recent
+from swath.frameworks import namespace
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
 from swath.policies.protocol import View
 
 Slots = Any
 """An array of slot numbers, or a slice."""
+
+
+class Past(NamedTuple):
+    """An `AgentHistory` of all slots as a value, for compiled code. The first three have the shape `(B, time, ...)`."""
+
+    observations: Nested
+    actions: Nested
+    rewards: Array
+    t: Array
+    state: Array | None
+
+    @property
+    def present(self) -> Nested:
+        return nested.take(self.observations, np.s_[:, -1])
+
+    def begun(self, observations: Nested) -> "Past":
+        t, state = nested.map_leaves(namespace(self.t).zeros_like, (self.t, self.state))
+        return self._replace(observations=_pushed(self.observations, observations), t=t, state=state)
+
+    def view(self, masks: Array | None, noise: Noise, action_space: Any) -> View:
+        lookback = self.rewards.shape[1]
+        recent = Recent(*self[:3], self.t[:, None] + np.arange(-lookback, 1)) if lookback else None
+        return View(self.present, masks, recent, self.state, noise, action_space)
+
+    def advanced(self, actions: Nested, state: Array | None, observations: Nested, rewards: Array) -> "Past":
+        observations, actions, rewards = _pushed(self[:3], (observations, actions, rewards))
+        return Past(observations, actions, rewards, self.t + 1, state)
 
 
 class AgentHistory:
@@ -63,12 +91,20 @@ class AgentHistory:
             _push(self._rewards, slots, rewards)
         self._see(slots, observations, masks)
 
+    @property
+    def past(self) -> Past:
+        observations, actions, rewards = nested.map_leaves(lambda x: x.swapaxes(0, 1), self._by_time)
+        return Past(observations, actions, rewards, self._t, self._state)
+
+    def continue_from(self, past: Past, masks: Array | None) -> None:
+        nested.map_leaves(lambda own, new: own.__setitem__(..., new), self.past, past)
+        self._masks = masks
+
     def grow(self, count: int) -> None:
         def wider(axis: int) -> Any:
             return lambda x: np.pad(x, [(0, count - len(self._t) if each == axis else 0) for each in range(x.ndim)])
 
-        by_time = self._observations, self._actions, self._rewards
-        self._observations, self._actions, self._rewards = nested.map_leaves(wider(1), by_time)
+        self._observations, self._actions, self._rewards = nested.map_leaves(wider(1), self._by_time)
         self._state, self._masks, self._t = nested.map_leaves(wider(0), (self._state, self._masks, self._t))
 
     def get_state(self) -> dict[str, Any]:
@@ -79,6 +115,10 @@ class AgentHistory:
     def set_state(self, state: dict[str, Any]) -> None:
         vars(self).update({f"_{name}": nested.map_leaves(np.array, value) for name, value in state.items()})
 
+    @property
+    def _by_time(self) -> tuple[Nested, Nested, Array]:
+        return self._observations, self._actions, self._rewards
+
     def _see(self, slots: Slots, observations: Nested, masks: Array | None) -> None:
         if type(observations) is np.ndarray:
             _push(self._observations, slots, observations)
@@ -88,6 +128,13 @@ class AgentHistory:
             if self._masks is None:
                 self._masks = np.ones((len(self._t), masks.shape[1]), bool)
             self._masks[slots] = masks
+
+
+def _pushed(histories: Nested, newest: Nested) -> Nested:
+    def one(history: Array, new: Array) -> Array:
+        return namespace(new).concat([history, new[:, None].astype(history.dtype)], axis=1)[:, 1:]
+
+    return nested.map_leaves(one, histories, newest)
 
 
 def _push(history: Array, slots: Slots, newest: Array) -> None:

@@ -12,11 +12,12 @@ from swath.episodes.rows import STATE
 from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.frameworks import load_framework
+from swath.frameworks.maths import as_float
 from swath.nested import Array, Nested, Weights
 from swath.networks.distributions import Independent
 from swath.networks.network import Network
 from swath.policies.player import Player
-from swath.policies.protocol import View
+from swath.policies.protocol import View, require_pure
 
 
 class NetworkPolicy:
@@ -60,6 +61,20 @@ class NetworkPolicy:
     def set_weights(self, weights: Mapping[str, Array]) -> None:
         self.weights, self._on_device = checked_weights(weights, self.weights), None
 
+    def arrays(self) -> Weights:
+        if self.model.pipeline.runs_on_host:
+            raise InputError("a connector that is on_episodes runs in Python")
+        if (module := self.model.inputs.module) and module.framework != "jax":
+            raise InputError("the network is a PyTorch module")
+        for part in self.model.action_connectors:
+            require_pure(part, "connector")
+        return self.weights
+
+    def with_arrays(self, weights: Weights) -> "NetworkPolicy":
+        twin = copy.copy(self)
+        twin.weights, twin.framework = weights, "numpy"  # which is to compute in whatever the arrays are
+        return twin
+
     def greedy(self) -> "NetworkPolicy":
         """A copy that takes the likeliest action."""
         twin = copy.copy(self)
@@ -82,7 +97,7 @@ class NetworkPolicy:
         if self.model.use.on_policy and self.model.settings.head is None:
             extras["outputs"] = distribution.outputs
         elif self.model.use.on_policy:
-            extras["log_probs"] = np.asarray(distribution.log_prob(actions), np.float32)
+            extras["log_probs"] = as_float(distribution.log_prob(actions))
         return actions, extras
 
     def decide(self, view: View) -> tuple[Any, dict[str, Nested]]:

@@ -9,10 +9,12 @@ import gymnasium
 import numpy as np
 
 from swath import nested
+from swath.connectors.protocol import is_own, name_of
 from swath.envs.calibration import true_bounds
 from swath.episodes import spaces
 from swath.episodes.rows import Recent
 from swath.errors import InputError
+from swath.frameworks import namespace
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
 
@@ -54,8 +56,32 @@ class Policy(Protocol):
     def set_weights(self, weights: dict[str, Array]) -> None: ...
 
 
+def arrays_of(policy: Any) -> Nested:
+    """All that can change in how a policy acts, which its `with_arrays` takes as JAX's tracers.
+
+    Raises an `InputError` that says why, if it cannot be compiled. One of the user's may keep state of any kind.
+    """
+    if is_own(policy) or not hasattr(policy, "with_arrays"):
+        raise InputError(f"the policy {name_of(policy)} acts in Python")
+    return policy.arrays()
+
+
+def require_pure(part: Any, kind: str) -> None:
+    """Compiling would freeze a counter or a draw from NumPy, and nothing can show that a function has none."""
+    if is_own(part) and not getattr(part, "pure", False):
+        raise InputError(
+            f"the {kind} {name_of(part)} may keep state; if it does not, give it the attribute pure = True"
+        )
+
+
 class RandomPolicy:
     """Picks uniformly among the legal actions. An unbounded action is drawn from a standard normal."""
+
+    def arrays(self) -> Nested:
+        return None
+
+    def with_arrays(self, arrays: Nested) -> "RandomPolicy":
+        return self
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
         return random_actions(view), {}
@@ -76,6 +102,9 @@ class ScriptedPolicy(RandomPolicy):
         self._script = script
         self._takes_mask = sum(each.default is each.empty for each in inspect.signature(script).parameters.values()) > 1
 
+    def arrays(self) -> Nested:
+        raise InputError(f"the script {name_of(self._script)} acts in Python")
+
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
         masks = [None] * len(view) if view.action_masks is None else view.action_masks
         seen = zip(nested.unbatch(view.observations), masks, strict=True)
@@ -86,7 +115,8 @@ def random_actions(view: View) -> Nested:
     if type(space := view.action_space) is gymnasium.spaces.Discrete:  # the commonest case, directly
         if view.action_masks is None:
             return (view.noise.uniform(1)[:, 0] * space.n).astype(np.int64) + space.start
-        return np.where(view.action_masks, view.noise.uniform(int(space.n)), -1).argmax(axis=1) + space.start
+        scores = view.noise.uniform(int(space.n))
+        return namespace(scores).where(view.action_masks, scores, -1).argmax(axis=1) + space.start
     fields = spaces.fields(view.action_space, "action")
     masks = spaces.split_masks(view.action_masks, fields)
     return nested.map_leaves(lambda space, mask: _random(space, mask, view.noise), fields, masks)
@@ -99,18 +129,20 @@ def _random(space: Any, mask: Array | None, noise: Noise) -> Array:
         if mask is None:
             values = (noise.uniform(size) * counts).astype(np.int64) + starts
         else:
-            scores = np.split(np.where(mask, noise.uniform(mask.shape[1]), -1), np.cumsum(counts)[:-1], axis=1)
-            values = np.stack([part.argmax(axis=1) for part in scores], axis=1) + starts
+            xp, ends = namespace(mask), np.cumsum(counts)
+            scores = xp.where(mask, noise.uniform(mask.shape[1]), -1)
+            best = [scores[:, start:end].argmax(axis=1) for start, end in zip(ends - counts, ends, strict=True)]
+            values = xp.stack(best, axis=1) + starts
     elif isinstance(space, gymnasium.spaces.MultiBinary):
         values = noise.uniform(size) < 0.5
     else:
         low, high = map(np.ravel, true_bounds(space))
         bounded, share = np.isfinite(low) & np.isfinite(high), noise.uniform(size)
-        whole = space.dtype.kind != "f"
+        xp, whole = namespace(share), space.dtype.kind != "f"
         values = np.where(bounded, low, 0) * (1 - share) + np.where(bounded, high + whole, 0) * share
         if not bounded.all():
             normal = noise.normal(size)
-            one_sided = np.where(np.isfinite(low), low + np.abs(normal), high - np.abs(normal))
-            values = np.where(bounded, values, np.where(np.isfinite(one_sided), one_sided, normal))
-        values = np.clip(np.floor(values) if whole else values, low, high)
+            one_sided = xp.where(np.isfinite(low), low + abs(normal), high - abs(normal))
+            values = xp.where(bounded, values, xp.where(xp.isfinite(one_sided), one_sided, normal))
+        values = xp.clip(xp.floor(values) if whole else values, low, high)
     return values.astype(space.dtype).reshape(-1, *space.shape)

@@ -47,6 +47,8 @@ def worker_factory(config: Config, hooks: Sequence[Any] = ()) -> WorkerFactory:
         keep_infos=sampling.keep_infos,
         keep_frames=sampling.keep_frames,
         hooks=[hook for hook in hooks if stages_of(hook).keys() & WORKER_STAGES],
+        compiled=sampling.compiled and not sampling.episodes,
+        device=sampling.device,
     )
 
 

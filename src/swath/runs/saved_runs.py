@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from swath.config.resolving import resolve_config
-from swath.config.schema import Config, EvaluationConfig, as_dict
+from swath.config.schema import Config, EvaluationConfig
 from swath.envs.group import DEFAULT
-from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, suggest
 from swath.files.documents import Document, parse_value, read_document
 from swath.policies.protocol import ScriptedPolicy
@@ -81,12 +80,6 @@ class SavedRun:
             log.warning("playing the weights of step 0, which %s has not trained", folder)
         config = with_room_for(config, state.get("longest_episode", 0))
         return SavedRun(config, policies, state["lessons"], steps, state.get("published", {}))
-
-    def on_separate_envs(self) -> "SavedRun":
-        """A policy that an id's own vector class trained can play the single env. Any other run stays as it is."""
-        if EnvRecipe.of(as_dict(self.config.env)).has_single_env:
-            return replace(self, config=changed(self.config, "env", vector=False))
-        return self
 
 
 def with_room_for(config: Config, longest_episode: int) -> Config:

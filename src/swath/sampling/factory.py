@@ -8,11 +8,11 @@ from typing import Any
 
 from gymnasium import Env
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from swath import seeds
 from swath.envs import global_generators
-from swath.envs.batched.vector import VectorEnvs
+from swath.envs.batched.vector import VectorEnvs, holds_single_envs
 from swath.envs.calibration import Calibration
 from swath.envs.closing import close_envs, closing_env
 from swath.envs.group import DEFAULT, EnvGroup, Spaces
@@ -62,6 +62,11 @@ class WorkerFactory:
     """In a game: the policies whose observations get `env.state()` added, for a centralised critic."""
     sinks: Mapping[str, Any] = field(default_factory=dict)
     """By policy name: `sink(worker, name, batch)` runs in the worker, and gives the batch to return."""
+
+    compiled: bool = True
+    """Whether a `JaxEnv` and the policy take each fragment in one compiled call, where they can."""
+    device: str = "cpu"
+    """Where a `JaxEnv` runs: `cpu` or `gpu`."""
 
     def __post_init__(self) -> None:
         least = {"workers": 1, "envs_per_worker": 1, "fragment_length": 1, "seed": 0, "lookback": 0}
@@ -129,6 +134,7 @@ class WorkerFactory:
             return made[-1]
 
         count, indices = self.envs_per_worker, self.env_indices(index)
+        is_filmed = self.keep_frames or recipe.is_filmed
         first = make(count, self.max_episode_length, self.keep_frames)
         options: dict[str, Any] = {
             "name": recipe.name,
@@ -137,23 +143,39 @@ class WorkerFactory:
             "action_masks": recipe.action_masks,
             "keep_infos": self.keep_infos,
         }
+        env_seeds = [seeds.integer(self.seed, "env", each, generation) for each in indices]
+        if type(first) is SyncVectorEnv and first.num_envs == count:  # which is no more than a list of envs
+            return SeparateEnvs(first.envs, env_seeds, keep_frames=self.keep_frames, **options)
         if isinstance(first, VectorEnv):
             if self.keep_frames:
                 raise InputError("frames can be kept only from separate envs; leave out vector: true")
             if recipe.vector and isinstance(recipe.source, EnvSpec):
                 options["max_episode_length"] = None  # the env was made with the limit, and applies it itself
-            return VectorEnvs(first, seeds.integer(self.seed, "vector env", index, generation), **options)
+            seed = env_seeds if holds_single_envs(first) else seeds.integer(self.seed, "vector env", index, generation)
+            return VectorEnvs(first, seed, **options)
+        if (copies := recipe.copies) is not None and not (recipe.wrappers or is_filmed):
+            return self._functional(first, policies, options)
         if recipe.vector or not (isinstance(first, Env) or turns_of(first)):
             wanted = "a gymnasium.vector.VectorEnv" if recipe.vector else "a Gymnasium or PettingZoo env"
             raise InputError(f"making {recipe.name} gave a {type(first).__name__}, which is not {wanted}")
         envs = [first, *(make(render=self.keep_frames, bare=True) for _ in range(count - 1))]
         if len({id(env.unwrapped) for env in envs}) < count:
             raise InputError("the env function returns the same env each time; it must make a new one")
-        env_seeds = [seeds.integer(self.seed, "env", each, generation) for each in indices]
         if isinstance(first, Env):
-            return SeparateEnvs(envs, env_seeds, keep_frames=self.keep_frames, **options)
+            group = SeparateEnvs(envs, env_seeds, keep_frames=self.keep_frames, **options)
+            group.is_functional = copies is not None
+            return group
         options |= {"keep_frames": self.keep_frames, "with_state": self.with_state}
         return GameEnvs(envs, env_seeds, policy_mapping(self.policy_for, policies), policies, **options)
+
+    def _functional(self, single: Any, policies: Sequence[str], options: dict[str, Any]) -> EnvGroup:
+        from swath.envs.functional.games import JaxGames  # which load JAX
+        from swath.envs.functional.group import JaxEnvs
+
+        if isinstance(single, Env):
+            return JaxEnvs(single, self.device, **options)  # type: ignore[arg-type]
+        mapping = policy_mapping(self.policy_for, policies)
+        return JaxGames(single, self.device, mapping, policies, self.with_state, **options)
 
     def spaces(self, policies: Sequence[str] = (DEFAULT,)) -> dict[str, Spaces]:
         """What each policy must know of the env, found by making one and resetting it."""

@@ -84,6 +84,27 @@ class PolicyRunner:
         if event.ended is not None:
             self.buffer.end(event.ended, event.terminated, event.truncated)
 
+    def record_fragment(
+        self,
+        begun: Event,
+        moments: Array,
+        records: Records,
+        whose: dict[str, Array],
+        stepped: Event,
+        actions: Nested,
+        extras: dict[str, Nested],
+    ) -> None:
+        """Many steps of all slots at once, in the order of time. Episodes were `begun` before the steps `moments`."""
+        buffer, count = self.buffer, len(stepped.slots)
+        if len(begun.slots):
+            buffer.begin(begun.slots, begun.columns, begun.infos, records, **whose)
+        actions = nested.map_leaves(lambda space, x: x.astype(space.dtype, copy=False), self._action_fields, actions)
+        buffer.act(stepped.slots, {"actions": actions} | extras)
+        buffer.see(stepped.slots, stepped.columns, stepped.rewards, stepped.infos)
+        if stepped.ended is not None:
+            buffer.end(stepped.ended, stepped.terminated, stepped.truncated)
+        buffer.date(np.concatenate([moments, np.arange(count // self.count).repeat(self.count)]))
+
     def pack(self, version: int) -> EpisodeBatch | None:
         """The steps completed since the last call. New actions are labelled with `version`."""
         if (packed := self.buffer.pack(partial(self._finish, version))) is None:

@@ -102,6 +102,8 @@ class Sampler:
             for index in range(factory.workers):
                 if isinstance(reply := self._backend.wait([index])[1], Failure):
                     raise reply.kind(f"worker {index} could not start: {reply.message}")
+            if reply is not None:
+                log.warning("%s is stepped from Python, which is slower than compiling it: %s", factory.env.name, reply)
         except BaseException:
             self.close()
             raise

@@ -1,16 +1,29 @@
 """`Variation`: which parameters and task each of a worker's envs has, and when they change."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from swath.envs.group import EnvGroup
-from swath.envs.setters.binding import bind, require_kept, task_setter
+from swath.envs.setters.binding import require_kept, task_setter
+from swath.episodes.fragments import Records
 from swath.errors import InputError
 from swath.nested import Array
 from swath.parameters.draws import Draws
 from swath.parameters.plan import Plan, merge_plans
 from swath.sampling.updates import EnvUpdate
+
+
+class Upcoming(NamedTuple):
+    """What the resets in the next `T` steps will be given."""
+
+    own: dict[str, Array]
+    """`(envs, T)`: each env's values for one episode after another."""
+    shared: dict[str, Array]
+    """`(T,)`: the values for any episode that begins just before each step."""
+    periods: Array
+    truncates: Array
+    """`(T,)`: whether a step ends every episode."""
 
 
 class Variation:
@@ -30,11 +43,15 @@ class Variation:
         self._began_in = np.zeros(envs.count, np.int64)
         """The period of each env's latest reset."""
         self.values: list[dict[str, Any]] = [{} for _ in range(envs.count)]
+        self._lessons = [self._draws.lessons] * envs.count
+        """Those that each env's values were drawn in. A vector env draws a step before its episode begins."""
         self._task: Any = None
         self._task_setters: dict[int, Any] = {}
         """Of the envs that have yet to be given the task."""
         self._unchecked = False
         """Whether it is yet to be seen that a reset keeps the values."""
+        self._periods: dict[int, dict[str, Any]] = {}
+        """The values of the periods that `ahead` has looked into."""
         self._bind(Plan())
 
     def set_clock(self, steps: int) -> None:
@@ -43,14 +60,40 @@ class Variation:
         if self.interval:
             self.period = steps // (self.interval if self._sums else self.interval * self._total_envs)
 
-    def tick(self, steps: int) -> bool:
-        """Count the step that the envs are about to take. Returns whether it must end their episodes."""
+    def tick(self, steps: int, playing: Array) -> bool:
+        """Count the step that these envs are about to take. Returns whether it must end their episodes."""
         if steps != self._total_envs and not self._sums:
             self._total_envs = steps
             self.set_clock(self._clock)
             self._began_in[:] = self.period
         self.set_clock(self._clock + steps)
-        return self.truncates and bool((self._began_in[self._envs.playing] != self.period).any())
+        return self.truncates and bool((self._began_in[playing] != self.period).any())
+
+    def ahead(self, steps: int, total_envs: int) -> Upcoming:
+        """Count `steps` steps of all envs beforehand. `catch_up` then says which episodes have begun in them."""
+        periods, truncates, shared = np.zeros(steps, int), np.zeros(steps, bool), {}
+        if self.interval:
+            self._began_in[self._envs.waiting], everyone = self.period, np.arange(self._envs.count)
+            for step in range(steps):
+                periods[step], truncates[step] = self.period, self.tick(total_envs, everyone)
+                if truncates[step]:
+                    self._began_in[:] = self.period
+            rows = list(map(self._shared, periods.tolist()))
+            shared = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        drawing = (self._overrides,) if self.interval else (self._draws, self._overrides)
+        own = {name: x for draws in drawing if draws.plan for name, x in draws.ahead(steps).items()}
+        for name, column in (shared | own).items():
+            self._envs.check_values(name, column)
+        return Upcoming(own, shared, periods, truncates)
+
+    def catch_up(self, envs: Array, periods: Array) -> Records:
+        """Draw for the episodes that these envs began in these periods, and return their records."""
+        records: Records = []
+        for env, period in zip(envs.tolist(), periods.tolist(), strict=True) if self._names else ():
+            self.values[env] = self._next_values(env, period)
+            records.append((self.values[env], self._draws.lessons))
+        self._periods.clear()
+        return records
 
     def update(self, update: EnvUpdate) -> None:
         if update.parameters:
@@ -60,7 +103,9 @@ class Variation:
             self._overrides = Draws(merged, self._draws.seed, self._envs.indices, self._draws.generation)
             self._overrides.set_state(self._overrides.get_state() | {"counts": counts})
         if update.task is not None:
-            setters = [task_setter(env) for env in self._simulators("tasks")]
+            setters = [task_setter(env) for env in self._envs.envs]
+            if not setters:
+                raise InputError(f"{self._envs.name} is stepped as one batch, so it cannot take tasks")
             if None in setters:
                 raise InputError(f"{self._envs.name} has no method set_task, so it cannot take a task")
             self._task, self._task_setters = update.task, dict(enumerate(setters))
@@ -68,12 +113,12 @@ class Variation:
         if update.lessons is not None and self._draws.plan:  # another env has no lessons
             self._draws.set_lessons(update.lessons)
 
-    def records(self, envs: Array) -> list[tuple[dict[str, Any], tuple[int, ...]]]:
+    def records(self, envs: Array) -> Records:
         """The parameters and lessons of the episodes that these envs have just begun, if anything varies."""
-        if self._unchecked:
+        if self._unchecked and self._envs.envs:
             self._unchecked = False
             require_kept(self._envs.envs[envs[0]], self.values[envs[0]])
-        return [(self.values[env], self._draws.lessons) for env in envs.tolist()] if self._names else []
+        return [(self.values[env], self._lessons[env]) for env in envs.tolist()] if self._names else []
 
     def apply(self, env: int, values: dict[str, Any]) -> dict[str, Any] | None:
         """Give one env these values, and return the options for its reset."""
@@ -85,6 +130,7 @@ class Variation:
             "draws": self._draws.get_state(),
             "overrides": (self._overrides.plan.to_config(), self._overrides.get_state()),
             "values": list(self.values),
+            "lessons": np.array(self._lessons, np.int64),
             "began_in": self._began_in.copy(),
             "counting": (self._total_envs, self._follows_plan),
         }
@@ -96,6 +142,7 @@ class Variation:
         self._draws.set_state(state["draws"])
         self.values, (plan, draws) = list(state["values"]), state["overrides"]
         self._began_in[:] = state["began_in"]
+        self._lessons = list(map(tuple, state["lessons"].tolist())) if "lessons" in state else self._lessons
         self._total_envs, self._follows_plan = state.get("counting", (1, False))
         self._sums |= not self._follows_plan
         if plan:
@@ -105,22 +152,25 @@ class Variation:
     def _bind(self, overrides: Plan) -> None:
         names = list(dict.fromkeys((*self._draws.plan.names, *overrides.names)))
         if names:
-            simulators = self._simulators("environment parameters")
-            (overrides or self._draws.plan).check_values(simulators[0])
-            self._setters = [bind(env, names) for env in simulators]
+            (overrides or self._draws.plan).check_values(self._envs.simulator)
+            self._setters = self._envs.setters(names)
             self._envs.before_reset = self._before_reset
         self._names, self._unchecked = names, bool(names)
-
-    def _simulators(self, what: str) -> Any:
-        if not self._envs.envs:
-            raise InputError(
-                f"{self._envs.name} resets its envs by itself, so it cannot take {what}; use separate envs"
-            )
-        return self._envs.envs
 
     def _before_reset(self, env: int) -> dict[str, Any] | None:
         if env in self._task_setters:
             self._task_setters.pop(env)(self._task)
-        self._began_in[env] = self.period
-        values = self._draws.for_period(self.period) if self.interval else self._draws.for_env(env)
-        return self.apply(env, values | self._overrides.for_env(env) if self._overrides.plan.curricula else values)
+        self._began_in[env], self._lessons[env] = self.period, self._draws.lessons
+        return self.apply(env, self._next_values(env, self.period))
+
+    def _next_values(self, env: int, period: int) -> dict[str, Any]:
+        if self.interval:
+            values = self._periods.get(period) or self._draws.for_period(period)
+        else:
+            values = self._draws.for_env(env)
+        return values | self._overrides.for_env(env) if self._overrides.plan.curricula else values
+
+    def _shared(self, period: int) -> dict[str, Any]:
+        if period not in self._periods:
+            self._periods[period] = self._draws.for_period(period)
+        return self._periods[period]

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ from swath.nested import Array
 from swath.networks.noise import Noise
 from swath.parameters.plan import Plan
 from swath.sampling.runner import PolicyRunner
-from swath.sampling.stages import by_stage
+from swath.sampling.stages import WORKER_STAGES, by_stage
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.variation import Variation
 
@@ -69,6 +70,8 @@ class Worker:
         self._versions: dict[str, int] = {}
         self._has_other_task = False
         self._order = Order()
+        self._program: tuple[Any, tuple[Any, str | None]] = (None, None), (None, None)
+        """The runner and the policy that `_compiled` last looked at, and its answer."""
         self._env_updates = EnvUpdate(reset=False)
         self._suspended: dict[str, Any] | str | None = None
         """While the envs are closed for another's sake: the state to go on from."""
@@ -77,6 +80,11 @@ class Worker:
     def policy(self) -> Any:
         """The policy, where there is only one."""
         return self.policies[DEFAULT]
+
+    @property
+    def why_not_compiled(self) -> str | None:
+        """For a `JaxEnv` that is stepped from Python, though the factory asks for it to be compiled."""
+        return self._compiled()[1]
 
     def start(self) -> None:
         """Make the envs."""
@@ -118,8 +126,11 @@ class Worker:
         """Step for `fragments` fragments, cutting running episodes after each."""
         parts = []
         for _ in range(fragments):
-            # A vector env may spend steps on resets. Those are no steps, so it goes on until it has enough.
             goal = self.steps + self.factory.fragment_length * self.envs.count
+            if (compiled := self._compiled()[0]) is not None:
+                compiled.run(self.factory.fragment_length, self.factory.total_envs)
+                self.steps = goal
+            # A vector env may spend steps on resets. Those are no steps, so it goes on until it has enough.
             while self.steps < goal:
                 if len(self.envs.waiting):
                     self.start_episodes(self.envs.ready)
@@ -165,7 +176,7 @@ class Worker:
             actions[name] = self.runners[name].act(slots, self._before_acting)
         self.steps += len(envs.playing)
         if self.variation.interval:
-            truncate = self.variation.tick(self.factory.total_envs)
+            truncate = self.variation.tick(self.factory.total_envs, envs.playing)
         self._record(envs.step(actions, truncate))
 
     def pack(self) -> Batches:
@@ -256,6 +267,29 @@ class Worker:
         steps = self.steps - before if self.envs.can_idle or not batches else sum(x.num_steps for x in batches.values())
         return self._delivered(batches), steps
 
+    def _compiled(self) -> tuple[Any, str | None]:
+        """What takes whole fragments in one call; or why nothing does, if something should."""
+        if not (self.factory.compiled and self.envs.is_functional):
+            return None, None
+        if not all(map(operator.is_, self._program[0], parts := (self.runners[DEFAULT], self.policy))):
+            from swath.sampling.compiled import CompiledFragments
+
+            try:
+                self._require_nothing_between_steps()
+                self._program = parts, (CompiledFragments(self.envs, parts[0], self.variation), None)
+            except InputError as error:
+                self._program = parts, (None, str(error))
+        return self._program[1]
+
+    def _require_nothing_between_steps(self) -> None:
+        if self.envs.envs:
+            raise InputError("wrappers and frames are of single envs")
+        for stage in filter(self._hooks.get, WORKER_STAGES):
+            raise InputError(f"a hook runs at {stage}")
+        for name in ("step", "start_episodes"):
+            if getattr(type(self), name) is not getattr(Worker, name):
+                raise InputError(f"{type(self).__name__} has its own {name}")
+
     def _steps_until(self, last: Array) -> Iterator[None]:
         """Step until each env has finished its episode with the id `last`, yielding after every step.
 
@@ -331,7 +365,7 @@ class Worker:
         envs = self.envs
         seats = envs.slots.get(name, envs.count) // envs.count
         purpose = self.generation, self._noise_epoch, *name.encode()
-        owners = envs.indices if envs.can_idle else envs.indices[:1]
+        owners = envs.indices if envs.has_own_streams else envs.indices[:1]
         keys = [(env, *purpose, *((seat, seats) if seats > 1 else ())) for seat in range(seats) for env in owners]
         return Noise(self.factory.seed, keys, seats * envs.count)
 

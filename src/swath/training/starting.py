@@ -1,12 +1,13 @@
 """`train` and `resume`: put a run together, start it, and clean up however it ends."""
 
+import importlib
 import logging
 import math
 import os
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -97,11 +98,21 @@ def start(
         if config.sampling.backend == "ray":  # nodes get the modules that are imported when the cluster is joined
             import_parts(config)
         probe = factory if goes_on else replace(factory, env=factory.env.for_new_run())
-        config, trainees = building.trainees(config, probe, others, cleanup, state and state["policies"], dataset)
+        shows = progress or (progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())))
+        bars = importlib.import_module("swath.training.hooks.progress") if shows else None
+        compiles = factory.env.copies is not None
+        with bars.compiling(factory.env.name) if bars and compiles else nullcontext():
+            config, trainees = building.trainees(config, probe, others, cleanup, state and state["policies"], dataset)
         sharing.require_no_copies(config, trainees, hooks)
         generation = 0 if state is None else state["sampler"]["generation"] + 1
         sampler = cleanup.enter_context(building.sampler(config, factory, trainees, others, dataset, generation))
-        run = Run(config, files, trainees, sampler, _with_built_in(config, trainees, hooks, progress))
+        run = Run(
+            config,
+            files,
+            trainees,
+            sampler,
+            _with_built_in(config, trainees, hooks, bars and bars.ShowProgress(compiles)),
+        )
         sharing.mark_shared(plain := to_plain(config), config, hooks)
         run.notes |= {"config": write_document(plain), "given_hooks": given}
         if state is not None:
@@ -149,9 +160,7 @@ def _hook_name(hook: Any) -> str:
     return str(getattr(hook, "state_name", name_of(hook)))
 
 
-def _with_built_in(
-    config: Config, trainees: dict[str, Trainee], own: Sequence[Any], progress: bool | None
-) -> list[Any]:
+def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[Any], progress: Any) -> list[Any]:
     """The order matters: whatever can stop the run comes before what must know, and saving comes last."""
     plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
     lists = (config.connectors, *(each.connectors for each in config.policies.values()))
@@ -172,10 +181,7 @@ def _with_built_in(
         hooks.append(outset)
         watchers.append(WarnOfTrouble(steps, outset))
     hooks += gatherers
-    if progress or (progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty()))):
-        from swath.training.hooks.progress import ShowProgress
-
-        hooks.append(ShowProgress())
+    hooks += [progress] if progress else []
     hand_over = HandOver(best := SaveBestPolicy(), outset)
     checkpoints = SaveCheckpoints(best, hand_over)
     if config.evaluation.episodes:

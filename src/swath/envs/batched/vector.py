@@ -1,18 +1,22 @@
 """An env that vectorises itself, in any of Gymnasium's autoreset modes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from swath import nested
+from swath.envs.action_log import generator_state, set_generator
+from swath.envs.batched.arrays import as_columns, on_host, placed_like, rows_where
+from swath.envs.batched.controls import Controls
 from swath.envs.calls import mask_method
 from swath.envs.checks import BadValueError, Checker, as_info, as_rewards, store
 from swath.envs.closing import close_envs
 from swath.envs.group import DEFAULT, EnvGroup, Event
 from swath.episodes import infos as info_columns
 from swath.episodes import spaces
-from swath.episodes.infos import InfoColumn, Infos, copy_info
+from swath.episodes.infos import InfoColumn, Infos
 from swath.errors import EnvOutputError, InputError
 from swath.nested import Array, Nested
 
@@ -20,26 +24,34 @@ ALL = -1
 """The env being called, when one call serves them all."""
 
 
+def holds_single_envs(env: Any) -> bool:
+    return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
 class VectorEnvs(EnvGroup):
     """The modes differ in when a first observation arrives. It is held here until the worker asks to reset."""
 
     can_idle = False
 
-    def __init__(self, env: Any, seed: int, **options: Any) -> None:
+    def __init__(self, env: Any, seed: int | list[int], **options: Any) -> None:
+        """`seed` is a list for Gymnasium's classes that hold single envs."""
         super().__init__(**options)
         name = self.name
         if env.num_envs != self.count:
             raise InputError(f"{name} has {env.num_envs} envs, so set vector: true and envs_per_worker: {env.num_envs}")
-        self.env = env
-        self._seed: int | None = seed
+        self.env, self.batched = env, Controls(env, name)
+        self._seed: int | list[int] | None = seed
+        self.has_own_streams = isinstance(seed, list)
         # Some classes write the mode into metadata that all their instances share.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         if mode is None:
             raise InputError(f"{name} does not say when it resets: set its metadata['autoreset_mode']")
         self._mode = AutoresetMode(mode)
-        self._resets_some = self._mode is AutoresetMode.DISABLED or isinstance(
-            env.unwrapped, SyncVectorEnv | AsyncVectorEnv
-        )
+        self._resets_some = self._mode is AutoresetMode.DISABLED or holds_single_envs(env)
+        # Without shared memory, Gymnasium's class resets an ended env at the next step even if it has been reset.
+        self._forgets_resets = isinstance(env.unwrapped, AsyncVectorEnv) and not env.unwrapped.shared_memory
+        if type(env) is AsyncVectorEnv and self._mode is AutoresetMode.NEXT_STEP and not self._forgets_resets:
+            self._mode = AutoresetMode.DISABLED  # no env then sits out a step
         if self.max_episode_length is not None and not self._resets_some:
             raise InputError(f"{name} cannot reset one env alone, so max_episode_length cannot truncate it")
         self._checker = self.checkers[DEFAULT] = Checker(env.single_observation_space, env.single_action_space)
@@ -50,6 +62,8 @@ class VectorEnvs(EnvGroup):
             lambda space: np.repeat(np.asarray(space.sample(), space.dtype)[None], self.count, axis=0),
             spaces.fields(env.single_action_space, "action"),
         )
+        self._example: Any = None
+        """An array that the env has returned, beside which its actions go."""
         self._held: tuple[Nested, Infos] | None = None
         """The newest observations and infos, which are the first ones of envs that are `_restarted`."""
         self._restarted = np.zeros(self.count, bool)
@@ -65,7 +79,8 @@ class VectorEnvs(EnvGroup):
 
     def abandon(self) -> None:
         super().abandon()
-        self._restarted[:] = self._restarting[:] = False
+        self._restarted[:] = False
+        self._restarting &= self._forgets_resets
 
     def reset(self, envs: Array) -> list[Event]:
         held, checking = self._restarted[envs], envs
@@ -73,13 +88,7 @@ class VectorEnvs(EnvGroup):
         try:
             events = [self._event(envs[held], *self._held)] if self._held and held.any() else []
             if not held.all():
-                mask = np.zeros(self.count, bool)
-                mask[envs[~held]] = True
-                seed, self._seed, self.calling = self._seed, None, ALL
-                observations, infos = self.env.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask})
-                infos = self._with_masks(infos)
-                self.calling = None
-                events.append(self._event(envs[~held], self._copy(observations), _columns(infos)))
+                events.append(self._event(envs[~held], *self._reset_now(envs[~held])))
             for event in events:
                 checking = event.slots
                 self._checked(event)
@@ -97,7 +106,9 @@ class VectorEnvs(EnvGroup):
         self.calls += 1
         try:
             self.calling = ALL
-            *result, infos = self.env.step(nested.map_leaves(np.array, self._actions))
+            if self.varies and len(restarting := self._restarting.nonzero()[0]):
+                self.batched.set_parameters(self._values_for(restarting), restarting)
+            *result, infos = on_host(self.env.step(placed_like(self._actions, self._example)))
             infos = self._with_masks(infos)
             self.calling = None
             event = self._read_step(truncate, infos, *result)
@@ -110,13 +121,64 @@ class VectorEnvs(EnvGroup):
     def close(self) -> None:
         close_envs({self.name: self.env})
 
+    def get_state(self) -> dict[str, Any] | str:
+        if self.batched.stateful is None:
+            return f"{self.name} is a vector env without the methods get_state and set_state"
+        held: Any = self._held and (self._held[0], {key: tuple(column) for key, column in self._held[1].items()})
+        return {
+            "own": self.batched.stateful.get_state(),
+            "generator": generator_state(self.env.unwrapped),
+            "times": dict(zip(self.playing.tolist(), self.t[self.playing].tolist(), strict=True)),
+            "resets": (self._seed, self._restarted, self._restarting),
+            "held": held if self._restarted.any() else None,
+            "actions": self._actions,
+        }
+
+    def set_state(self, state: dict[str, Any], prepare: Callable[[int], Any]) -> str | None:
+        if self.batched.stateful is None or "own" not in state:
+            return f"{self.name} is not the kind of env that it was"
+        try:
+            for env in range(self.count):
+                values = {name: np.array([value]) for name, value in (prepare(env) or {}).items()}
+                self.batched.set_parameters(values, np.array([env]))
+            self._take_first(*self.env.reset(seed=0))
+            self.batched.stateful.set_state(state["own"])
+        except Exception as error:
+            return f"restoring {self.name} raised {type(error).__name__}: {error}"
+        set_generator(self.env.unwrapped, state["generator"])
+        (self._seed, self._restarted, self._restarting), self._actions = state["resets"], state["actions"]
+        if held := state["held"]:
+            self._held = held[0], {key: InfoColumn(*column) for key, column in held[1].items()}
+        self._continue_from(state["times"])
+        return None
+
     def where(self, env: int | None) -> str:
         return f"{self.name} at batched step {self.ticks}" if env == ALL else super().where(env)
+
+    def _reset_now(self, envs: Array) -> tuple[Nested, Infos]:
+        mask = np.zeros(self.count, bool)
+        mask[envs] = True
+        seed, self._seed, self.calling = self._seed, None, ALL
+        self.batched.set_parameters(self._values_for(envs), envs)
+        first = self._take_first(*self.env.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask}))
+        if not (self._resets_some or mask.all()) and self._held is not None:
+            pairs = zip(nested.leaves(first[0]), nested.leaves(self._held[0]), strict=True)
+            if not all(np.array_equal(now[self.playing], before[self.playing]) for now, before in pairs):
+                raise InputError(
+                    f"{self.name} resets an env within its last step, so Swath gives it its parameters and resets it "
+                    'again; its reset must then leave alone the envs that are not in options["reset_mask"]'
+                )
+        return first
+
+    def _take_first(self, observations: Nested, infos: Any) -> tuple[Nested, Infos]:
+        self._example = next(iter(nested.leaves(observations)), None)
+        infos, self.calling = self._with_masks(on_host(infos)), None
+        return self._copy(on_host(observations)), as_columns(infos)
 
     def _with_masks(self, given: Any) -> dict[Any, Any]:
         infos = as_info(given)
         if self._mask_method and spaces.MASK_KEY not in infos:
-            infos[spaces.MASK_KEY] = self._mask_method()
+            infos[spaces.MASK_KEY] = on_host(self._mask_method())
         if self._has_masks is None:
             self._has_masks = self._reads_masks and spaces.MASK_KEY in infos
         elif self._reads_masks and not self._has_masks and spaces.MASK_KEY in infos:
@@ -131,11 +193,13 @@ class VectorEnvs(EnvGroup):
         if not rewards.shape == terminated.shape == truncated.shape == (self.count,):
             raise BadValueError(f"rewards, terminated and truncated must each have shape ({self.count},)")
         done = terminated | truncated
-        self._held = seen = self._copy(observations), _columns(infos)
+        self._held = seen = self._copy(observations), as_columns(infos)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._restarted, self._restarting = self._restarting, done
         elif self._mode is AutoresetMode.SAME_STEP and done.any():
-            self._restarted, seen = done, self._with_finals(*seen, infos, done)
+            self._restarted, seen = done & (not self.varies), self._with_finals(*seen, infos, done)
+        if truncate and not self._resets_some:  # so that all are reset together
+            self._restarted, self._restarting = np.zeros((2, self.count), bool)
 
         event = self._event(playing, *seen)
         event.rewards = as_rewards(rewards[playing], len(playing))
@@ -154,10 +218,14 @@ class VectorEnvs(EnvGroup):
         if "final_obs" not in infos:
             raise BadValueError("an episode ended, but the info has no final_obs")
         observations, finals = nested.map_leaves(np.array, observations), infos["final_obs"]
-        for index in done.nonzero()[0]:
-            store(observations, index, nested.take(finals, index), "final_obs")
-        running = {key: _where(column, ~done) for key, column in columns.items()}
-        last = {key: _where(column, done) for key, column in _columns(infos.get("final_info", {})).items()}
+        if all(type(leaf) is np.ndarray and leaf.dtype != object for leaf in nested.leaves(finals)):
+            store(last := self._checker.empty(done.sum()), ..., nested.take(finals, done), "final_obs")
+            nested.map_leaves(lambda full, part: full.__setitem__(done, part), observations, last)
+        else:
+            for index in done.nonzero()[0]:
+                store(observations, index, nested.take(finals, index), "final_obs")
+        running = {key: rows_where(column, ~done) for key, column in columns.items()}
+        last = {key: rows_where(column, done) for key, column in as_columns(infos.get("final_info", {})).items()}
         return observations, info_columns.concatenate([(0, running), (0, last)])
 
     def _copy(self, observations: Nested) -> Nested:
@@ -177,33 +245,3 @@ class VectorEnvs(EnvGroup):
                 except BadValueError as error:
                     raise EnvOutputError(f"{self.where(envs[rows[error.position]])}: {error}") from None
         return Event(DEFAULT, envs, columns, infos if self._keep_infos else {})
-
-
-def _where(column: InfoColumn, wanted: Array) -> InfoColumn:
-    keep = wanted[column.rows]
-    return InfoColumn(column.rows[keep], column.values[keep])
-
-
-def _columns(infos: dict[str, Any]) -> Infos:
-    """Gymnasium's batched infos, where `_key` says which envs have `key`, as sparse columns."""
-    columns, skipped = {}, {"final_obs", "final_info", *(f"_{key}" for key in infos)}
-    for key, values in infos.items():
-        if key in skipped:
-            continue
-        if isinstance(values, tuple) and values and all(getattr(part, "ndim", 0) > 1 for part in values):
-            values = list(zip(*values, strict=False))  # batched part by part, like a Tuple space
-        if isinstance(values, dict):
-            inner = _columns(values)
-            count = max((int(column.rows.max(initial=-1)) + 1 for column in inner.values()), default=0)
-            values = np.array(info_columns.to_dicts(inner, count), object)
-        elif isinstance(values, list | tuple):
-            values = np.fromiter(values, object, len(values))
-        elif key == spaces.MASK_KEY:
-            values = np.asarray(values)
-        if isinstance(values, np.ndarray) and values.ndim:
-            rows = np.flatnonzero(infos[f"_{key}"]) if f"_{key}" in infos else np.arange(len(values))
-            kept = values[rows[rows < len(values)]]
-            if kept.dtype == object:
-                kept = np.fromiter(copy_info(dict(enumerate(kept))).values(), object, len(kept))
-            columns[key] = InfoColumn(rows[: len(kept)], kept)
-    return columns

@@ -181,8 +181,7 @@ class GameEnvs(EnvGroup):
                 agent, done, begins = each.agent, each.is_done, each.agent not in game.seats
                 if begins and done:
                     if each.reward:
-                        problem = f"an agent of {self.name} can be paid and done before it has acted"
-                        warnings.warn(f"{problem}; its mean return leaves such games out", stacklevel=1)
+                        warn_of_unearned_pay(self.name)
                     continue
                 if begins:
                     self._assign_slot(game, agent, index)
@@ -279,6 +278,11 @@ class GameEnvs(EnvGroup):
                 if self._games[index].movers:
                     raise
             return
+
+
+def warn_of_unearned_pay(name: str) -> None:
+    problem = f"an agent of {name} can be paid and done before it has acted"
+    warnings.warn(f"{problem}; its mean return leaves such games out", stacklevel=1)
 
 
 def _packed(steps: list[dict[Any, Nested]]) -> dict[str, Any]:

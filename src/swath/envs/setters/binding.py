@@ -22,7 +22,7 @@ from swath.errors import InputError, suggest
 Setter = Callable[[Mapping[str, Value]], dict[str, Value] | None]
 
 # The attributes of these packages' envs and wrappers are bookkeeping, or were used up by the constructor.
-_LIBRARIES = ("gymnasium.", "pettingzoo.utils.", "ale_py.")
+_LIBRARIES = ("gymnasium.", "pettingzoo.utils.", "ale_py.", "swath.envs.adapters.")
 
 
 def bind(env: Any, names: Iterable[str]) -> Setter:
@@ -92,7 +92,7 @@ def parameter_names(env: Any) -> list[str]:
 
 def _route_for(name: str, routes: list[Route], env: Any) -> Route:
     *_, simulator = _layers(env)
-    label = getattr(getattr(simulator, "spec", None), "id", type(simulator).__name__)
+    label = getattr(getattr(simulator, "spec", None), "id", getattr(simulator, "swath_name", type(simulator).__name__))
     for route in routes:
         if route.names is None or name in route.names or name in route.unlisted:
             return route
@@ -109,6 +109,9 @@ def _route_for(name: str, routes: list[Route], env: Any) -> Route:
 def _routes(env: Any) -> Iterator[Route]:
     """Every way into an env, the first choice first."""
     layers = list(_layers(env))
+    if _owns(core := layers[-1], "parameter_route"):  # one of Swath's own, which knows all that it takes
+        layers.pop()
+        yield core.parameter_route
     methods = [
         Route(_declared(layer, "parameter_names"), layer.set_parameters)
         for layer in layers

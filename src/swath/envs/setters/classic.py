@@ -74,7 +74,6 @@ _CAR = {"max_speed": POSITIVE} | dict.fromkeys(
 # By class name, so that no env's module is imported, and subclasses are found through their parents.
 _CLASSICS = {
     "CartPoleEnv": _CART_POLE,
-    "CartPoleVectorEnv": _CART_POLE,
     "PendulumEnv": _Classic(
         {"g": NUMBER, "max_torque": NOT_NEGATIVE} | dict.fromkeys(["m", "l", "dt", "max_speed"], POSITIVE),
         ("x_init", "y_init"),
@@ -102,6 +101,11 @@ _CLASSICS = {
     ),
     "BipedalWalker": _Classic({"hardcore": one_of(True, False)}),
 }
+
+
+def gymnasium_rules(class_name: str) -> Mapping[str, Rule]:
+    """Those of one of Gymnasium's classes, for a port of it that has the same names."""
+    return _CLASSICS[class_name].attributes if class_name in _CLASSICS else {}
 
 
 def physics_of(env: Any) -> list[Route]:

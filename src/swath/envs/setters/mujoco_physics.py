@@ -2,6 +2,8 @@
 
 import math
 import weakref
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,13 +24,13 @@ _QUANTITIES = {
 def mujoco_route(env: Any, is_planar: bool) -> Route:
     """`is_planar` says that the env moves in the x-y plane, where vertical gravity does nothing."""
     if env not in _MODELS:
-        _MODELS[env] = _Mujoco(env.model, env.data, is_planar)
+        _MODELS[env] = ScaledModel(env.model, is_planar)
     model = _MODELS[env]
-    defaults = dict.fromkeys(model.rules, 1.0) | {"gravity": round(model.strength, 9)}
-    return Route(tuple(model.rules), model.apply, model.refused, rules=model.rules, defaults=defaults)
+    apply = partial(model.apply, env.data)
+    return Route(tuple(model.rules), apply, model.refused, rules=model.rules, defaults=model.defaults)
 
 
-class _Mujoco:
+class ScaledModel:
     """Scales a MuJoCo model from its original values, which no reset restores.
 
     `mass_scale` (with inertia), `damping_scale` and `friction_scale` act on the whole model, and
@@ -36,14 +38,15 @@ class _Mujoco:
     stays the model's own.
     """
 
-    def __init__(self, model: Any, data: Any, is_planar: bool) -> None:
-        self.model, self.data = model, data
+    def __init__(self, model: Any, is_planar: bool) -> None:
+        self.model = model
         self.original = {
             quantity: {name: getattr(model, name).copy() for name in names if hasattr(model, name)}
             for quantity, names in _QUANTITIES.items()
         }
         self.gravity, self.overriding_friction = model.opt.gravity.copy(), model.opt.o_friction.copy()
         self.strength = math.hypot(*self.gravity)
+        self.down = self.gravity / self.strength if self.strength else np.array([0, 0, -1])
         self.bodies = [model.body(index).name for index in range(model.nbody)]
         drives_joint = model.actuator_trntype <= 1  # mjTRN_JOINT and mjTRN_JOINTINPARENT
         driven = np.append(model.jnt_bodyid, 0)[np.where(drives_joint, model.actuator_trnid[:, 0], -1)]
@@ -77,6 +80,7 @@ class _Mujoco:
                 self.refused[f"{body}_friction_scale"] = (
                     "a contact takes the greater friction of its two sides; set friction_scale"
                 )
+        self.defaults = {name: round(self.strength, 9) if name == "gravity" else 1.0 for name in self.rules}
 
     def offer(self, name: str, rule: Rule, has_effect: object, why_not: str) -> None:
         if has_effect:
@@ -87,7 +91,7 @@ class _Mujoco:
     def owners_of(self, array: str) -> Any:
         return self.owners.get(array.partition("_")[0], np.zeros(len(getattr(self.model, array)), int))
 
-    def apply(self, values: Values) -> None:
+    def apply(self, data: Any, values: Values) -> None:
         """Quantities that `values` do not name are left alone, since the env may set them itself."""
         import mujoco
 
@@ -98,18 +102,26 @@ class _Mujoco:
         if "gravity" in values or "gravity_scale" in values:
             gravity, strength = self.gravity, abs(known.get("gravity", self.strength))
             if not math.isclose(strength, self.strength):
-                gravity = strength * (gravity / self.strength if self.strength else np.array([0, 0, -1]))
+                gravity = strength * self.down
             model.opt.gravity[:] = gravity * known.get("gravity_scale", 1)
         if "friction_scale" in values:
             model.opt.o_friction[:] = self.overriding_friction * known["friction_scale"]
-        for quantity, arrays in self.original.items():
-            if any(name.endswith(quantity) for name in values):
-                factors = known.get(quantity, 1) * np.array([known.get(f"{b}_{quantity}", 1.0) for b in self.bodies])
-                for name, original in arrays.items():
-                    getattr(model, name)[:] = (original.T * factors[self.owners_of(name)]).T
+        for name, array in self.scaled(values, known, np).items():
+            getattr(model, name)[:] = array
         if any(name.endswith("mass_scale") for name in values):
-            mujoco.mj_setConst(model, self.data)
+            mujoco.mj_setConst(model, data)
+
+    def scaled(self, changed: Collection[str], values: Values, xp: Any) -> dict[str, Any]:
+        """The model's arrays that depend on the parameters `changed`, in the array namespace `xp`."""
+        scaled: dict[str, Any] = {}
+        for quantity, arrays in self.original.items():
+            if any(name.endswith(quantity) for name in changed):
+                factors = values.get(quantity, 1) * xp.asarray(
+                    [values.get(f"{b}_{quantity}", 1.0) for b in self.bodies]
+                )
+                scaled |= {name: (original.T * factors[self.owners_of(name)]).T for name, original in arrays.items()}
+        return scaled
 
 
 # Kept for as long as the env lives, so that binding it again still scales from the first values.
-_MODELS: weakref.WeakKeyDictionary[Any, _Mujoco] = weakref.WeakKeyDictionary()
+_MODELS: weakref.WeakKeyDictionary[Any, ScaledModel] = weakref.WeakKeyDictionary()

@@ -34,7 +34,7 @@ class Backend:
     def wait(self, indices: Collection[int]) -> tuple[int, Any]:
         index = next(iter(indices))
         if (call := self._calls.pop(index)) is None:
-            return index, None
+            return index, self.workers[index].why_not_compiled
         # One BLAS thread, as in any other worker: idle ones spin, and take the cores that the learner needs.
         threads = [(library, count) for library in self._blas if (count := library.get_num_threads()) > 1]
         for library, _ in threads:

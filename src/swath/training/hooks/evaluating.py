@@ -52,7 +52,8 @@ class Evaluate:
         """A simulator may allow only as many open copies as training has. Then those make way."""
         config = with_room_for(run.config, max(trainee.longest for trainee in run.trainees.values()))
         policies = {name: trainee.trainer.policy for name, trainee in run.trainees.items()}
-        factory, has_envs = evaluation_factory(config, config.evaluation.episodes), config.dataset is None
+        factory = evaluation_factory(config, config.evaluation.episodes, env=run.sampler.factory.env)
+        has_envs = config.dataset is None
         if is_last and has_envs and config.sampling.envs_per_worker == 1 and not factory.is_stock:
             run.sampler.call("suspend")
         with ExitStack() as stack:

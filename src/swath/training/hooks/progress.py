@@ -1,26 +1,48 @@
 """The hook that shows a progress bar."""
 
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from swath.evaluation.infos import figure
 from swath.training.run import Run
 
 
+@contextmanager
+def compiling(name: str) -> Iterator[None]:
+    """A spinner in a terminal, and elsewhere a line."""
+    console, text = Console(stderr=True), f"compiling {name}"
+    if console.is_terminal and not console.is_jupyter:
+        with Progress(SpinnerColumn(), TimeElapsedColumn(), _text(), console=console, transient=True) as spinner:
+            spinner.add_task(text)
+            yield
+    else:
+        print(text, file=sys.stderr, flush=True)
+        yield
+
+
+def _text() -> TextColumn:
+    return TextColumn("{task.description}", markup=False)
+
+
 class ShowProgress:
     """A bar in a terminal, a line that is rewritten in a notebook, and elsewhere a line now and then."""
 
-    def __init__(self) -> None:
-        self._console = Console(stderr=True)
+    def __init__(self, compiles: bool) -> None:
+        """Where an env `compiles`, a thread keeps the clock running while no update comes."""
+        self._console, self._compiles = Console(stderr=True), compiles
         self._in_notebook = self._console.is_jupyter  # where Rich's bar would need ipywidgets
         self._has_bar = self._console.is_terminal and not self._in_notebook
-        text = TextColumn("{task.description}", markup=False)
-        self._bar = Progress(BarColumn(20), TimeElapsedColumn(), text, console=self._console, auto_refresh=False)
+        columns = BarColumn(20), TimeElapsedColumn(), _text()
+        self._bar = Progress(*columns, console=self._console, auto_refresh=compiles, refresh_per_second=1)
 
     def on_run_start(self, run: Run) -> None:
-        self._task = self._bar.add_task("starting", total=run.config.stop.steps, completed=run.env_steps)
+        text = f"compiling {run.sampler.factory.env.name} with the policy" if self._compiles else "starting"
+        self._task = self._bar.add_task(text, total=run.config.stop.steps, completed=run.env_steps)
         self._shown, self._first = time.monotonic(), (run.env_steps, run.seconds)
         if self._has_bar:
             self._bar.start()

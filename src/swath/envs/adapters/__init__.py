@@ -1,0 +1,1 @@
+"""The simulators of other packages, each behind a prefix of ids."""

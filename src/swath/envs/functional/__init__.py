@@ -1,0 +1,1 @@
+"""Envs that are pure JAX functions."""
