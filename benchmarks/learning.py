@@ -16,9 +16,11 @@ import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
+from connect_four import win_or_block
 from cores import Cores, add_run_options
+from peers import python_with
 from selection import add_rows_option, chosen_rows
 
 sys.path.append(str(Path(__file__).parents[1]))  # for the examples
@@ -36,26 +38,34 @@ def greedy_return(run):
     return run.evaluation.return_mean
 
 
-def share_lost_to_random_play(run, games=1000):
-    """The policy takes each seat in half of the games."""
+def outcomes(run, opponent, games=1000):
+    """The policy's last rewards. It takes each seat in half of the games."""
     import swath
 
-    player, env, lost = swath.load_policy(run.folder).player(), swath.make_env(run.config.env), 0
+    player, env, rewards = swath.load_policy(run.folder).player(), swath.make_env(run.config.env), []
     for game in range(games):
         env.reset(seed=game)
         player.reset()
-        seat, opponent = env.possible_agents[game % 2], env.possible_agents[1 - game % 2]
-        env.action_space(opponent).seed(game)
+        seat, other = env.possible_agents[game % 2], env.action_space(env.possible_agents[1 - game % 2])
+        other.seed(game)
         for agent in env.agent_iter():
             observation, reward, terminated, truncated, _ = env.last()
             if terminated or truncated:
-                lost += agent == seat and reward < 0
+                rewards += [reward] * (agent == seat)
                 env.step(None)
             elif agent == seat:
                 env.step(player.act(observation))
             else:
-                env.step(env.action_space(agent).sample(observation["action_mask"]))
-    return lost / games
+                env.step(opponent(observation, other))
+    return rewards
+
+
+def share_lost_to_random_play(run):
+    return fmean(each < 0 for each in outcomes(run, lambda seen, space: space.sample(seen["action_mask"])))
+
+
+def share_won_against_win_or_block(run):
+    return fmean(each > 0 for each in outcomes(run, lambda seen, space: win_or_block(seen, space.np_random)))
 
 
 def share_of_successes(run):
@@ -123,6 +133,8 @@ ROWS = {
     "self_play_tictactoe": Row(
         "ppo", "pettingzoo.classic.tictactoe_v3:env", 1_000_000, 0.03, under=True, score=share_lost_to_random_play
     ),
+    "self_play_connect_four": Row("ppo", "pgx/connect_four", 10_000_000, 0.8, score=share_won_against_win_or_block),
+    "ppo_playground_cartpole": Row("ppo", "playground/CartpoleBalance", 1_000_000, 950),
 }
 
 
@@ -180,7 +192,7 @@ def main():
     with Cores(options.jobs, RESULTS) as cores:
         runs = {
             name: {
-                seed: cores.submit_one(__file__, name, seed, options.set)
+                seed: cores.submit_one(__file__, name, seed, options.set, python_with(ROWS[name].env))
                 for seed in options.seeds or range(ROWS[name].seeds)
             }
             for name in chosen_rows(options)

@@ -23,10 +23,19 @@ PACKAGES = {
     "rejax": ["rejax", "gymnax==0.0.9"],  # apart, so that its needs cannot change SBX's JAX
 }
 HOMES = {"sb3": "peers", "sbx": "peers", "torchrl": "peers", "cpprb": "peers", "rllib": "rllib", "rejax": "rejax"}
+ADAPTED = "envpool/", "gymnax/", "pgx/", "playground/"
 
 
-def python_for(library):
-    return installed(HOMES[library]) if library in HOMES else Path(sys.executable)
+def python_for(library, env=None):
+    return installed(HOMES[library]) if library in HOMES else python_with(env)
+
+
+def python_with(env):
+    """An interpreter that has Swath and this env."""
+    if not str(env).startswith(ADAPTED):
+        return Path(sys.executable)
+    subprocess.run([ROOT / "scripts" / "with-simulators", "-c", ""], check=True)
+    return ROOT / ".venv-simulators" / "bin" / "python"
 
 
 def installed(name):

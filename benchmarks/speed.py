@@ -38,11 +38,11 @@ class Failed(Exception):
 class Contender:
     """A process that does one library's jobs. Between rounds it waits on its pipe, and takes no CPU time."""
 
-    def __init__(self, library, cores, checkout=None):
+    def __init__(self, library, cores, checkout=None, env=None):
         if cores > len(CORES):
             raise Failed(f"it needs {cores} cores")
         try:
-            python = python_for(library)
+            python = python_for(library, env)
         except subprocess.CalledProcessError as error:
             raise Failed(f"{library} could not be installed") from error
         self.library, self._home = library, tempfile.TemporaryDirectory()
@@ -92,11 +92,11 @@ def measure(row, rounds, seconds, idle):
     taken, seen = {}, Counter()
     try:
         for entry in row.entries:
-            kind = entry.library, row.cores, entry.starts_ray, entry.checkout
+            kind = entry.library, row.cores, entry.starts_ray, entry.checkout, entry.adapted_env
             seen[kind] += 1
             key = *kind, seen[kind]
             taken[key] = (None if row.fresh else idle.pop(key, None)) or Contender(
-                entry.library, row.cores, entry.checkout
+                entry.library, row.cores, entry.checkout, entry.adapted_env
             )
             taken[key].ask([entry.job, entry.settings])
         contenders = list(taken.values())

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from peers import ADAPTED
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -17,6 +19,10 @@ class Entry:
     """In place of `must`, where the value is a cost."""
     checkout: str | None = None
     """Another copy of the repository, whose Swath and whose jobs to run."""
+
+    @property
+    def adapted_env(self):
+        return env if (env := self.settings.get("env", "")).startswith(ADAPTED) else None
 
     @property
     def starts_ray(self):
@@ -77,6 +83,8 @@ def bare(settings, must=None, aim=None, label="envs alone", job="sample", **more
 ONE = {"env": "CartPole-v1", "envs": 1, "fragment": 128}
 MANY = ONE | {"envs": 64}
 VECTOR = ONE | {"envs": 1024, "vector": True}
+GYMNAX = {"env": "gymnax/CartPole-v1"}
+POOL = {"env": "envpool/HalfCheetah-v5", "envs": 64, "fragment": 32}
 CHEETAH = {"env": "HalfCheetah-v5", "envs": 16, "fragment": 128, "workers": 2}
 # So narrow that episodes stay as long, and the draws are the only difference.
 DRAWS = {"length": {"uniform": [0.499, 0.501]}, "force_mag": {"uniform": [9.99, 10.01]}}
@@ -124,6 +132,18 @@ ROWS = {
         "Sampling, 1,024 envs, `vector: true`",
         [swath("sample", VECTOR), sb3("sample", MANY, 20, 30, "SB3's sample64"), bare(VECTOR)],
     ),
+    "sample_compiled": Row(
+        "Sampling gymnax's CartPole, 1,024 envs",
+        [
+            swath("sample", MANY | GYMNAX, envs=1024),
+            bare(MANY | GYMNAX, 0.5, 0.8, "a bare scan", "scan", envs=1024),
+            swath("sample", MANY | GYMNAX, "stepped from Python", envs=1024, compiled=False),
+        ],
+    ),
+    "sample_envpool": Row(
+        "Sampling EnvPool's HalfCheetah, 64 envs",
+        [swath("sample", POOL), bare(POOL, 0.85, 0.95, "EnvPool alone", "pool")],
+    ),
     "sample_history": Row(
         "`sample64` with a history of 4",
         [swath("sample", MANY, connectors=["history"]), swath("sample", MANY, "sample64", 0.85)],
@@ -142,11 +162,10 @@ ROWS = {
     ),
     "ppo_vector": Row(
         "`ppo` with `vector: true`",
-        [
-            swath("ppo", PPO, vector=True),
-            sb3("ppo", PPO, 5, label="SB3's ppo"),
-            Entry("Rejax", "rejax", "ppo", PPO, aim=1),
-        ],
+        [swath("ppo", PPO, vector=True), sb3("ppo", PPO, 5, label="SB3's ppo")],
+    ),
+    "ppo_compiled": Row(
+        "`ppo` on gymnax's CartPole", [swath("ppo", PPO | GYMNAX), Entry("Rejax", "rejax", "ppo", PPO, 1, 1.3)]
     ),
     "ppo_torch": Row("`ppo` under PyTorch", [swath("ppo", PPO, framework="torch"), sb3("ppo", PPO, 1.5)]),
     "ppo_lstm": Row(

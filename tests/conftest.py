@@ -17,6 +17,8 @@ os.environ.pop("MINARI_DATASETS_PATH", None)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
+collect_ignore = ["adapters"]  # whose packages are in another environment; see .ci/run
+
 
 def keep_ray_on_loopback():
     """However a test or its children start Ray, it joins no real cluster and contacts no outside address.

@@ -99,3 +99,11 @@ def test_the_linear_recurrence_remembers_and_plays_from_its_file(example):
 def test_lagrangian_sac_uses_its_budget_and_no_more(example):
     names = example("lagrangian_sac.py", 8000)
     assert 0.2 < names["throttle"] ** 2 < names["LIMIT"]  # without the constraint it is 1
+
+
+def test_the_jax_lander_is_short_learns_across_gravities_and_exports(example):
+    assert len((EXAMPLES / "jax_lander.py").read_text().splitlines()) < 50
+    run = example("jax_lander.py", 100_000)["run"]
+    assert run.evaluation.return_mean > 50  # a free fall earns about 20
+    assert len({each.parameters["gravity"] for each in run.evaluation.episodes}) == len(run.evaluation.episodes)
+    assert Path("lander.onnx").exists()

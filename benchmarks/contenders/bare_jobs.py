@@ -3,7 +3,8 @@
 import importlib
 import multiprocessing
 from dataclasses import replace
-from itertools import repeat
+from functools import partial
+from itertools import pairwise, repeat
 
 import gymnasium
 import numpy as np
@@ -13,13 +14,51 @@ _work = None
 
 def sample(meter, env, envs, fragment, vector=False, checked=True):
     """`checked` keeps the two checking wrappers of `gymnasium.make`. Swath keeps them on one env of each worker."""
-    meter.repeat(_vector(env, envs, fragment) if vector else _separate(env, envs, fragment, checked))
+    if vector:
+        meter.repeat(_vector(gymnasium.make_vec(env, envs, "vector_entry_point"), fragment))
+    meter.repeat(_separate(env, envs, fragment, checked))
 
 
 def sample_in_processes(meter, env, envs, fragment, workers):
     """Like a synchronous sampler's, each process waits for the others after every fragment."""
     with multiprocessing.get_context("fork").Pool(workers, _start, (env, envs // workers, fragment)) as pool:
         meter.repeat(lambda: sum(pool.map(_step, repeat(None, workers), chunksize=1)))
+
+
+def pool(meter, env, envs, fragment):
+    import envpool
+
+    meter.repeat(_vector(envpool.make_gymnasium(env.partition("/")[2], num_envs=envs, seed=0), fragment))
+
+
+def scan(meter, env, envs, fragment):
+    """Unlike the others, this has Swath's default policy, and keeps what a one-file PPO keeps of each step."""
+    import gymnax
+    import jax
+
+    simulator, params = gymnax.make(env.partition("/")[2])
+    key = jax.random.key(0)
+    observations, states = jax.vmap(simulator.reset, (0, None))(jax.random.split(key, envs), params)
+    shapes = pairwise([observations.shape[1], 64, 64, simulator.num_actions])
+    weights = [(jax.random.normal(key, shape) * 0.01, jax.numpy.zeros(shape[1])) for shape in shapes]
+
+    def step(weights, carry, _):
+        key, observations, states = carry
+        key, acting, stepping = jax.random.split(key, 3)
+        x = observations
+        for weight, bias in weights[:-1]:
+            x = jax.numpy.tanh(x @ weight + bias)
+        logits = x @ weights[-1][0] + weights[-1][1]
+        actions = jax.random.categorical(acting, logits)
+        log_probs = jax.numpy.take_along_axis(jax.nn.log_softmax(logits), actions[:, None], axis=1)
+        results = jax.vmap(simulator.step, (0, 0, 0, None))(jax.random.split(stepping, envs), states, actions, params)
+        return (key, *results[:2]), (observations, actions, log_probs, *results[2:5])
+
+    run = jax.jit(lambda weights, carry: jax.lax.scan(partial(step, weights), carry, length=fragment))
+    carry = key, observations, states
+    while True:
+        carry, _ = jax.block_until_ready(run(weights, carry))
+        meter.tick(envs * fragment)
 
 
 def sample_game(meter, env, envs, fragment):
@@ -68,11 +107,10 @@ def _separate(name, count, fragment, checked=True):
     return work
 
 
-def _vector(name, count, fragment):
-    envs = gymnasium.make_vec(name, count, "vector_entry_point")
-    envs.reset(seed=0)
-    envs.action_space.seed(0)
-    actions = [envs.action_space.sample() for _ in range(fragment)]
+def _vector(envs, fragment):
+    count, space = len(envs.reset()[0]), envs.single_action_space
+    space.seed(0)
+    actions = [np.array([space.sample() for _ in range(count)]) for _ in range(fragment)]
 
     def work():
         resets = 0

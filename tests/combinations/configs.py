@@ -55,7 +55,7 @@ def config_of(row, algorithm, **rules):
     replay = {"replay_on_device": True} if row["replay"] == "device" else {}
     return POLICIES.get(row["policies"], {}) | {
         "env": {
-            "id": "combinations.toys:make",
+            "id": "combinations.jax_toy:Toy" if row["envs"] == "jax" else "combinations.toys:make",
             "kwargs": rules_of(row) | {"needs_pay": row["parameters"] != "none"} | rules,
             "vector": row["envs"] == "vector",
         },

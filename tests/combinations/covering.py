@@ -56,3 +56,18 @@ def covering_rows():
         uses.update(row.items())
         rows.append(row)
     return rows
+
+
+def rows_for_jax():
+    """One for each algorithm, which between them have every level that applies to a `JaxEnv`."""
+    never = {("envs", "vector"), ("mask", "info"), *(("agents", name) for name in ("parallel", "turns"))}
+    uses, rows = Counter(), []
+
+    def preference(level, chosen):
+        return uses[level] and level in COSTLY and level != ("resume", "yes"), uses[level]
+
+    for name in FEATURES["algorithm"]:
+        rows.append(completed([("algorithm", name), ("agents", "one")], preference, never))
+        uses.update(rows[-1].items())
+    assert set(LEVELS) - never - set(uses) == {("policies", "separate"), ("policies", "self_play")}
+    return [row | {"envs": "jax"} for row in rows]

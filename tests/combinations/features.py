@@ -60,7 +60,6 @@ IDLE = dict.fromkeys(TABLES, ("framework",)) | {
     ("algorithm", "impala"): ("resume", "overlap"),
     ("algorithm", "apex"): ("resume", "overlap"),
     ("overlap", "yes"): ("resume",),
-    ("envs", "vector"): ("resume",),
 }
 """The features that a level leaves unused or only partly checked. Its runs count for no other pair with them."""
 SHARDS_ON_DEVICE = {("algorithm", "apex"), ("backend", "ray"), ("replay", "device")}
@@ -158,12 +157,6 @@ REFUSALS = [
         levels("action", "box", "multi_binary") + levels("algorithm", "sac", "mbpo", "pets"),
         "restricts only Discrete and MultiDiscrete",
         "A mask restricts a choice among Discrete or MultiDiscrete actions",
-    ),
-    Refusal(
-        levels("envs", "vector"),
-        all_but("parameters", "none"),
-        "resets its envs by itself",
-        "A vector env resets its envs by itself, so no value can be set before a reset",
     ),
     Refusal(
         levels("envs", "vector"),

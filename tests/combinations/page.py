@@ -57,8 +57,9 @@ The last three columns are the [tabular methods](tabular.md): {tabular}.
 - `bc` reads a [dataset](offline.md) and starts no worker. It plays the env only in evaluation, so that is where games
   and environment parameters apply.
 - `apex` on the Ray backend keeps its replay in shards, and refuses `replay_on_device` there.
-- Resuming is [exact](runs.md#exact-resume), except with `impala`, `apex`, `overlap: true` or `vector: true`,
-  where the run says why not.
+- Resuming is [exact](runs.md#exact-resume), except with `impala`, `apex` or `overlap: true`, where the run says why not.
+- A vector env takes parameters and resumes exactly if it has [the methods for that](batched.md#vector-envs).
+- A [`JaxEnv`](batched.md) works as separate envs of one agent do, but has its mask in the observation.
 
 ## Refused
 
@@ -71,7 +72,8 @@ Any of the first with any of the second. These are all the refused pairs of the 
 `scripts/test -m slow tests/combinations` trains tiny runs that between them hold every pair which is not refused. The
 envs check each action against its space and mask, and that their parameters arrived. The weights must change and stay
 finite, the saved policy must play, and an exact resume must equal an unbroken local run bit for bit. That shows that
-the parts fit, and not how well they learn. Most combinations of three or more features are never run.
+the parts fit, and not how well they learn. Most combinations of three or more features are never run. A `JaxEnv` is
+run once with each algorithm, and meets each other feature at least once.
 
 This page is written from the table that those tests read, by `tests/combinations/page.py`.
 """

@@ -9,7 +9,7 @@ import pytest
 import torch
 from combinations import toys
 from combinations.configs import STEPS, STOPPED_AT, config_of, rules_of
-from combinations.covering import covering_rows
+from combinations.covering import covering_rows, rows_for_jax
 from combinations.features import ALIKE, FEATURES, IDLE, REFUSALS
 
 import swath
@@ -110,7 +110,7 @@ def assert_learnt(row, watch, run):
 
 def assert_parameters_arrived(row, episodes):
     paid = [episode.info["pay"] for episode in episodes]
-    assert paid == [episode.parameters["pay"] for episode in episodes]
+    assert paid == pytest.approx([episode.parameters["pay"] for episode in episodes], rel=1e-7)
     drawn = {pay for pay in paid if 3 <= pay <= 4}
     assert len(drawn) > 1
     assert set(paid) - drawn == ({2.0} if row["parameters"] == "curriculum" else set())
@@ -127,13 +127,11 @@ def assert_saved_policies_play(row, run):
 
 
 def why_not_exact(row):
-    if row["algorithm"] in ("impala", "apex") or row["overlap"] == "yes":
-        return "asynchronously or ahead"
-    return "one generator" if row["envs"] == "vector" and row["algorithm"] != "bc" else None
+    return "asynchronously or ahead" if row["algorithm"] in ("impala", "apex") or row["overlap"] == "yes" else None
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("row", "algorithm"), [case(*each) for each in RUNS])
+@pytest.mark.parametrize(("row", "algorithm"), [case(*each) for each in (*RUNS, *with_algorithms(rows_for_jax()))])
 def test_features_work_together(row, algorithm, tmp_path, request):
     if row["backend"] == "ray":
         request.getfixturevalue("ray")

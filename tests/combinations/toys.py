@@ -1,5 +1,6 @@
 """Envs and connectors for any row. The envs check all that they are given. Worker processes import them from here."""
 
+import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium import spaces
@@ -149,10 +150,22 @@ class InTurns(Game, AECEnv):
         return self.shown[agent]
 
 
+class Batch(gymnasium.vector.VectorWrapper):
+    def set_parameters(self, values, envs):
+        for env, pay in zip(envs, values["pay"].tolist(), strict=True):
+            self.env.envs[env].pay = pay
+
+    def get_state(self):
+        return np.frombuffer(cloudpickle.dumps(self.env), np.uint8)
+
+    def set_state(self, state):
+        self.env = cloudpickle.loads(state.tobytes())
+
+
 def make(agents="one", num_envs=None, **rules):
     kind = {"one": Solo, "parallel": AtOnce, "turns": InTurns}[agents]
     if num_envs and kind is Solo:
-        return gymnasium.vector.SyncVectorEnv([lambda: Solo(**rules)] * num_envs)
+        return Batch(gymnasium.vector.SyncVectorEnv([lambda: Solo(**rules)] * num_envs))
     return kind(**rules)
 
 

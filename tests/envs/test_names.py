@@ -1,3 +1,5 @@
+import sys
+
 import cloudpickle
 import pettingzoo
 import pytest
@@ -53,4 +55,12 @@ def test_an_env_in_a_local_file_that_is_named_wrongly_gets_the_right_form(env, h
     (tmp_path / "walks.py").write_text("class Walk: ...")
     monkeypatch.chdir(tmp_path)
     with pytest.raises(swath.InputError, match=hint):
+        swath.WorkerFactory(env)
+
+
+@pytest.mark.parametrize("env", ["gymnax/CartPole-v1", "pgx/go_9x9", "playground/CartpoleBalance", "envpool/Pong-v5"])
+def test_a_missing_simulator_gets_one_line_with_the_install_command(env, monkeypatch):
+    extra = env.partition("/")[0]
+    monkeypatch.setitem(sys.modules, {"playground": "mujoco_playground"}.get(extra, extra), None)
+    with pytest.raises(swath.InputError, match=rf"^[^\n]*pip install '\.\[{extra}\]'[^\n]*$"):
         swath.WorkerFactory(env)

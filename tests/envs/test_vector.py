@@ -4,12 +4,15 @@ from functools import partial
 from itertools import count
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.vector import SyncVectorEnv
+import torch
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from sampling.probes import MODES, Always, sample, sampler_of, vector_of
 from toy_envs import CountingEnv
 
+import swath
 from swath import EpisodeBatch, InputError
 
 NATIVE = {"id": "CartPole-v1", "vector": True}
@@ -89,8 +92,116 @@ def test_a_native_envs_own_shorter_limit_still_holds(wrappers):
         (lambda: SyncVectorEnv([CountingEnv] * 3), {"envs_per_worker": 2}, "envs_per_worker: 3"),
         (vector_of(CountingEnv, "NextStep"), {"keep_frames": True}, "separate envs"),
         (lambda: gymnasium.make_vec("CartPole-v1"), {"max_episode_length": 5}, "cannot reset one env alone"),
+        (vector_of(CountingEnv, "NextStep"), {"parameters": {"pay": 2}}, r"no method set_parameters\(values, envs\)"),
+        (NATIVE, {"parameters": {"lenght": 2}}, "did you mean length"),
+        (NATIVE, {"parameters": {"length": -1}}, "length"),
     ],
 )
 def test_what_a_vector_env_cannot_do_is_refused_at_the_start(env, options, message):
     with pytest.raises(InputError, match=message):
         sampler_of(env, **options)
+
+
+class Clocks(VectorEnv):
+    """Each shows its step and its `pay`, earns the action times that, and ends after `end` steps. It reuses its arrays."""
+
+    single_observation_space, single_action_space = gymnasium.spaces.Box(0, 9, (2,)), gymnasium.spaces.Discrete(3)
+    parameter_names = ("pay", "end")
+
+    def __init__(self, num_envs, mode, library="numpy"):
+        self.num_envs, self.metadata = num_envs, {"autoreset_mode": AutoresetMode(mode)}
+        self.wrap = {"numpy": np.asarray, "torch": torch.as_tensor, "jax": jnp.array}[library]
+        self.values = {"pay": np.ones(num_envs), "end": np.arange(num_envs) + 1}
+        self.seen, self.done = np.zeros((num_envs, 2), np.float32), np.zeros(num_envs, bool)
+
+    def set_parameters(self, values, envs):
+        for name, own in values.items():
+            self.values[name][envs] = own
+
+    def get_state(self):
+        return self.seen, self.done
+
+    def set_state(self, state):
+        self.seen, self.done = state
+
+    def reset(self, *, seed=None, options=None):
+        self._restart(options["reset_mask"] if options else np.ones(self.num_envs, bool))
+        return self.wrap(self.seen), {}
+
+    def step(self, actions):
+        assert type(actions) is type(self.wrap(self.seen))
+        mode, info, over = self.metadata["autoreset_mode"], {}, self.done.copy()
+        assert mode is AutoresetMode.NEXT_STEP or not over.any()
+        self.seen[:, 0] += 1
+        self._restart(over)
+        rewards = np.asarray(actions) * self.values["pay"]
+        self.done = (done := self.seen[:, 0] >= self.values["end"]).copy()
+        if mode is AutoresetMode.SAME_STEP:
+            info = {"final_obs": self.wrap(self.seen.copy())}
+            self._restart(done)
+        return *map(self.wrap, (self.seen, rewards, done, done & False)), info
+
+    def _restart(self, which):
+        self.seen[which, 0], self.seen[which, 1], self.done[which] = 0, self.values["pay"][which], False
+
+
+class Clock(gymnasium.Env):
+    observation_space, action_space = Clocks.single_observation_space, Clocks.single_action_space
+    pay, end = 1.0, 1
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.float32([0, self.pay]), {}
+
+    def step(self, action):
+        self.t += 1
+        return np.float32([self.t, self.pay]), action * self.pay, self.t >= self.end, False, {}
+
+
+DRAWN = {"pay": {"choice": [0.5, 2.0, 2.25, 3.0]}, "end": {"choice": [1, 2, 4]}}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("library", ["numpy", "torch", "jax"])
+def test_a_batch_of_tensors_with_parameters_gives_the_episodes_of_separate_envs(mode, library):
+    def play(env):
+        return first_episodes(sample(env, Always(2), 120, envs_per_worker=3, fragment_length=3, parameters=DRAWN), 3, 6)
+
+    batch = {"id": Clocks, "kwargs": {"mode": mode, "library": library}, "vector": True}
+    np.testing.assert_equal(play(batch), play(Clock))
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("mode", MODES)
+def test_gymnasiums_vector_classes_give_the_very_episodes_of_separate_envs(kind, mode):
+    def play(env):
+        return first_episodes(sample(env, steps=200, envs_per_worker=2, fragment_length=10), 2, 2)
+
+    single = partial(gymnasium.make, "CartPole-v1")
+    np.testing.assert_equal(play(lambda: kind([single] * 2, autoreset_mode=mode)), play("CartPole-v1"))
+
+
+def test_the_native_cartpole_obeys_each_episodes_physics():
+    parameters = {"masspole": {"uniform": [0.05, 2]}, "length": {"uniform": [0.2, 2]}}
+    episodes = sample(NATIVE, steps=400, envs_per_worker=4, parameters=parameters).episodes()
+    assert len({each.parameters["length"] for each in episodes}) == len(episodes) > 8
+    for episode in episodes:
+        model, (mass, length) = gymnasium.make("CartPole-v1").unwrapped, map(episode.parameters.get, parameters)
+        vars(model).update(masspole=mass, length=length, total_mass=1 + mass, polemass_length=mass * length)
+        model.state = episode.get_observations(0)
+        np.testing.assert_allclose(model.step(episode.get_actions(0))[0], episode.get_observations(1), atol=1e-5)
+
+
+@pytest.mark.parametrize("mode", [*MODES, None])
+def test_a_vector_env_with_state_resumes_exactly(mode, tmp_path):
+    env = {"id": "envs.test_vector:Clocks", "kwargs": {"mode": mode}, "vector": True} if mode else NATIVE
+    config = {"env": env, "environment_parameters": DRAWN if mode else {"length": {"uniform": [0.2, 1]}}}
+    config |= {"framework": "torch", "algorithm": {"name": "ppo", "epochs": 1}, "evaluation": {"episodes": 0}}
+    config |= {"sampling": {"envs_per_worker": 4, "fragment_length": 13}, "horizon": 200, "preset": "none"}
+    swath.train(config | {"stop": {"steps": 100}}, tmp_path / "parts")
+    parts, whole = (
+        swath.resume(tmp_path / "parts", 200),
+        swath.train(config | {"stop": {"steps": 200}}, tmp_path / "whole"),
+    )
+    assert parts.inexact_resume is None
+    np.testing.assert_equal(parts.policy.get_weights(), whole.policy.get_weights())

@@ -32,7 +32,10 @@ def vector_of(env, mode, **options):
     if mode is None:
         return env
     wrapper = gymnasium.vector.VectorWrapper
-    return {"id": lambda num_envs: wrapper(SyncVectorEnv([env] * num_envs, autoreset_mode=mode, **options)), "vector": True}
+    return {
+        "id": lambda num_envs: wrapper(SyncVectorEnv([env] * num_envs, autoreset_mode=mode, **options)),
+        "vector": True,
+    }
 
 
 def contents(batch):

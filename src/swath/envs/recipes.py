@@ -115,6 +115,11 @@ class EnvRecipe:
         )
 
     @property
+    def takes_time_limit(self) -> bool:
+        """Whether a vector env is made with Swath's limit. EnvPool would call a termination there a truncation."""
+        return self.vector and isinstance(self.source, EnvSpec) and self.source.namespace != "envpool"
+
+    @property
     def has_single_env(self) -> bool:
         """Whether the same task can be had with `vector` off."""
         same = all(wrapper is AtariPreprocessing for wrapper, _ in self.wrappers) and "stack_num" not in self.kwargs
@@ -164,7 +169,7 @@ class EnvRecipe:
         elif not self.vector:
             env = gymnasium.make(replace(source, **_BARE) if bare else source, **kwargs)
         else:
-            if max_episode_length is not None:
+            if max_episode_length is not None and self.takes_time_limit:
                 own = replace(self, wrappers=()).time_limit
                 kwargs["max_episode_steps"] = min(max_episode_length, own or max_episode_length)
             if atari.is_atari(source):

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from swath.config.schema import as_dict
 from swath.envs.closing import closing_env
+from swath.envs.recipes import EnvRecipe
 from swath.envs.setters.binding import default_of
 from swath.envs.setters.routes import Value
 from swath.errors import InputError
 from swath.evaluation.scores import Evaluation, episode_count, evaluation_factory, evaluator
 from swath.parameters.distributions import Range, check_value, is_number
 from swath.parameters.plan import Curriculum, DistributionSpec, Plan, merge_plans
-from swath.runs.saved_runs import SavedRun
+from swath.runs.saved_runs import SavedRun, changed
 from swath.sampling.updates import EnvUpdate
 
 MAX_CELLS = 10_000
@@ -110,6 +112,8 @@ def evaluate_grid(
     if not columns and not drawn:
         raise InputError("there is nothing to vary; give a grid, or distributions of parameters")
     saved = SavedRun.open(run, **parts)
+    if EnvRecipe.of(as_dict(saved.config.env)).has_single_env:  # which may take parameters that its vector class cannot
+        saved = replace(saved, config=changed(saved.config, "env", vector=False))
     every = Plan((*drawn.curricula, *(Curriculum.fixed(name, each) for name in columns for each in columns[name])))
     trained = _trained_ranges(saved, every)
     episodes = episode_count(DRAWN_EPISODES if episodes is None and not columns else episodes, saved.config)

@@ -149,8 +149,8 @@ class WorkerFactory:
         if isinstance(first, VectorEnv):
             if self.keep_frames:
                 raise InputError("frames can be kept only from separate envs; leave out vector: true")
-            if recipe.vector and isinstance(recipe.source, EnvSpec):
-                options["max_episode_length"] = None  # the env was made with the limit, and applies it itself
+            if recipe.takes_time_limit:
+                options["max_episode_length"] = None
             seed = env_seeds if holds_single_envs(first) else seeds.integer(self.seed, "vector env", index, generation)
             return VectorEnvs(first, seed, **options)
         if (copies := recipe.copies) is not None and not (recipe.wrappers or is_filmed):

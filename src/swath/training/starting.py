@@ -1,6 +1,5 @@
 """`train` and `resume`: put a run together, start it, and clean up however it ends."""
 
-import importlib
 import logging
 import math
 import os
@@ -15,6 +14,7 @@ from swath.config.importing import import_parts
 from swath.config.resolving import ConfigSource, resolve_config
 from swath.config.schema import Config, to_plain
 from swath.connectors.protocol import name_of
+from swath.envs.recipes import EnvRecipe
 from swath.errors import DamagedFileError, InputError
 from swath.files import atomic, references
 from swath.files.documents import read_document, write_document
@@ -98,21 +98,13 @@ def start(
         if config.sampling.backend == "ray":  # nodes get the modules that are imported when the cluster is joined
             import_parts(config)
         probe = factory if goes_on else replace(factory, env=factory.env.for_new_run())
-        shows = progress or (progress is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())))
-        bars = importlib.import_module("swath.training.hooks.progress") if shows else None
-        compiles = factory.env.copies is not None
-        with bars.compiling(factory.env.name) if bars and compiles else nullcontext():
+        bar = _progress_bar(progress, factory.env)
+        with bar.while_building() if bar else nullcontext():
             config, trainees = building.trainees(config, probe, others, cleanup, state and state["policies"], dataset)
         sharing.require_no_copies(config, trainees, hooks)
         generation = 0 if state is None else state["sampler"]["generation"] + 1
         sampler = cleanup.enter_context(building.sampler(config, factory, trainees, others, dataset, generation))
-        run = Run(
-            config,
-            files,
-            trainees,
-            sampler,
-            _with_built_in(config, trainees, hooks, bars and bars.ShowProgress(compiles)),
-        )
+        run = Run(config, files, trainees, sampler, _with_built_in(config, trainees, hooks, bar))
         sharing.mark_shared(plain := to_plain(config), config, hooks)
         run.notes |= {"config": write_document(plain), "given_hooks": given}
         if state is not None:
@@ -160,7 +152,16 @@ def _hook_name(hook: Any) -> str:
     return str(getattr(hook, "state_name", name_of(hook)))
 
 
-def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[Any], progress: Any) -> list[Any]:
+def _progress_bar(wanted: bool | None, env: EnvRecipe) -> Any:
+    """By default there is one in a terminal or a notebook."""
+    if not (wanted or (wanted is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())))):
+        return None
+    from swath.training.hooks.progress import ShowProgress
+
+    return ShowProgress(None if env.copies is None else env.name)
+
+
+def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[Any], bar: Any) -> list[Any]:
     """The order matters: whatever can stop the run comes before what must know, and saving comes last."""
     plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
     lists = (config.connectors, *(each.connectors for each in config.policies.values()))
@@ -181,7 +182,7 @@ def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[A
         hooks.append(outset)
         watchers.append(WarnOfTrouble(steps, outset))
     hooks += gatherers
-    hooks += [progress] if progress else []
+    hooks += [bar] if bar else []
     hand_over = HandOver(best := SaveBestPolicy(), outset)
     checkpoints = SaveCheckpoints(best, hand_over)
     if config.evaluation.episodes:

@@ -71,3 +71,20 @@ ALE/*:
   self_play: {share: 0.7, pool: 2, every: 50_000}
   sampling: {envs_per_worker: 128, fragment_length: 16}
   stop: {steps: 1_000_000}
+
+pgx/connect_four:
+  algorithm:
+    learning_rate: {start: 1.0e-3, end: 0}
+    gamma: 1.0
+    gae_lambda: 0.8
+    epochs: 2
+    minibatch_size: 512
+    entropy_weight: 0.05
+    max_grad_norm: 0.5
+    normalize_rewards: false
+    normalize_values: false
+  network: {trunk: [256, 128], hidden: [], activation: relu}
+  connectors: [flatten]
+  self_play: {share: 0.3, pool: 10, every: 200_000, swap_every: 20_000}
+  sampling: {envs_per_worker: 512, fragment_length: 32}
+  stop: {steps: 10_000_000}

@@ -1,5 +1,6 @@
 """`envpool/HalfCheetah-v5`: EnvPool's envs as a vector env that takes a seed, and resets only when it is told to."""
 
+import warnings
 from typing import Any
 
 import gymnasium
@@ -13,6 +14,7 @@ from swath.errors import InputError, require
 from swath.nested import Nested
 
 envpool = require("envpool", extra="envpool")
+warnings.filterwarnings("ignore", ".*Box (low|high)'s precision lowered")  # by EnvPool, for each pool
 
 _BOOKKEEPING = "env_id", "players", "elapsed_step"
 _NO_LIMIT = 2**31 - 1

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import gymnasium
@@ -19,6 +19,8 @@ from swath.nested import Array
 with redirect_stdout(sys.stderr):
     registry = require("mujoco_playground", extra="playground").registry
     mjx = require("mujoco.mjx", extra="playground")
+
+_FROM_MASSES = "body_subtreemass", "body_invweight0", "dof_invweight0", "tendon_invweight0"
 
 
 def names() -> list[str]:
@@ -43,29 +45,32 @@ class Env(AdaptedEnv):
         self.metadata = {"render_fps": 1 / (env.dt * self._repeat)}
         self._physics = ScaledModel(env.mj_model, is_planar=False)
         self.parameters, self.rules, self.refused = self._physics.defaults, self._physics.rules, self._physics.refused
+        names = "opt.gravity", *_FROM_MASSES, *(name for each in self._physics.original.values() for name in each)
+        arrays = {name: reduce(lambda x, key: getattr(x, key, None), name.split("."), env.mjx_model) for name in names}
+        self._originals = {name: x for name, x in arrays.items() if isinstance(x, jax.Array)}
 
     def reset(self, key: Array, parameters: dict[str, Any]) -> tuple[Any, Any]:
         with self._changed(changes := self._changes(parameters)) as env:
             state = env.reset(key)
-        return (state, changes), state.obs
+        return (state, self._originals | changes), state.obs
 
     def step(self, key: Array, state: Any, action: Array, parameters: dict[str, Any]) -> tuple[Any, ...]:
-        (state, changes), reward, done = state, jnp.zeros(()), jnp.zeros((), bool)
-        with self._changed(changes) as env:
+        (state, arrays), reward, done = state, jnp.zeros(()), jnp.zeros((), bool)
+        with self._changed({name: arrays[name] for name in self._changes(parameters)}) as env:
             for _ in range(self._repeat):
                 state = env.step(state, action)
                 reward, done = reward + jnp.where(done, 0.0, state.reward), done | (state.done != 0)
-        return (state, changes), state.obs, reward, done, dict(state.metrics)
+        return (state, arrays), state.obs, reward, done, dict(state.metrics)
 
     def render(self, state: Any) -> Array:
         return self._env.render([state[0]])[0]
 
     def _changes(self, parameters: dict[str, Any]) -> dict[str, Array]:
-        """The arrays of the model that differ from its own. They are part of the state, so a reset works them out."""
+        """The arrays of the model that differ from its own. A step reads them from the state, where a reset put them."""
         model, physics = self._env.mjx_model, self._physics
         varied: dict[str, Any] = {name: x for name, x in parameters.items() if isinstance(x, jax.Array)}
         scaled = physics.scaled(varied, varied, jnp)
-        changes = {name: x for name, x in scaled.items() if isinstance(getattr(model, name, None), jax.Array)}
+        changes = {name: x for name, x in scaled.items() if name in self._originals}
         if varied.keys() & {"gravity", "gravity_scale"}:
             strength = abs(varied.get("gravity", physics.strength)) * varied.get("gravity_scale", 1)
             changes["opt.gravity"] = strength * jnp.asarray(physics.down)

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -12,36 +12,30 @@ from swath.evaluation.infos import figure
 from swath.training.run import Run
 
 
-@contextmanager
-def compiling(name: str) -> Iterator[None]:
-    """A spinner in a terminal, and elsewhere a line."""
-    console, text = Console(stderr=True), f"compiling {name}"
-    if console.is_terminal and not console.is_jupyter:
-        with Progress(SpinnerColumn(), TimeElapsedColumn(), _text(), console=console, transient=True) as spinner:
-            spinner.add_task(text)
-            yield
-    else:
-        print(text, file=sys.stderr, flush=True)
-        yield
-
-
-def _text() -> TextColumn:
-    return TextColumn("{task.description}", markup=False)
-
-
 class ShowProgress:
     """A bar in a terminal, a line that is rewritten in a notebook, and elsewhere a line now and then."""
 
-    def __init__(self, compiles: bool) -> None:
-        """Where an env `compiles`, a thread keeps the clock running while no update comes."""
-        self._console, self._compiles = Console(stderr=True), compiles
+    def __init__(self, compiled: str | None) -> None:
+        """`compiled` names a `JaxEnv`. A thread then keeps the clock running while no update comes."""
+        self._console, self._compiling = Console(stderr=True), compiled and f"compiling {compiled}"
         self._in_notebook = self._console.is_jupyter  # where Rich's bar would need ipywidgets
         self._has_bar = self._console.is_terminal and not self._in_notebook
-        columns = BarColumn(20), TimeElapsedColumn(), _text()
-        self._bar = Progress(*columns, console=self._console, auto_refresh=compiles, refresh_per_second=1)
+        self._text = TextColumn("{task.description}", markup=False)
+        columns = BarColumn(20), TimeElapsedColumn(), self._text
+        self._bar = Progress(*columns, console=self._console, auto_refresh=bool(compiled), refresh_per_second=1)
+
+    @contextmanager
+    def while_building(self) -> Iterator[None]:
+        with ExitStack() as shown:
+            if self._compiling and self._has_bar:
+                columns = SpinnerColumn(), TimeElapsedColumn(), self._text
+                shown.enter_context(Progress(*columns, console=self._console, transient=True)).add_task(self._compiling)
+            elif self._compiling:
+                print(self._compiling, file=sys.stderr, flush=True)
+            yield
 
     def on_run_start(self, run: Run) -> None:
-        text = f"compiling {run.sampler.factory.env.name} with the policy" if self._compiles else "starting"
+        text = f"{self._compiling} with the policy" if self._compiling else "starting"
         self._task = self._bar.add_task(text, total=run.config.stop.steps, completed=run.env_steps)
         self._shown, self._first = time.monotonic(), (run.env_steps, run.seconds)
         if self._has_bar:
