@@ -15,7 +15,7 @@ LINES = np.array(
 
 
 def win_or_block(observation, rng):
-    """It wins if it can, else blocks a win, and else plays at random. The board's top row is first, and its own discs."""
+    """It wins if it can, else blocks a win, and else plays at random. The top row and its own discs come first."""
     board, legal = observation["observation"], np.flatnonzero(observation["action_mask"])
     landings = (ROWS - 1 - board.sum(axis=(0, 2))[legal]) * COLUMNS + legal
     for side in (0, 1):

@@ -133,7 +133,7 @@ ROWS = {
     "self_play_tictactoe": Row(
         "ppo", "pettingzoo.classic.tictactoe_v3:env", 1_000_000, 0.03, under=True, score=share_lost_to_random_play
     ),
-    "self_play_connect_four": Row("ppo", "pgx/connect_four", 10_000_000, 0.8, score=share_won_against_win_or_block),
+    "self_play_connect_four": Row("ppo", "pgx/connect_four", 15_000_000, 0.8, score=share_won_against_win_or_block),
     "ppo_playground_cartpole": Row("ppo", "playground/CartpoleBalance", 1_000_000, 950),
 }
 

@@ -28,7 +28,7 @@ An `Array` is NumPy's, or inside a loss the framework's. `Nested` is an array, o
 """
 
 TOPICS = {
-    "Training": ["checking", "training.starting", "config.schema", "training.run", "envs.recipes"],
+    "Training": ["checking", "training.starting", "config.schema", "training.run", "envs"],
     "Evaluation": ["evaluation.scores", "evaluation.grids", "reports.heat_maps", "parameters"],
     "Deploying": [
         "policies.saving",

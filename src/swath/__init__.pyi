@@ -25,6 +25,7 @@ from swath.config.schema import Config as Config
 from swath.connectors.protocol import connector as connector
 from swath.datasets.dataset import Dataset as Dataset
 from swath.datasets.writing import write_dataset as write_dataset
+from swath.envs.functional.protocol import JaxEnv as JaxEnv
 from swath.envs.recipes import make_env as make_env
 from swath.episodes.batch import EpisodeBatch as EpisodeBatch
 from swath.episodes.batch import EpisodeSummary as EpisodeSummary

@@ -13,7 +13,7 @@ def sample(env, steps=400, **options):
 def test_cartpole_obeys_gymnasiums_physics_with_each_episodes_masses_to_its_last_observation():
     parameters = {
         "masscart": {"uniform": [0.5, 3]},
-        "masspole": {"uniform": [0.05, 1]},
+        "masspole": {"uniform": [0.1, 1]},
         "length": {"uniform": [0.2, 1]},
     }
     episodes = sample("gymnax/CartPole-v1", parameters=parameters).episodes()

@@ -57,7 +57,8 @@ The last three columns are the [tabular methods](tabular.md): {tabular}.
 - `bc` reads a [dataset](offline.md) and starts no worker. It plays the env only in evaluation, so that is where games
   and environment parameters apply.
 - `apex` on the Ray backend keeps its replay in shards, and refuses `replay_on_device` there.
-- Resuming is [exact](runs.md#exact-resume), except with `impala`, `apex` or `overlap: true`, where the run says why not.
+- Resuming is [exact](runs.md#exact-resume), except with `impala`, `apex` or `overlap: true`,
+  where the run says why not.
 - A vector env takes parameters and resumes exactly if it has [the methods for that](batched.md#vector-envs).
 - A [`JaxEnv`](batched.md) works as separate envs of one agent do, but has its mask in the observation.
 

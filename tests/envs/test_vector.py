@@ -103,7 +103,7 @@ def test_what_a_vector_env_cannot_do_is_refused_at_the_start(env, options, messa
 
 
 class Clocks(VectorEnv):
-    """Each shows its step and its `pay`, earns the action times that, and ends after `end` steps. It reuses its arrays."""
+    """Each shows its step and its `pay`, earns the action times that, and ends after `end` steps."""
 
     single_observation_space, single_action_space = gymnasium.spaces.Box(0, 9, (2,)), gymnasium.spaces.Discrete(3)
     parameter_names = ("pay", "end")

@@ -54,7 +54,7 @@ class Drift(swath.JaxEnv):
 
 
 class Nim(JaxGame):
-    """Take one or two from the pile. Taking two earns another move, and the last one wins. Each move costs the next player."""
+    """Take one, which costs the next player, or two and move again. Whoever empties the pile wins."""
 
     players, action_space, max_episode_length = 3, spaces.Discrete(2), 5
     observation_space = spaces.Dict(observation=spaces.Box(0, 9, (2,)), action_mask=spaces.MultiBinary(2))

@@ -75,6 +75,7 @@ CASES = {
         "Guess", PPO | {"learning_rate": {"start": 0.001, "end": 0}}, stop={"episodes": 18}, horizon=100
     ),
     "lessons_by_reward": own("Guess", environment_parameters={"bonus": {"curriculum": BONUSES}}),
+    "jax_env": own("Slide", environment_parameters={"push": {"uniform": [1, 2]}}),
     "varied_pool": neural(BOLD, GAME, self_play={"every": 16, "swap_every": 16, "share": 1.0}),
 }
 """Runs that a new default could change, and runs whose results hang on one part of their state."""

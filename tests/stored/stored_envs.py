@@ -1,9 +1,12 @@
 """The envs that stored runs name. Like those runs, they never change."""
 
 import gymnasium
+import jax
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
+
+import swath
 
 LENGTH = 7
 
@@ -106,3 +109,15 @@ class Rooms(ParallelEnv):
 
     def _by_agent(self, results):
         return tuple(dict(zip(self.rooms, column, strict=True)) for column in zip(*results, strict=True))
+
+
+class Slide(swath.JaxEnv):
+    observation_space, action_space = gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Discrete(2)
+    parameters, max_episode_length = {"push": 0.5}, LENGTH
+
+    def reset(self, key, parameters):
+        return (jax.random.uniform(key, (1,)),) * 2
+
+    def step(self, key, place, action, parameters):
+        place = place + parameters["push"] * action - jax.random.uniform(key)
+        return place, place, place[0], place[0] < -1

@@ -74,12 +74,12 @@ ALE/*:
 
 pgx/connect_four:
   algorithm:
-    learning_rate: {start: 1.0e-3, end: 0}
-    gamma: 1.0
+    learning_rate: {start: 2.0e-3, end: 0}
+    gamma: 0.97
     gae_lambda: 0.8
     epochs: 2
     minibatch_size: 512
-    entropy_weight: 0.05
+    entropy_weight: 0.15
     max_grad_norm: 0.5
     normalize_rewards: false
     normalize_values: false
@@ -87,4 +87,4 @@ pgx/connect_four:
   connectors: [flatten]
   self_play: {share: 0.3, pool: 10, every: 200_000, swap_every: 20_000}
   sampling: {envs_per_worker: 512, fragment_length: 32}
-  stop: {steps: 10_000_000}
+  stop: {steps: 15_000_000}

@@ -66,7 +66,7 @@ class Env(AdaptedEnv):
         return self._env.render([state[0]])[0]
 
     def _changes(self, parameters: dict[str, Any]) -> dict[str, Array]:
-        """The arrays of the model that differ from its own. A step reads them from the state, where a reset put them."""
+        """The arrays of the model that differ from its own. A step reads them from the state."""
         model, physics = self._env.mjx_model, self._physics
         varied: dict[str, Any] = {name: x for name, x in parameters.items() if isinstance(x, jax.Array)}
         scaled = physics.scaled(varied, varied, jnp)
