@@ -139,11 +139,15 @@ ROWS = {
 
 
 def train(name, seed, assignments):
-    """One run, in this process."""
+    with tempfile.TemporaryDirectory() as folder:
+        return trained(ROWS[name], seed, assignments, folder)
+
+
+def trained(row, seed, assignments, folder):
+    """The results of one run, which goes on from what is in `folder`."""
     import swath
     from swath.config.resolving import parse_assignments, resolve_config
 
-    row = ROWS[name]
     config = {
         "env": row.env,
         "seed": seed,
@@ -152,21 +156,22 @@ def train(name, seed, assignments):
         "evaluation": {"episodes": EPISODES},
         "logging": {"tensorboard": False},
     }
-    with tempfile.TemporaryDirectory() as folder:
-        run = swath.train(resolve_config(config | row.config, parse_assignments(assignments)), out=folder)
-        lines, score = run.history, row.score(run)
+    config = resolve_config(config | row.config, parse_assignments(assignments))
+    run = swath.train(config, folder, resume=Path(folder, "config.yaml").exists())
+    lines = run.history
     return {
-        "score": score,
+        "score": row.score(run),
         "preset": run.config.preset,
         "steps": run.env_steps,
         "cpu_seconds": round(time.process_time(), 1),
+        "training_seconds": round(run.seconds, 1),
         "training_returns": [lines[(len(lines) - 1) * tenth // 10]["episode_return_mean"] for tenth in range(1, 11)],
     }
 
 
-def report(name, runs):
+def report(name, row, runs):
     """Print a row's seeds as they end, and return whether it reached its target."""
-    row, results = ROWS[name], []
+    results = []
     for seed, run in runs.items():
         results.append(result := run.result())
         outcome = f"{result['score']:9.4g}  {result['seconds']:5.0f} s" if result else "   failed"
@@ -179,27 +184,29 @@ def report(name, runs):
     return row.reached(score)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add_rows_option(parser, ROWS)
+def main(script):
+    """`script` is a module like this one, with `ROWS` and `train`."""
+    rows = script.ROWS
+    parser = argparse.ArgumentParser(description=script.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add_rows_option(parser, rows)
     parser.add_argument("--seeds", nargs="+", type=int, help="by default 0 to 4, or 0 to 2 for slow rows")
     add_run_options(parser, "the presets")
     options = parser.parse_args()
     if options.one:
-        print(json.dumps(train(*options.one)))
+        print(json.dumps(script.train(*options.one)))
         return True
 
     with Cores(options.jobs, RESULTS) as cores:
         runs = {
             name: {
-                seed: cores.submit_one(__file__, name, seed, options.set, python_with(ROWS[name].env))
-                for seed in options.seeds or range(ROWS[name].seeds)
+                seed: cores.submit_one(script.__file__, name, seed, options.set, python_with(rows[name].env))
+                for seed in options.seeds or range(rows[name].seeds)
             }
             for name in chosen_rows(options)
         }
-        verdicts = [report(name, seeds) for name, seeds in runs.items()]
+        verdicts = [report(name, rows[name], seeds) for name, seeds in runs.items()]
     return all(verdicts)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(not main(sys.modules[__name__]))

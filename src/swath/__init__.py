@@ -16,6 +16,8 @@ _EXPORTS = {
     "algorithms.dyna": ["DynaQ", "DynaQPlus", "PrioritizedSweeping"],
     "algorithms.impala": ["IMPALA"],
     "algorithms.iql": ["IQL"],
+    "algorithms.pqn": ["PQN"],
+    "learning.exploration": ["ExplorationSettings"],
     "algorithms.pets": ["PETS"],
     "policies.planner": ["Planner"],
     "algorithms.td3": ["TD3"],

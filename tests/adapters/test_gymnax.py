@@ -40,12 +40,28 @@ def test_the_time_limit_truncates(name):
         ("gymnax/CartPole-v1", {"total_mass": 2}, "follows from the masses"),
         ("gymnax/CartPole-v1", {"masscart": -1}, "masscart"),
         ("gymnax/Acrobot-v1", {"link_length_2": 2}, "nothing in the env reads it"),
+        ({"id": "gymnax/CartPole-v1", "kwargs": {"total_mass": 2}}, None, "follows from the masses"),
+        ({"id": "gymnax/CartPole-v1", "vector": True}, None, "leave out vector"),
         ("gymnax/Cartpole-v1", None, "did you mean gymnax/CartPole-v1"),
     ],
 )
 def test_what_would_do_nothing_is_refused(env, parameters, message):
     with pytest.raises(swath.InputError, match=message):
         sample(env, parameters=parameters)
+
+
+def test_an_argument_and_a_parameter_give_the_same_physics():
+    given, varied, usual = (
+        sample({"id": "gymnax/Acrobot-v1", "kwargs": kwargs}, 40, parameters=parameters).steps().observations
+        for kwargs, parameters in (({"link_length_1": 2.0}, None), ({}, {"link_length_1": 2.0}), ({}, None))
+    )
+    np.testing.assert_allclose(given, varied, atol=1e-4)
+    assert abs(given - usual).max() > 0.1
+
+
+@pytest.mark.parametrize("name", ["Breakout-MinAtar", "Catch-bsuite", "DeepSea-bsuite", "FourRooms-misc", "Reacher-misc"])
+def test_other_families_step(name):
+    assert sample(f"gymnax/{name}", 40).num_steps == 40
 
 
 def test_ppo_learns_cartpole_and_its_policy_balances_gymnasiums(tmp_path):

@@ -119,10 +119,11 @@ class Clocks(VectorEnv):
             self.values[name][envs] = own
 
     def get_state(self):
-        return self.seen, self.done
+        return {"seen": self.wrap(self.seen), "done": [self.done]}
 
     def set_state(self, state):
-        self.seen, self.done = state
+        assert type(state["seen"]) is type(self.wrap(self.seen))
+        self.seen, self.done = np.array(state["seen"].tolist(), np.float32), state["done"][0]
 
     def reset(self, *, seed=None, options=None):
         self._restart(options["reset_mask"] if options else np.ones(self.num_envs, bool))
@@ -194,7 +195,7 @@ def test_the_native_cartpole_obeys_each_episodes_physics():
 
 @pytest.mark.parametrize("mode", [*MODES, None])
 def test_a_vector_env_with_state_resumes_exactly(mode, tmp_path):
-    env = {"id": "envs.test_vector:Clocks", "kwargs": {"mode": mode}, "vector": True} if mode else NATIVE
+    env = {"id": "envs.test_vector:Clocks", "kwargs": {"mode": mode, "library": "torch"}, "vector": True} if mode else NATIVE
     config = {"env": env, "environment_parameters": DRAWN if mode else {"length": {"uniform": [0.2, 1]}}}
     config |= {"framework": "torch", "algorithm": {"name": "ppo", "epochs": 1}, "evaluation": {"episodes": 0}}
     config |= {"sampling": {"envs_per_worker": 4, "fragment_length": 13}, "horizon": 200, "preset": "none"}
@@ -205,3 +206,37 @@ def test_a_vector_env_with_state_resumes_exactly(mode, tmp_path):
     )
     assert parts.inexact_resume is None
     np.testing.assert_equal(parts.policy.get_weights(), whole.policy.get_weights())
+
+
+class Heedless(Clocks):
+    def reset(self, *, seed=None, options=None):
+        return super().reset()
+
+
+def changing(place, change):
+    class Changed(Clocks):
+        def step(self, actions):
+            result = list(super().step(actions))
+            result[place] = change(result[place])
+            return tuple(result)
+
+    return Changed
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "message"),
+    [
+        (Heedless, "Disabled", "has reset envs in the middle of their episodes"),
+        (changing(2, lambda ends: np.where(ends, np.nan, 0)), "Disabled", "terminated is nan in row 0"),
+        (changing(4, lambda info: {}), "SameStep", "a row for each of the 3 envs"),
+        (changing(4, lambda info: {"final_obs": info["final_obs"][:1]}), "SameStep", "a row for each of the 3 envs"),
+    ],
+)
+def test_a_vector_env_that_breaks_its_modes_rules_is_stopped(kind, mode, message):
+    with pytest.raises(swath.SwathError, match=message):
+        sample({"id": kind, "kwargs": {"mode": mode}, "vector": True}, envs_per_worker=3)
+
+
+def test_observations_may_be_bfloat16():
+    env = {"id": changing(0, torch.Tensor.bfloat16), "kwargs": {"mode": "Disabled", "library": "torch"}, "vector": True}
+    assert sample(env, fragment_length=1).steps().next_observations.tolist() == [[1, 1]]

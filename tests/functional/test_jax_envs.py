@@ -60,7 +60,7 @@ def test_no_two_episodes_or_steps_share_their_randomness():
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
-    [({"pey": 1}, "did you mean pay"), ({"name": "x"}, "only a number or a boolean"), ({"pay": "much"}, "pay")],
+    [({"pey": 1}, "did you mean pay"), ({"name": "x"}, "only a number or a boolean"), ({"pay": "much"}, "pay"), ({"end": 2**31}, "32 bits")],
 )
 def test_a_parameter_that_cannot_vary_is_refused_at_the_start(parameters, message):
     with pytest.raises(swath.InputError, match=message):
@@ -104,6 +104,8 @@ def test_a_nan_is_reported_with_its_env_step_and_field(compiled, field, change):
         (lambda t, seen, reward, end, _: (t, seen, reward), "step must return"),
         (lambda t, seen, reward, end, _: (t, seen, reward, end, False), "a time limit is its max_episode_length"),
         (lambda t, seen, reward, end, _: (t, seen, 1.0 if end else 0.0, end), "jnp.where in place of if"),
+        (lambda t, seen, reward, end, _: (t, seen, end, reward), "terminated is a float"),
+        (lambda t, seen, reward, end, _: (t, seen, np.random.rand(), end), "it changes np.random"),  # noqa: NPY002
     ],
 )
 def test_a_wrong_shape_is_reported_before_any_step(change, message):
@@ -175,3 +177,24 @@ def test_a_batch_of_games_gives_the_episodes_of_pettingzoo_envs():
     batched = by_start(Nim)
     assert batched == by_start(lambda: swath.make_env(Nim))
     assert len(batched) == 12  # four piles, and three players who may begin
+
+
+def test_a_counter_on_the_env_is_refused():
+    class Ported(Count):
+        def reset(self, key, parameters):
+            self.t = 0
+            return super().reset(key, parameters)
+
+        def step(self, *arguments):
+            self.t += 1
+            return super().step(*arguments)
+
+    with pytest.raises(swath.SwathError, match=r"it changes self\.t"):
+        sampler_of(Ported)
+
+
+@pytest.mark.parametrize("parameters", [None, {"hard": True}])
+def test_a_boolean_means_the_same_whether_or_not_it_is_set(parameters):
+    easy = spoilt(lambda t, seen, reward, end, given: (t, seen, jnp.where(~given["hard"], 1.0, 0.0), end))
+    easy.parameters = Count.parameters | {"hard": True}
+    assert not sample(easy, parameters=parameters).steps().rewards.any()

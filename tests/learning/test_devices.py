@@ -136,9 +136,9 @@ def test_cudnn_is_deterministic_only_while_the_learner_computes(monkeypatch):
 
 
 def test_jax_asks_for_deterministic_kernels_on_a_gpu():
-    from swath.learning.jax_optimizer import _options
+    from swath.frameworks.jax_ops import compiler_options
 
-    assert _options(on_cpu=False, convolves=True) == {"xla_gpu_deterministic_ops": True}
+    assert compiler_options(on_cpu=False, convolves=True) == {"xla_gpu_deterministic_ops": True}
 
 
 def test_the_gpu_benchmark_says_when_there_is_no_gpu():

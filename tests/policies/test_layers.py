@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import swath
-from swath.networks.layers import CNN, orthogonal
+from swath.networks.layers import orthogonal
 from swath.networks.memories import MEMORIES, Recurrence
 
 
@@ -48,12 +48,6 @@ def test_memory_matches_pytorchs_cells_and_restarts_where_told(rng, kind, order)
     expected = torch.cat([reference(torch.tensor(part))[0] for part in (x[:, :4], x[:, 4:])], 1).detach()
     states = memory.unroll(weights, x, np.zeros((2, 7, memory.state_size), np.float32), carry)
     np.testing.assert_allclose(states[..., :4], expected, atol=1e-6)
-
-
-def test_a_cnn_reads_channels_first_and_last_alike(rng):
-    last, first = CNN("cnn", (7, 7, 2)), CNN("cnn", (2, 7, 7))
-    weights, images = last.initial_weights(rng), rng.random((3, 7, 7, 2), np.float32)
-    np.testing.assert_allclose(first(weights, images.transpose(0, 3, 1, 2)), last(weights, images), atol=1e-6)
 
 
 def test_the_tanh_of_a_large_tensor_has_pytorchs_own_values_and_gradient():

@@ -1,9 +1,10 @@
-"""Deep Q-learning (Mnih et al., 2015), with double Q-values, dueling heads, n-step returns and priorities."""
+"""Deep Q-learning (Mnih et al., 2015), with double and dueling values, n steps, priorities, quantiles and noise."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import gymnasium
+import numpy as np
 
 from swath import (
     Array,
@@ -20,6 +21,7 @@ from swath import (
     Trainer,
     Whole,
     Windows,
+    constant,
     huber,
     n_step,
     stop_gradient,
@@ -27,6 +29,8 @@ from swath import (
 
 SOFTNESS, PULL = 0.05, 0.02
 """With `cloning`: the temperature of the softmax over Q-values, and how far they are moved; in usual returns."""
+CORNER = 0.1
+"""How far from an error of 0 the quantile loss is rounded. A wide corner would pull all quantiles to the mean."""
 
 
 class DQN(Maximizing):
@@ -42,6 +46,11 @@ class DQN(Maximizing):
     double: bool = True
     """Let the trained network choose the next action, and the target network value it."""
     dueling: bool = False
+    quantiles: Count | None = None
+    """Learn so many quantiles of each action's return (Dabney et al., 2018), and act by their mean."""
+    noisy: bool = False
+    """Explore by learnt noise on the dense layers' weights (Fortunato et al., 2018), drawn anew for each fragment.
+    The `explorer` is then `greedy` by default."""
     target_every: Count = 50
     """Updates between moves of the target network."""
     tau: Fraction = 1.0
@@ -56,7 +65,8 @@ class DQN(Maximizing):
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """With `init_from`, `exploration` is 0.02 from the start."""
-        settings = {"exploration": 0.02} if given.get("init_from") else {}
+        settings: dict[str, Any] = {"exploration": 0.02} if given.get("init_from") else {}
+        settings |= {"explorer": "greedy"} if given.get("algorithm", {}).get("noisy") else {}
         return {"algorithm": settings | super().defaults_for(steps, given)["algorithm"]}
 
     def start(self, setup: Setup) -> Trainer:
@@ -65,14 +75,16 @@ class DQN(Maximizing):
     def learner(self, setup: Setup) -> Learner:
         if not isinstance(setup.spaces.action, gymnasium.spaces.Discrete):
             raise InputError(f"Q-learning needs Discrete actions, not {setup.spaces.action}; try ppo or sac")
+        head = "dueling" if self.dueling else "q"
         return setup.learner(
-            setup.model("dueling" if self.dueling else "q", normalize_values=self.normalize_values),
+            setup.model(head, normalize_values=self.normalize_values, quantiles=self.quantiles),
             self.loss,
             extra_losses=self.extra_losses,
             max_grad_norm=self.max_grad_norm,
             targets=("",),
             target_tau=self.tau,
             target_every=self.target_every,
+            noisy=self.noisy,
         )
 
     def loss(self, model: BoundModel, windows: Windows, settings: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
@@ -84,7 +96,12 @@ class DQN(Maximizing):
 
         values = now.value_of(steps.actions)
         errors = steps.masked(values - targets) / model.value_scale
-        losses, metrics = huber(errors), {"q_mean": steps.mean(stop_gradient(values))}
+        metrics = {"q_mean": steps.mean(stop_gradient(values))}
+        if self.quantiles:
+            outcomes = stop_gradient(returns[..., None] + discounts[..., None] * later_values.quantiles_of(chooser.mode))
+            losses = quantile_loss(model, now.quantiles_of(steps.actions), outcomes)
+        else:
+            losses = huber(errors)
         if "cloning" in settings:  # conservative Q-learning (Kumar et al., 2020)
             gaps = (now.outputs - stop_gradient(best := xp.max(now.outputs, axis=-1))[..., None]) / model.value_scale
             softest = SOFTNESS * xp.log(xp.sum(xp.exp(gaps / SOFTNESS), axis=-1))
@@ -94,3 +111,11 @@ class DQN(Maximizing):
             return steps.mean(losses), metrics
         metrics["errors"] = xp.max(xp.abs(stop_gradient(errors)), axis=1)
         return steps.mean(losses * settings["importance"][:, None]), metrics
+
+
+def quantile_loss(model: BoundModel, quantiles: Array, outcomes: Array) -> Array:
+    """Each quantile is pushed up by its own share of the outcomes above it, and down by the rest of those below."""
+    xp, count = model.xp, quantiles.shape[-1]
+    errors = (outcomes[..., None] - quantiles[..., None, :]) / model.value_scale
+    shares = constant((np.arange(count) + 0.5) / count, errors)
+    return xp.mean(xp.where(errors > 0, shares, 1 - shares) * CORNER * huber(errors / CORNER), axis=(-2, -1))

@@ -12,6 +12,7 @@ BUILT_IN = {
     "impala": "swath:IMPALA",
     "dqn": "swath:DQN",
     "apex": "swath:ApeX",
+    "pqn": "swath:PQN",
     "sac": "swath:SAC",
     "td3": "swath:TD3",
     "crossq": "swath:CrossQ",

@@ -30,5 +30,6 @@ def settings_of(path: str, name: str | None, algorithm: Any, connectors: list[An
     inherited = {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
     if (earlier := config.get("algorithm") or {}).get("name") != "bc":  # whose critic has learnt nothing, in any units
         units = {"normalize_values": VALUE_SCALE in source["weights"], "gamma": earlier.get("gamma")}
+        units |= {"quantiles": source.get("quantiles"), "dueling": source["head"] == "dueling" or None}
         inherited["algorithm"] = {key: x for key, x in units.items() if key in algorithm.model_fields and x is not None}
     return inherited

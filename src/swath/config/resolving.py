@@ -28,7 +28,7 @@ from swath.settings import Schedule
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_STEPS = 1_000_000
 ConfigSource = Config | Document | Mapping[str, Any] | str | os.PathLike[str] | None
-_PARTS = {("algorithm", "explorer"), ("script",), *(("network", key) for key in PARTS)}
+_PARTS = {("algorithm", "explorer"), ("script",), ("network", "cnn"), *(("network", key) for key in PARTS)}
 _SECTIONS = ("algorithm", "network", "connectors", "sampling", "stop", "evaluation", "checkpoint", "logging", "hooks")
 
 
@@ -66,7 +66,9 @@ def resolve_config(
         preset = preset | {"stop": {}, "horizon": None if own_total else preset["stop"].get("steps")}
     steps, chosen = _known_length(preset, given), _merged([Document(preset), Document(given)])
     below = _merged([Document(x) for x in (*defaults.layers(algorithm, steps, chosen), _never_idle(preset, given))])
-    below |= defaults.kept_from(_merged([Document(dict(stored or {}))]), algorithm)
+    below |= defaults.kept_from(earlier := _merged([Document(dict(stored or {}))]), algorithm)
+    if "env" in earlier and "env" in preset:  # the preset may have come to make another env of the same id
+        below["env"] = below["env"] | {"vector": earlier["env"].get("vector", False)}
     inherited = _inherited(given, None, algorithm, below) if stored is None else {}
     data = _merged([Document(below), Document(inherited), *layers, Document({"preset": name})])
     data["environment_parameters"] = merge_plans(_plan(data.get("environment_parameters"), layers), *plans)

@@ -16,6 +16,7 @@ from swath.files.documents import is_writable
 from swath.files.references import PYTHON_ONLY, describe, describe_arguments, describe_part
 from swath.learning.algorithm import Algorithm
 from swath.learning.rules import describe_rule
+from swath.networks.cnns import CNNS
 from swath.networks.memories import MEMORIES
 from swath.networks.settings import PARTS
 from swath.parameters.plan import Plan
@@ -48,6 +49,13 @@ def _memory(kind: Any) -> Any:
     return kind or "none"
 
 
+def _cnn(kind: Any) -> Any:
+    name = next(iter(kind)) if isinstance(kind, dict) and len(kind) == 1 else kind
+    if kind is not None and (not isinstance(name, str) or name not in CNNS):
+        raise ValueError(f"unknown cnn {name}; {suggest(str(name), CNNS)}")
+    return kind
+
+
 class NetworkConfig(Settings):
     hidden: tuple[Count, ...] = (64, 64)
     """The layers of the actor's own MLP."""
@@ -57,7 +65,7 @@ class NetworkConfig(Settings):
     """Layers after the encoder that actor and critics share."""
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
     layer_norm: bool = False
-    """Layer normalization before each activation of the MLPs."""
+    """Layer normalization before each activation of the MLPs and CNNs."""
     residual: bool = False
     """A skip connection around each hidden layer that is as wide as the one before it."""
     memory: Annotated[Any, BeforeValidator(_memory)] = "none"
@@ -70,6 +78,9 @@ class NetworkConfig(Settings):
     """Keys of a Dict observation that only the actor sees. Critics then have an encoder of their own."""
     critic_only: tuple[str, ...] = ()
     """Keys of a Dict observation that only the critic sees."""
+    cnn: Annotated[Any, BeforeValidator(_cnn)] = None
+    """For each image: `small`, `nature` or `impala`, or `{name: {filters: [16, 32], size: 256}}`. By default `nature`
+    if both its sides have 36 pixels, and else `small`."""
     encoder: Any = None
     """A `swath.Encoder` of your own: its class, `module:Class` or `{module:Class: arguments}`."""
     head: Any = None

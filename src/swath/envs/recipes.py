@@ -107,12 +107,13 @@ class EnvRecipe:
     @property
     def copies(self) -> Any:
         """The `Copies` of a `JaxEnv`. That a function gives one is known only once it has been called."""
-        made, maker = self._made, getattr(self.source, "func", self.source)
-        if made.source is self.source and made.kwargs is self.kwargs:
-            return made.copies
-        return (
-            replace(self, wrappers=()).make().copies if isinstance(maker, type) and issubclass(maker, JaxEnv) else None
-        )
+        if self._made.source is self.source and self._made.kwargs is self.kwargs:
+            return self._made.copies
+        return replace(self, wrappers=()).make().copies if self._is_jax_class else None
+
+    @property
+    def _is_jax_class(self) -> bool:
+        return isinstance(maker := getattr(self.source, "func", self.source), type) and issubclass(maker, JaxEnv)
 
     @property
     def takes_time_limit(self) -> bool:
@@ -154,7 +155,10 @@ class EnvRecipe:
             if "Gym is incompatible" in str(error) or "inherit from the gymnasium.Env" in str(error):
                 raise InputError(f"{self.name} is not a gymnasium.Env; {FROM_OLD_GYM}") from error
             if is_unknown or isinstance(error, TypeError | ImportError):
-                raise InputError(f"cannot make {self.name}: {error}") from error
+                cure = "; for a vector env, set env.vector: true" * ("'num_envs'" in str(error) and not self.vector)
+                if self.kwargs.keys() & (getattr(self.source, "parameters", ()) if self._is_jax_class else ()):
+                    cure = "; its parameters are set under environment_parameters"
+                raise InputError(f"cannot make {self.name}: {error}{cure}") from error
             raise EnvError(f"making {self.name} raised {type(error).__name__}: {error}") from error
 
     def _build(self, count: int, max_episode_length: int | None, bare: bool) -> Any:
@@ -163,8 +167,9 @@ class EnvRecipe:
         if atari.is_atari(source) and any(w is AtariPreprocessing and x.get("frame_skip") != 1 for w, x in wrappers):
             kwargs.setdefault("frameskip", 1)  # the wrapper skips frames in the emulator's place
         if not isinstance(source, EnvSpec):
+            sized = self._if_taken(num_envs=count) if self.vector and not self._is_jax_class else {}
             is_made = self._made.source is self.source and self._made.kwargs is self.kwargs
-            env: Any = None if is_made else source(**(self._if_taken(num_envs=count) if self.vector else {}) | kwargs)
+            env: Any = None if is_made else source(**sized | kwargs)
             env = self._one_copy(env) if is_made or isinstance(env, JaxEnv) else env
         elif not self.vector:
             env = gymnasium.make(replace(source, **_BARE) if bare else source, **kwargs)

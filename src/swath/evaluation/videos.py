@@ -50,7 +50,7 @@ def _frame_rate(recipe: EnvRecipe) -> float:
     """Refuses an env that cannot be filmed."""
     with closing_env(recipe.make(), recipe.name) as env:
         if isinstance(env, gymnasium.vector.VectorEnv):
-            cure = 'pass a single one, as env={"id": ..., "vector": False}'
+            cure = 'pass a single one, from Python as env={"id": ..., "vector": False}'
             raise InputError(f"{recipe.name} cannot be filmed as a vector env; {cure}")
         if getattr(env.unwrapped.render, "__qualname__", None) in _UNWRITTEN:
             raise InputError(f"{recipe.name} cannot be filmed, because it has no render method")

@@ -47,8 +47,11 @@ class Framework(Protocol):
     def split_sizes(self, x: Array, sizes: Sequence[int]) -> Sequence[Array]:
         """Parts of a vector with these sizes."""
 
-    def convolve(self, x: Array, kernel: Array, bias: Array, stride: int) -> Array:
-        """Unpadded convolution of `(B, H, W, C)` images with a `(size, size, C, filters)` kernel."""
+    def convolve(self, x: Array, kernel: Array, bias: Array, stride: int, padding: int) -> Array:
+        """Of `(B, H, W, C)` images, which may be bytes, with a `(size, size, C, filters)` kernel.
+
+        The size is a multiple of `stride`. Only with a stride of 1 may there be zeros of `padding` around them.
+        """
 
     def stop_gradient(self, x: Array) -> Array: ...
 
@@ -73,8 +76,8 @@ class Framework(Protocol):
     def assign(self, columns: Nested, rows: Array, values: Nested) -> Nested:
         """`columns` with `values` at NumPy `rows`. They may be changed in place, or used up."""
 
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function`, made fast for calls that need no gradient."""
+    def compiled(self, function: Callable[..., Any], convolves_on: Any = None) -> Callable[..., Any]:
+        """`function`, made fast for calls that need no gradient. If it has convolutions, give their device."""
 
     def find_device(self, name: str) -> Any:
         """The device called `auto` (a GPU if there is one), `cpu` or `gpu`."""

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlib import xla_client
 
 from swath.errors import InputError
+from swath.frameworks import jax_convolutions
 from swath.nested import Array, Nested, Weights
 
 xp = jnp
@@ -18,7 +19,6 @@ tanh = jnp.tanh
 relu = jax.nn.relu
 log_softmax = jax.nn.log_softmax
 stop_gradient = jax.lax.stop_gradient
-compiled = jax.jit
 split_sizes = jax.lax.split
 
 
@@ -49,9 +49,8 @@ def split(x: Array, parts: int) -> list[Array]:
     return jnp.split(x, parts, axis=-1)
 
 
-def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout) + bias
+def convolve(x: Array, kernel: Array, bias: Array, stride: int, padding: int) -> Array:
+    return jax_convolutions.convolve(x, kernel, stride, padding) + bias
 
 
 def reached(function: Callable[[Weights], Nested], weights: Weights) -> tuple[set[str], None]:
@@ -114,6 +113,35 @@ def _gather(columns: Nested, rows: Array) -> Nested:
 @partial(jax.jit, donate_argnums=0)
 def _assign(columns: Nested, rows: Array, values: Nested) -> Nested:
     return jax.tree.map(lambda x, new: x.at[rows].set(new.astype(x.dtype)), columns, values)
+
+
+def compiled(function: Callable[..., Any], convolves_on: Any = None, **options: Any) -> Callable[..., Any]:
+    for_xla = convolves_on and compiler_options(convolves_on.platform == "cpu", convolves=True)
+    return jax.jit(function, compiler_options=for_xla, **options)
+
+
+@cache
+def compiler_options(on_cpu: bool, convolves: bool) -> dict[str, Any]:
+    """Those that this version of XLA knows: on the CPU for speed, and on a GPU for results that repeat."""
+    options: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small steps, one after another
+    }
+    if convolves:  # the default list has convolutions too, which then take up to four times as long
+        kinds = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+        options["xla_cpu_experimental_ynn_fusion_type"] = kinds
+    if not on_cpu:
+        options = {"xla_gpu_deterministic_ops": True}
+
+    def known(name: str) -> bool:
+        try:
+            with jax.default_device(own_device("cpu")):
+                jax.jit(lambda: 0, compiler_options={name: options[name]})()
+        except RuntimeError:
+            return False
+        return True
+
+    return {name: value for name, value in options.items() if known(name)}
 
 
 def find_device(name: str) -> Any:

@@ -60,7 +60,8 @@ def split_sizes(x: Array, sizes: Sequence[int]) -> list[Array]:
     return [x[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
 
-def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
+def convolve(x: Array, kernel: Array, bias: Array, stride: int, padding: int) -> Array:
+    x = np.pad(x, [(0, 0), *[(padding, padding)] * 2, (0, 0)]) if padding else x
     patches = sliding_window_view(x, kernel.shape[:2], axis=(1, 2))[:, ::stride, ::stride]
     return np.tensordot(patches, kernel, axes=((4, 5, 3), (0, 1, 2))) + bias
 
@@ -93,7 +94,7 @@ def assign(columns: Nested, rows: Array, values: Nested) -> Nested:
     return columns
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], convolves_on: Any = None) -> Callable[..., Any]:
     return function
 
 

@@ -40,9 +40,10 @@ def sigmoid(x: Array) -> Array:
     return xp.asarray(operators.sigmoid(x.unwrap_spox()))
 
 
-def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
+def convolve(x: Array, kernel: Array, bias: Array, stride: int, padding: int) -> Array:
+    x = xp.astype(x, kernel.dtype)
     arguments = xp.permute_dims(x, (0, 3, 1, 2)), xp.permute_dims(kernel, (3, 2, 0, 1)), bias
-    images = operators.conv(*(each.unwrap_spox() for each in arguments), strides=(stride, stride))
+    images = operators.conv(*(each.unwrap_spox() for each in arguments), strides=(stride, stride), pads=[padding] * 4)
     return xp.permute_dims(xp.asarray(images), (0, 2, 3, 1))
 
 

@@ -11,6 +11,7 @@ import torch
 
 from swath import nested
 from swath.errors import InputError
+from swath.frameworks.folding import folded_images, folded_kernel
 from swath.nested import Array, Nested, Weights
 
 xp = array_api_compat.torch
@@ -109,8 +110,11 @@ def split(x: Array, parts: int) -> tuple[Array, ...]:
     return torch.chunk(x, parts, dim=-1)
 
 
-def convolve(x: Array, kernel: Array, bias: Array, stride: int) -> Array:
-    images = torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride)
+def convolve(x: Array, kernel: Array, bias: Array, stride: int, padding: int) -> Array:
+    if x.is_cpu and stride > 1 and x.shape[-1] < 16:
+        x, kernel, stride = folded_images(x, len(kernel), stride), folded_kernel(kernel, stride), 1
+    x = x.contiguous().to(kernel.dtype)  # channels last, for which oneDNN need not reorder them
+    images = torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), bias, stride, padding)
     return images.permute(0, 2, 3, 1)
 
 
@@ -168,7 +172,7 @@ def assign(columns: Nested, rows: Array, values: Nested) -> Nested:
     return nested.map_leaves(write, columns, values)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], convolves_on: Any = None) -> Callable[..., Any]:
     return torch.no_grad()(function)
 
 

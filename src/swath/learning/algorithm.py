@@ -13,6 +13,7 @@ from swath.envs.recipes import EnvRecipe
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError, suggest
+from swath.learning.exploration import ExplorationSettings
 from swath.learning.learner import Learner, Options
 from swath.learning.losses import Loss, scalars
 from swath.learning.optimizer import Placement
@@ -22,6 +23,7 @@ from swath.networks.critics import Critics
 from swath.networks.heads import is_bounded
 from swath.networks.network import Network
 from swath.networks.settings import NetworkSettings
+from swath.policies.explorers import Exploring
 from swath.settings import Schedule, Settings, scheduled, scheduled_or_none
 
 Update = Callable[[Learner, EpisodeBatch, dict[str, float]], dict[str, Any]]
@@ -64,20 +66,22 @@ class Setup:
         more_connectors: Sequence[Any] = (),
         critics: Mapping[str, Critics] = {},
         normalize_values: bool = False,
+        quantiles: int | None = None,
     ) -> Network:
         """The config's connectors and network, under a head and with any `critics`, by name.
 
         The built-in heads are `actor_critic`, `squashed`, `deterministic`, `q` and `dueling`. A `Head` of your own
         takes the place of `actor_critic`, or of the one that its attribute `replaces` names. With
         `normalize_values`, the network learns values and Q-values in units that follow the data, and still gives
-        them in those of the rewards.
+        them in those of the rewards. With `quantiles`, a Q-value is the mean of so many estimates.
         """
         settings = self.network
         if not isinstance(head, str):
             settings = replace(settings, head=settings.head or head)
             head = getattr(next(iter(head)) if isinstance(head, Mapping) else head, "replaces", "actor_critic")
         connectors = [*self.connectors, *more_connectors]
-        return Network(self.spaces, settings, connectors, head, self.seed_for("network"), critics, normalize_values)
+        seed = self.seed_for("network")
+        return Network(self.spaces, settings, connectors, head, seed, critics, normalize_values, quantiles)
 
     def reward_normalizer(self, gamma: float, wanted: bool | None = None, clips: bool = True) -> list[Any]:
         """For `more_connectors`: `normalize_rewards`, by default unless the config scales or normalizes rewards."""
@@ -93,9 +97,14 @@ class Setup:
         given = {name: getattr(self, name) for name in ("seed", "start_from", "time_limit", "has_critic_rate")}
         return Learner(model, loss, Options(**{"optimizer": self.optimizer} | options), self.placement, **given)
 
-    def trainer(self, learner: Learner, update: Update) -> "Trainer":
-        """Acts with the learner's policy, and gives each batch to `update(learner, batch, settings)`."""
-        return BatchTrainer(learner, update)
+    def trainer(self, learner: Learner, update: Update, exploration: ExplorationSettings | None = None) -> "Trainer":
+        """Acts with the learner's policy, and gives each batch to `update(learner, batch, settings)`.
+
+        With settings of `exploration`, it acts through their explorer.
+        """
+        if exploration is None:
+            return BatchTrainer(learner, update)
+        return ExploringTrainer(learner, update, exploration, self.workers)
 
 
 class Trainer(Protocol):
@@ -129,6 +138,16 @@ class BatchTrainer:
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         return scalars(self._update(self.learner, batch, settings))
+
+
+class ExploringTrainer(BatchTrainer):
+    def __init__(self, learner: Learner, update: Update, exploration: ExplorationSettings, workers: int) -> None:
+        super().__init__(learner, update)
+        self.behaviour = Exploring(self.policy, exploration.explorer)
+        self._exploration, self._workers = exploration, workers
+
+    def agent_update(self, settings: dict[str, float]) -> Weights:
+        return self.behaviour.update(self._exploration.amounts(settings, self._workers))
 
 
 def _checked_rule(optimizer: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The settings of exploration, which off-policy and tabular algorithms share."""
+"""The settings of exploration, which algorithms that learn Q-values share."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from swath.settings import NonNegative, Schedule, Scheduled, Settings
 
 
 class ExplorationSettings(Settings):
+    """The settings of an algorithm that acts through an explorer."""
+
     explorer: Any = "epsilon_greedy"
     """`greedy`, `epsilon_greedy`, `persistent`, `softmax`, `gaussian`, `stochastic`, or a function of
     `(choice, amount)`."""

@@ -64,8 +64,8 @@ class JaxOptimizer:
             mesh = jax.sharding.Mesh(np.array(devices), ("learners",))
             self.device = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
             self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "learners"))
-        options = _options(on_cpu, objective.convolves)
-        self._call_options = {} if on_cpu else options
+        options = jax_ops.compiler_options(on_cpu, objective.convolves)
+        self._call_options = {} if on_cpu and not objective.convolves else options
         self._loop = jax.jit(self._steps, static_argnums=0, compiler_options=options)
         self._functions: dict[Callable[..., Nested], Callable[..., Nested]] = {}
 
@@ -81,9 +81,9 @@ class JaxOptimizer:
             data, minibatches = jax_ops.to_numpy((data, minibatches))  # they may be with another client
         if self._shares is not None:
             data, minibatches = jax.device_put((data, minibatches), (self.device, self._shares))
-        if not (self._on_cpu and self._objective.convolves):
+        if not (self._on_cpu and self._objective.convolves_natively):
             places, table = self._run(fixed, data, minibatches, count, settings)
-        else:  # XLA on the CPU runs convolutions many times slower inside a loop, so those are stepped from here
+        else:  # XLA on the CPU runs the gradients of its own convolutions many times slower inside a loop
             tables: list[Array] = []
             while len(tables) < count and (not tables or tables[-1][0, 0] > 0):
                 one = jax.tree.map(itemgetter(slice(len(tables), len(tables) + 1)), minibatches)
@@ -294,30 +294,6 @@ def _restored(saved: Array, like: Array) -> Array:
     if jnp.issubdtype(like.dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(like))
     return saved.astype(like.dtype)
-
-
-@cache
-def _options(on_cpu: bool, convolves: bool) -> dict[str, Any]:
-    """Those that this version of XLA knows: on the CPU for speed, and on a GPU for results that repeat."""
-    options: dict[str, Any] = {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",  # small steps, one after another
-    }
-    if convolves:  # the default list has convolutions too, whose gradients then take twice as long
-        kinds = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
-        options["xla_cpu_experimental_ynn_fusion_type"] = kinds
-    if not on_cpu:
-        options = {"xla_gpu_deterministic_ops": True}
-
-    def known(name: str) -> bool:
-        try:
-            with jax.default_device(jax_ops.own_device("cpu")):
-                jax.jit(lambda: 0, compiler_options={name: options[name]})()
-        except RuntimeError:
-            return False
-        return True
-
-    return {name: value for name, value in options.items() if known(name)}
 
 
 def _devices(platform: str, count: int) -> list[Any]:

@@ -20,7 +20,7 @@ from swath.learning import value_scale, warm_starts
 from swath.learning.extra_losses import ExtraLoss, make_extra_losses
 from swath.learning.frameworks import make_optimizer
 from swath.learning.groups import framework_for, members, plan_moves
-from swath.learning.losses import INPUTS, Loss, TotalLoss
+from swath.learning.losses import FACTORS, INPUTS, Loss, TotalLoss
 from swath.learning.minibatches import cycle, deal, next_power_of_two, padded
 from swath.learning.optimizer import Layout, Objective, Placement, require_number, take_steps
 from swath.learning.rules import LibraryRule, WeightGroup
@@ -28,6 +28,7 @@ from swath.nested import Array, Nested, Weights
 from swath.networks.network import COUNTED, RESERVED, VALUE_SUMS, Network
 from swath.networks.parts import float_weights
 from swath.networks.predictions import BoundModel
+from swath.networks.weight_noise import WeightNoise
 from swath.policies.network_policy import NetworkPolicy
 
 log = logging.getLogger("swath")
@@ -47,6 +48,7 @@ class Options:
     target_every: int = 1
     target_tau: float = 1.0
     extra_losses: Sequence[Any] = ()
+    noisy: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Learner:
         has_critic_rate: bool = False,
     ) -> None:
         self.model, self.time_limit, self.rng = model, time_limit, seeds.generator(seed, "minibatches")
+        self._seed = seed
         self.connectors = LearnerPipeline(model.learner_connectors, model.pipeline.lookback > 0)
         self.extra_losses = make_extra_losses(options.extra_losses)
         for extra in self.extra_losses:
@@ -92,7 +95,7 @@ class Learner:
         """What the scale of the values goes back to if the next steps fail."""
         trained, written, private = self._first_weights(options, seed, start_from)
 
-        self._loss = TotalLoss(model, loss, self.extra_losses, list(trained), private, list(written))
+        self._loss = TotalLoss(model, loss, self.extra_losses, list(trained), private, list(written), self._noise)
         objective = self._objective(options, model.critic_prefixes if has_critic_rate else ())
         self._rules = [move.rule.name for move in objective.moves if isinstance(move.rule, LibraryRule)]
         module = model.inputs.module
@@ -118,6 +121,13 @@ class Learner:
     def get_weights(self) -> Weights:
         """All that is trained, whether or not the policy uses it, and the statistics."""
         return nested.map_leaves(np.array, self.optimizer.weights() | self._counted)  # type: ignore[no-any-return]
+
+    def noisy_weights(self, moment: int) -> Weights:
+        """With `noisy`: those of the policy's weights that have noise, under a draw that follows from `moment`."""
+        if self._noise is None:
+            return {}
+        factors = self._noise.draw(seeds.generator(self._seed, "weight noise", moment))
+        return self._noise.applied(self.optimizer.weights(), factors)
 
     def load(self, batch: EpisodeBatch) -> Loaded:
         """Run the learner's connectors and move the batch to the device. The result's `batch` is what they gave."""
@@ -188,6 +198,8 @@ class Learner:
         given = {index: each for index, each in enumerate([windows, *extras]) if each is not None}
         tables = {i: each.columns for i, each in given.items() if not i or each.columns is not windows.columns}
         stacks = {i: each.places for i, each in given.items()} | ({INPUTS: inputs} if inputs else {})
+        if self._noise:  # every learner gets the same, for the trained and the target network
+            stacks[FACTORS] = self._noise.draw(self.rng, len(windows), 1, 2).repeat(self.placement.learners, axis=1)
         if (count := len(windows)) != next_power_of_two(count):
             stacks = padded(stacks, next_power_of_two(count))
         scale, self._former_scale = self._former_scale, {}
@@ -217,7 +229,7 @@ class Learner:
         return self.model.normalizes_values and not self._counted[VALUE_SUMS][0]
 
     def count_rewards(self, windows: Windows, gamma: float) -> None:
-        """With `normalize_values`: count windows from replay in the scale of the Q-values."""
+        """With `normalize_values`: count these windows' rewards in the scale of the Q-values."""
         if self.model.normalizes_values:
             self._rescale(value_scale.after_rewards(self._counted, windows, gamma))
 
@@ -301,6 +313,8 @@ class Learner:
         written = float_weights(written, "the statistics of parts")
         private = [extra.own_weights(self.model, rng) for extra in self.extra_losses]
         critics, their_statistics = self.model.initial_critic_weights(seeds.generator(seed, "critics"))
+        self._noise = WeightNoise(trained) if options.noisy else None
+        critics |= self._noise.initial_weights() if self._noise else {}
         for into, more in (
             *((trained, each) for each in (critics, float_weights(options.weights or {}, "weights"), *private)),
             *((written, each) for each in (their_statistics, float_weights(options.statistics or {}, "statistics"))),
@@ -327,9 +341,8 @@ class Learner:
         for loss in (self._loss.loss, *filter(None, (group.loss for group in groups))):
             require_function(loss, "a loss", "model", "windows", "settings")
         moves = plan_moves(groups, names, options.optimizer, options.adam_epsilon, critics)
-        return Objective(
-            terms, moves, options.max_grad_norm, options.target_tau, options.target_every, self.model.convolves
-        )
+        convolves = self.model.convolves, self.model.convolves_natively
+        return Objective(terms, moves, options.max_grad_norm, options.target_tau, options.target_every, *convolves)
 
     def _windows_for(
         self, extra: ExtraLoss, chunks: rows.Chunks, table: Nested, count: int, size: int

@@ -15,13 +15,16 @@ from swath.learning.extra_losses import ExtraLoss
 from swath.learning.optimizer import WRITTEN
 from swath.nested import Array, Nested, Weights
 from swath.networks.network import Network
-from swath.networks.predictions import BoundModel
+from swath.networks.predictions import TARGET, BoundModel
+from swath.networks.weight_noise import WeightNoise
 
 log = logging.getLogger("swath")
 Loss = Callable[[BoundModel, Windows, dict[str, Array]], Array | tuple[Array, dict[str, Array]]]
 """`(model, windows, settings)` to a loss and metrics. A metric `stop` above 0 ends the update before that step."""
 INPUTS = -1
 """The key in a minibatch of whatever else the loss needs for each window, such as its noise."""
+FACTORS = -2
+"""The key of the noise of a noisy network."""
 _FEATURES = "<features>"
 
 
@@ -44,6 +47,7 @@ class TotalLoss:
     """The weights that belong to extra losses."""
     statistics: list[str]
     """Those that a loss may write."""
+    noise: WeightNoise | None = None
     unchecked: set[str] = field(default_factory=set)
     """The names of the terms whose effect is to be checked when they are next computed."""
     is_of_group: bool = False
@@ -53,6 +57,9 @@ class TotalLoss:
     ) -> tuple[Array, dict[str, Array]]:
         if self.is_of_group:
             weights = {name: x if name in self.trained else stop_gradient(x) for name, x in weights.items()}
+        if self.noise:
+            own, target = minibatch[FACTORS][0]
+            weights = weights | self.noise.applied(weights, own) | self.noise.applied(weights, target, TARGET)
         bound, data = BoundModel(self.network, weights), (tables, minibatch, settings)
         total, metrics = self._checked(0, weights, data) or self._term(0, bound, *data)
         for index, extra in enumerate(self.extras, 1):

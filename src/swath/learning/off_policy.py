@@ -153,7 +153,8 @@ class ReplayTrainer:
 
     def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
         amounts = self.algorithm.amounts(settings, self._workers)
-        return self.behaviour.update(amounts, self._steps < self.algorithm.learning_starts and not self._is_warm)
+        warming_up = self._steps < self.algorithm.learning_starts and not self._is_warm
+        return self.behaviour.update(amounts, warming_up) | self.learner.noisy_weights(self._steps)
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         """Add `self.observed(batch)` to `self.replay`, and `learn`."""

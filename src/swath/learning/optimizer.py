@@ -46,6 +46,7 @@ class Objective:
     target_every: int = 1
     """After every so many steps, the target copies move `target_tau` of the way to the weights."""
     convolves: bool = False
+    convolves_natively: bool = False
 
     def __post_init__(self) -> None:
         whole_number(self.target_every, "target_every", 1)

@@ -224,6 +224,12 @@ class Independent:
         return actions, _total(log_prob for _, log_prob in drawn.values())
 
 
+@dataclass(slots=True)
+class Quantiles(Independent):
+    quantiles: Array
+    """Of each action's return: `(..., quantiles, actions)`."""
+
+
 def _squashed_log_prob(raw: Array, normal: Array, log_std: Array) -> Array:
     # log(1 - tanh(raw)²), in a form that stays finite where tanh rounds to 1.
     log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))

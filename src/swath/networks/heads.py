@@ -23,6 +23,7 @@ from swath.networks.distributions import (
     Field,
     Gaussian,
     Independent,
+    Quantiles,
     SquashedGaussian,
     Tanh,
 )
@@ -34,10 +35,7 @@ Ranges = Mapping[str, tuple[Array, Array]]
 
 
 class Stochastic(Head):
-    """Logits for choices, and means for continuous actions, whose deviations are the same for every observation.
-
-    Q-values take the place of logits, so their distribution is their softmax.
-    """
+    """Logits for choices, and means for continuous actions, whose deviations are the same for every observation."""
 
     def __init__(
         self, action_space: gymnasium.Space[Any], log_std: float = 0.0, ranges: Mapping[str, tuple[Array, Array]] = {}
@@ -96,17 +94,35 @@ class Deterministic(Squashed):
     kind = Tanh
 
 
-class Dueling(Stochastic):
-    """Q-values as a state's value plus the actions' advantages (Wang et al., 2016)."""
+class QValues(Stochastic):
+    """They take the place of logits, so their distribution is their softmax. With `quantiles` they are their means."""
 
-    def __init__(self, action_space: gymnasium.Space[Any]) -> None:
+    state_values = 0
+
+    def __init__(self, action_space: gymnasium.Space[Any], quantiles: int | None = None) -> None:
         super().__init__(action_space)
-        self.size += 1
+        self._quantiles, self._width = quantiles, self.size + self.state_values
+        self.size = (quantiles or 1) * self._width
 
     def __call__(self, weights: Weights, outputs: Array, masks: Array | None) -> Independent:
+        if self._quantiles is None:
+            return super().__call__(weights, self._values(outputs), masks)
+        xp = namespace(outputs)
+        quantiles = self._values(xp.reshape(outputs, (-1, *outputs.shape[1:-1], self._quantiles, self._width)))
+        return Quantiles(self.fields, super().__call__(weights, xp.mean(quantiles, axis=-2), masks).outputs, quantiles)
+
+    def _values(self, outputs: Array) -> Array:
+        return outputs
+
+
+class Dueling(QValues):
+    """Q-values as a state's value plus the actions' advantages (Wang et al., 2016)."""
+
+    state_values = 1
+
+    def _values(self, outputs: Array) -> Array:
         value, advantages = outputs[..., :1], outputs[..., 1:]
-        mean = namespace(outputs).mean(advantages, axis=-1, keepdims=True)
-        return super().__call__(weights, value + advantages - mean, masks)
+        return value + advantages - namespace(outputs).mean(advantages, axis=-1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -152,7 +168,7 @@ HEADS = {
     "actor_critic": Use(Stochastic, ("mode", "sample", "log_prob", "entropy"), on_policy=True),
     "squashed": Use(Squashed, ("mode", "sample", "draw"), needs_bounds=True),
     "deterministic": Use(Deterministic, ("mode",), needs_bounds=True),
-    "q": Use(Stochastic, ("mode", "outputs"), is_greedy=True),
+    "q": Use(QValues, ("mode", "outputs"), is_greedy=True),
     "dueling": Use(Dueling, ("mode", "outputs"), is_greedy=True, is_replaceable=False),
 }
 

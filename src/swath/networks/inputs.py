@@ -22,7 +22,8 @@ class Inputs:
         self.size, self.convolves = self.encoder.size, bool(getattr(encoder, "convolves", False))
         example = pipeline.example
         is_vector = isinstance(example, np.ndarray) and example.ndim == 2 and example.dtype == np.float32
-        self._skips_encoder = is_vector and type(encoder) is FieldEncoder
+        self._is_built_in = type(encoder) is FieldEncoder
+        self._skips_encoder = is_vector and self._is_built_in
         self.changes_nothing = self._skips_encoder and pipeline.changes_nothing
 
     def start(self, rng: np.random.Generator) -> tuple[Weights, Weights]:
@@ -32,7 +33,7 @@ class Inputs:
     def __call__(self, weights: Weights, raw: Nested) -> Array:
         """The features of what `pipeline.present` or `pipeline.gather` gives."""
         inputs = self.pipeline(weights, raw)
-        return inputs if self._skips_encoder else self.encoder(weights, floats(inputs))
+        return inputs if self._skips_encoder else self.encoder(weights, inputs if self._is_built_in else floats(inputs))
 
     def connected(self, weights: Weights, windows: Windows) -> Nested:
         """What the connectors give at each step."""

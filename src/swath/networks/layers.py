@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from swath.episodes.spaces import channel_axis
 from swath.errors import InputError, suggest
 from swath.frameworks import framework_of, namespace
 from swath.frameworks.maths import sigmoid
@@ -145,37 +144,3 @@ class Trunk(MLP):
 
     def __call__(self, weights: Weights, x: Array) -> Array:
         return self.layers(weights, x, to_the_end=False)
-
-
-class CNN:
-    """Images of one `shape` to `size` features: the network of Mnih et al. (2015), or a lesser one if small."""
-
-    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
-        self._name, self._axis = name, channel_axis(shape)
-        height, width, self._channels = shape if self._axis == 2 else (*shape[-2:], math.prod(shape[:-2]))
-        large = min(height, width) >= 36
-        self._layers = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 1), (32, 3, 1)]
-        """Filters, kernel size and stride."""
-        self.size = 512 if large else 128
-        for _, kernel, stride in self._layers:
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        self._flat = height * width * self._layers[-1][0]
-        self._dense = MLP(f"{name}/dense", [self._flat, self.size], gain=math.sqrt(2))
-
-    def initial_weights(self, rng: np.random.Generator) -> Weights:
-        weights, channels = {}, self._channels
-        for index, (filters, size, _) in enumerate(self._layers):
-            kernel = orthogonal(rng, size * size * channels, filters, math.sqrt(2))
-            weights[f"{self._name}/{index}/kernel"] = kernel.reshape(size, size, channels, filters)
-            weights[f"{self._name}/{index}/bias"] = np.zeros(filters, np.float32)
-            channels = filters
-        return weights | self._dense.initial_weights(rng)
-
-    def __call__(self, weights: Weights, x: Array) -> Array:
-        ops = framework_of(x)
-        if self._axis != 2:
-            x = x[..., None] if self._axis == -1 else ops.xp.permute_dims(x, (0, 2, 3, 1))
-        for index, (_, _, stride) in enumerate(self._layers):
-            kernel, bias = weights[f"{self._name}/{index}/kernel"], weights[f"{self._name}/{index}/bias"]
-            x = ops.relu(ops.convolve(x, kernel, bias, stride))
-        return ops.relu(self._dense(weights, ops.xp.reshape(x, (-1, self._flat))))

@@ -40,12 +40,13 @@ from swath.networks.memories import MEMORIES, Recurrence
 from swath.networks.modules import make_module
 from swath.networks.parts import Mounted, make_part, require_shape
 from swath.networks.settings import NetworkSettings
+from swath.networks.weight_noise import DEVIATION
 
 SHARED = ("encoder/", "network/", "trunk/", "memory/")
 """The prefixes of the weights before actor and critics part."""
 COUNTED = ("connectors/", "critic_connectors/", "network/", "value_scale/")
 """The prefixes of the statistics that are counted on the host."""
-RESERVED = (*SHARED, *COUNTED, "actor/", "head/", "log_std/", "critic/", "critic_encoder/")
+RESERVED = (*SHARED, *COUNTED, "actor/", "head/", "log_std/", "critic/", "critic_encoder/", DEVIATION)
 VALUE_OFFSET, VALUE_SCALE, VALUE_SUMS = (f"value_scale/{name}" for name in ("offset", "scale", "sums"))
 
 
@@ -66,11 +67,14 @@ class Network:
         seed: int = 0,
         critics: Mapping[str, Critics] = {},
         normalizes_values: bool = False,
+        quantiles: int | None = None,
     ) -> None:
         if head not in HEADS:
             raise InputError(f"unknown head {head}; {suggest(head, HEADS)}")
         self.settings, self.head_name, self.use = settings, head, HEADS[head]
-        self.normalizes_values = normalizes_values
+        if quantiles and (not self.use.is_greedy or settings.head is not None):
+            raise InputError("quantiles are those of the built-in heads of Q-values, and so need q or dueling")
+        self.normalizes_values, self.quantiles = normalizes_values, quantiles
         self._scales_outputs = normalizes_values and self.use.is_greedy and settings.head is None
         parts = make_connectors(connectors, spaces.observation, spaces.action)
         sees_inputs = settings.module is not None or settings.encoder is not None
@@ -97,7 +101,7 @@ class Network:
     @property
     def critic_prefixes(self) -> tuple[str, ...]:
         """Those of the weights that only critics use. With Q-values as its outputs, the actor's MLP is the critic."""
-        own = ("actor/", "head/") if self.use.is_greedy else ()
+        own = ("actor/", "head/", DEVIATION) if self.use.is_greedy else ()
         return (*own, "critic/", "critic_encoder/", *(f"{name}/" for name in self.critics))
 
     @property
@@ -113,6 +117,11 @@ class Network:
     @property
     def convolves(self) -> bool:
         return any(each.convolves for each in self._all_inputs)
+
+    @property
+    def convolves_natively(self) -> bool:
+        """Whether a module of the user's calls its framework's own convolutions."""
+        return bool(self.inputs.module and self.inputs.convolves)
 
     @property
     def counts_observations(self) -> bool:
@@ -260,7 +269,7 @@ class Network:
             example = self.pipeline.example
             shape = nested.map_leaves(lambda leaf: list(leaf.shape[1:]), example)
             own = settings.encoder and make_part(settings.encoder, "encoder", {}, input_shape=shape)
-            self.inputs = Inputs(self.pipeline, own or FieldEncoder(example), "encoder/")
+            self.inputs = Inputs(self.pipeline, own or FieldEncoder(example, settings), "encoder/")
         self.size, self._trunk, self.memory = self.inputs.size, None, None
         if settings.trunk:
             self._trunk = Trunk("trunk", [self.size, *settings.trunk], gain=self._gain(1.0), **settings.layers)
@@ -276,8 +285,10 @@ class Network:
             normalize = [part for part in connectors if isinstance(part, Normalize)][:1]
             hidden = [MASK_KEY, *(settings.actor_only or set(keys) - set(settings.critic_only))]
             pipeline = Pipeline(normalize, env.observation, env.action, hidden, "critic_connectors", env.calibration)
-            self.critic_inputs = Inputs(pipeline, FieldEncoder(pipeline.example), "critic_encoder/")
+            self.critic_inputs = Inputs(pipeline, FieldEncoder(pipeline.example, settings), "critic_encoder/")
         self._all_inputs = [self.inputs, *filter(None, [self.critic_inputs])]
+        if settings.cnn and not any(each.convolves and not each.module for each in self._all_inputs):
+            raise InputError("network.cnn does nothing: no image reaches the built-in encoder; leave it out")
 
     def _build_actor(self, is_calibrated: bool) -> None:
         settings, ranges = self.settings, self.spaces.calibration.action_ranges
@@ -332,6 +343,7 @@ class Network:
             )
         if own is None:
             sizes |= {"log_std": self.settings.log_std, "ranges": ranges if self.use.on_policy else {}}
+            sizes["quantiles"] = self.quantiles
         head = make_part(own or self.use.head, "head", {}, **sizes)
         return Mounted(head, "head", "head/" if own else "log_std/", "outputs", "masks")
 

@@ -116,9 +116,11 @@ class Prediction:
 
     def value_of(self, actions: Array) -> Array:
         """Of Q-values, those of these Discrete actions."""
-        first, values = int(self.bound.network.action_space.start), self.outputs  # type: ignore[attr-defined]
-        # Padding holds zeros, which need not be among the actions.
-        return framework_of(values).pick(values, clip(actions - first, 0, values.shape[-1] - 1) if first else actions)
+        return self._of_actions(self.outputs, actions)
+
+    def quantiles_of(self, actions: Array) -> Array:
+        """For a model with `quantiles`: those of these actions' returns, along a new last axis."""
+        return self._of_actions(self.policy.quantiles, actions[..., None])
 
     @cached_property
     def values(self) -> Array:
@@ -156,6 +158,11 @@ class Prediction:
     def detached(self) -> "Prediction":
         """The same prediction, whose gradients stop short of the layers that actor and critics share."""
         return replace(self, source=self) if self.bound.network.shares_features else self
+
+    def _of_actions(self, values: Array, actions: Array) -> Array:
+        first = int(self.bound.network.action_space.start)  # type: ignore[attr-defined]
+        # Padding holds zeros, which need not be among the actions.
+        return framework_of(values).pick(values, clip(actions - first, 0, values.shape[-1] - 1) if first else actions)
 
     @cached_property
     def _critic_features(self) -> Array:

@@ -119,11 +119,11 @@ class NetworkPolicy:
 
     def _step_in_framework(self, *arguments: Nested) -> tuple[Nested, Array | None]:
         ops = load_framework(self.framework)
-        if self._compiled is None:
-            self._compiled = ops.compiled(self.model.step)
         if self._on_device is None:
             device = ops.own_device(self.device)
             self._on_device = device, ops.to_device(self.weights, device)
+        if self._compiled is None:
+            self._compiled = ops.compiled(self.model.step, self._on_device[0] if self.model.convolves else None)
         count = len(nested.leaves(arguments)[0])
         # A batch of a power of two bounds how often a compiler sees a new shape.
         padded = np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)

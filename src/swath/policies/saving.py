@@ -89,8 +89,8 @@ def _build_network(
     is_section = isinstance(network, Mapping) and network.keys() <= {each.name for each in fields(NetworkSettings)}
     given, stored = network if is_section else {"module": network}, state["network"]
     parts = {key: _part(key, stored.get(key), given.get(key), allow_imports) for key in PARTS if key in stored}
-    is_scaled = VALUE_SCALE in state["weights"]
-    model = Network(env, NetworkSettings(**stored | parts), listed, state["head"], normalizes_values=is_scaled)
+    values = {"normalizes_values": VALUE_SCALE in state["weights"], "quantiles": state.get("quantiles")}
+    model = Network(env, NetworkSettings(**stored | parts), listed, state["head"], **values)
     trained, statistics = model.initial_weights(np.random.default_rng(0))
     policy = NetworkPolicy(model, trained | statistics)
     policy.set_weights(state["weights"])
@@ -187,7 +187,7 @@ def _describe_network(model: Network) -> dict[str, Any]:
         },
         "connectors": [describe_connector(each) for each in model.connectors],
     }
-    return {"kind": "network", "head": model.head_name, "recipe": write_document(recipe)}
+    return {"kind": "network", "head": model.head_name, "quantiles": model.quantiles, "recipe": write_document(recipe)}
 
 
 def _named(reference: Any, argument: str, allow_imports: bool) -> Any:

@@ -18,6 +18,7 @@ from swath.envs.group import DEFAULT
 from swath.episodes import spaces
 from swath.episodes.rows import STATE
 from swath.errors import InputError
+from swath.frameworks import jax_ops
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
 from swath.policies.history import Past
@@ -49,7 +50,9 @@ class CompiledFragments:
         self._envs, self._runner, self._variation = envs, runner, variation
         self.policy, self._checker = runner.policy, envs.checkers[DEFAULT]
         self._noise_calls: dict[Any, Counter[tuple[str, int]]] = {}
-        self._scan = jax.jit(self._fragment, static_argnames="limit")
+        model = getattr(getattr(self.policy, "policy", self.policy), "model", None)  # perhaps inside an explorer
+        convolves_on = envs.batch.device if getattr(model, "convolves", False) else None
+        self._scan = jax_ops.compiled(self._fragment, convolves_on, static_argnames="limit")
         self._calls_of(arrays_of(self.policy))
 
     def run(self, steps: int, total_envs: int) -> None:

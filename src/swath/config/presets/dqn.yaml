@@ -24,7 +24,7 @@ swath/CartPoleHiddenVelocity-v1:
   stop: {steps: 300_000}
 
 ALE/*:
-  env: {wrappers: [AtariPreprocessing]}
+  env: {vector: true, wrappers: [AtariPreprocessing]}
   algorithm:
     learning_rate: 1.0e-4
     batch_size: 32
@@ -35,7 +35,7 @@ ALE/*:
     explorer: epsilon_greedy
     exploration: {start: 1, end: 0.01, fraction: 0.1}
   connectors: [{history: {observations: 4}}, clip_rewards]
-  network: {hidden: []}
+  network: {hidden: [], layer_norm: false}
   sampling: {envs_per_worker: 1, fragment_length: 32}
   evaluation: {episodes: 5, max_episode_length: 27_000}
   checkpoint: {every_seconds: 3600, keep: 1}

@@ -27,9 +27,9 @@ popgym-RepeatPreviousEasy-v0:
   sampling: {envs_per_worker: 16, fragment_length: 64}
   stop: {steps: 200_000}
 
-# The usual settings for Atari. Only their speed has been measured.
+# The published settings.
 ALE/*:
-  env: {wrappers: [AtariPreprocessing]}
+  env: {vector: true, wrappers: [AtariPreprocessing]}
   algorithm:
     learning_rate: {start: 2.5e-4, end: 0}
     clip_range: {start: 0.1, end: 0}
@@ -42,6 +42,7 @@ ALE/*:
   network: {hidden: []}
   connectors: [history, clip_rewards]
   sampling: {envs_per_worker: 8, fragment_length: 128}
+  evaluation: {max_episode_length: 27_000}
   stop: {steps: 10_000_000}
 
 "*simple_spread*":

@@ -10,13 +10,13 @@ import numpy as np
 
 from swath.envs.functional.protocol import AdaptedEnv
 from swath.envs.setters.classic import gymnasium_rules
-from swath.errors import require
+from swath.errors import InputError, require
 from swath.nested import Array
 
 gymnax = require("gymnax", extra="gymnax")
 
 _LIMIT = "max_steps_in_episode"
-_DERIVED = {
+_DERIVED: dict[str, dict[str, Callable[[dict[str, Any]], Any]]] = {
     "CartPole": {
         "total_mass": lambda p: p["masscart"] + p["masspole"],
         "polemass_length": lambda p: p["masspole"] * p["length"],
@@ -39,13 +39,15 @@ class Env(AdaptedEnv):
     def __init__(self, name: str, /, **kwargs: Any) -> None:
         fields = {each.name for each in dataclasses.fields(gymnax.make(name)[1])} if kwargs else set()
         self._env, params = gymnax.make(name, **{key: x for key, x in kwargs.items() if key not in fields})
+        self._kind, self._first = type(self._env).__name__, params
+        for key in kwargs.keys() & _DERIVED.get(self._kind, {}).keys():
+            raise InputError(f"{key} follows from the masses and the length; set those")
         self._params = params = params.replace(**{key: x for key, x in kwargs.items() if key in fields})
         as_gymnasium = gymnax.environments.spaces.gymnax_space_to_gym_space
         self.observation_space = as_gymnasium(self._env.observation_space(params))
         self.action_space = as_gymnasium(self._env.action_space(params))
         self.max_episode_length = getattr(params, _LIMIT)
 
-        self._kind = type(self._env).__name__
         refused = dict.fromkeys(_DERIVED.get(self._kind, ()), "it follows from the masses and the length; set those")
         refused[_LIMIT] = "set it under env.kwargs"
         self.parameters = {key: x for key, x in vars(params).items() if key not in refused}
@@ -64,8 +66,8 @@ class Env(AdaptedEnv):
     def _with(self, parameters: dict[str, Any]) -> Any:
         derived = {name: rule(parameters) for name, rule in _DERIVED.get(self._kind, {}).items()}
         if self._kind == "Acrobot":  # as in Gymnasium's, the centre of mass moves with the link, unless it is set
-            share = self._params.link_com_pos_1 / self._params.link_length_1
-            if parameters["link_com_pos_1"] is self._params.link_com_pos_1:
+            share = self._first.link_com_pos_1 / self._first.link_length_1
+            if parameters["link_com_pos_1"] is self._first.link_com_pos_1:
                 derived["link_com_pos_1"] = share * parameters["link_length_1"]
         return self._params.replace(**parameters | derived)
 

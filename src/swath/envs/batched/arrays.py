@@ -9,6 +9,7 @@ from swath.episodes import infos as info_columns
 from swath.episodes import spaces
 from swath.episodes.infos import InfoColumn, Infos, copy_info
 from swath.frameworks import framework_of
+from swath.frameworks.maths import as_float
 from swath.nested import Array, Nested
 
 
@@ -22,7 +23,9 @@ def on_host(value: Any) -> Any:
         return {key: on_host(part) for key, part in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(on_host, value))
-    return framework_of(value).to_numpy(value) if hasattr(value, "__dlpack__") else value
+    if not hasattr(value, "__dlpack__"):
+        return value
+    return framework_of(value).to_numpy(as_float(value) if "bfloat16" in str(value.dtype) else value)
 
 
 def placed_like(arrays: Nested, example: Any) -> Nested:
@@ -31,6 +34,15 @@ def placed_like(arrays: Nested, example: Any) -> Nested:
     if isinstance(example, np.ndarray) or not hasattr(example, "__dlpack__"):
         return copies
     return framework_of(example).to_device(copies, example.device)
+
+
+def restored(saved: Any, like: Any) -> Any:
+    """The inverse of `on_host`, for what `like` has in the same places."""
+    if isinstance(saved, dict) and isinstance(like, dict):
+        return {key: restored(part, like.get(key)) for key, part in saved.items()}
+    if type(saved) in (list, tuple) and type(like) is type(saved) and len(like) == len(saved):
+        return type(saved)(map(restored, saved, like))
+    return placed_like(saved, like) if isinstance(saved, np.ndarray) else saved
 
 
 def rows_where(column: InfoColumn, wanted: Array) -> InfoColumn:

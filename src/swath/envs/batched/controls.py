@@ -28,7 +28,7 @@ class Controls:
         if self._taker is None:
             raise InputError(
                 f"{self.swath_name} is a vector env with no method set_parameters(values, envs), so it cannot take "
-                "environment parameters; give it one, or use separate envs"
+                "environment parameters; give it one, or use Gymnasium's separate envs of the task"
             )
         names = getattr(self._taker, "parameter_names", None)
         own = {key: getattr(self._taker, key) for key in ("rules", "defaults") if isinstance(self._taker, _CartPoles)}

@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from swath import nested
 from swath.envs.action_log import generator_state, set_generator
-from swath.envs.batched.arrays import as_columns, on_host, placed_like, rows_where
+from swath.envs.batched.arrays import as_columns, on_host, placed_like, restored, rows_where
 from swath.envs.batched.controls import Controls
 from swath.envs.calls import mask_method
 from swath.envs.checks import BadValueError, Checker, as_info, as_rewards, store
@@ -26,6 +26,23 @@ ALL = -1
 
 def holds_single_envs(env: Any) -> bool:
     return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+class _Options(dict[str, Any]):
+    """An env that reads these may give anything for the envs that it leaves alone, such as new noise or zeros."""
+
+    was_read = False
+
+    def __getitem__(self, key: str) -> Any:
+        self.was_read = True
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def pop(self, key: str, default: Any = None) -> Any:
+        self.was_read = True
+        return super().pop(key, default)
 
 
 class VectorEnvs(EnvGroup):
@@ -124,9 +141,9 @@ class VectorEnvs(EnvGroup):
     def get_state(self) -> dict[str, Any] | str:
         if self.batched.stateful is None:
             return f"{self.name} is a vector env without the methods get_state and set_state"
-        held: Any = self._held and (self._held[0], {key: tuple(column) for key, column in self._held[1].items()})
+        held = self._held and (self._held[0], dict(zip(self._held[1], map(tuple, self._held[1].values()), strict=True)))
         return {
-            "own": self.batched.stateful.get_state(),
+            "own": on_host(self.batched.stateful.get_state()),
             "generator": generator_state(self.env.unwrapped),
             "times": dict(zip(self.playing.tolist(), self.t[self.playing].tolist(), strict=True)),
             "resets": (self._seed, self._restarted, self._restarting),
@@ -142,7 +159,7 @@ class VectorEnvs(EnvGroup):
                 values = {name: np.array([value]) for name, value in (prepare(env) or {}).items()}
                 self.batched.set_parameters(values, np.array([env]))
             self._take_first(*self.env.reset(seed=0))
-            self.batched.stateful.set_state(state["own"])
+            self.batched.stateful.set_state(restored(state["own"], self.batched.stateful.get_state()))
         except Exception as error:
             return f"restoring {self.name} raised {type(error).__name__}: {error}"
         set_generator(self.env.unwrapped, state["generator"])
@@ -160,13 +177,15 @@ class VectorEnvs(EnvGroup):
         mask[envs] = True
         seed, self._seed, self.calling = self._seed, None, ALL
         self.batched.set_parameters(self._values_for(envs), envs)
-        first = self._take_first(*self.env.reset(seed=seed, options=None if mask.all() else {"reset_mask": mask}))
-        if not (self._resets_some or mask.all()) and self._held is not None:
+        options = None if mask.all() else _Options(reset_mask=mask)
+        first = self._take_first(*self.env.reset(seed=seed, options=options))
+        if options is not None and not options.was_read and self._held is not None:
             pairs = zip(nested.leaves(first[0]), nested.leaves(self._held[0]), strict=True)
             if not all(np.array_equal(now[self.playing], before[self.playing]) for now, before in pairs):
+                why = "" if self._resets_some else "Swath resets an ended env again, with its parameters, so "
                 raise InputError(
-                    f"{self.name} resets an env within its last step, so Swath gives it its parameters and resets it "
-                    'again; its reset must then leave alone the envs that are not in options["reset_mask"]'
+                    f'{self.name} has reset envs in the middle of their episodes; {why}its reset must leave alone '
+                    'those that are not in options["reset_mask"]'
                 )
         return first
 
@@ -189,7 +208,7 @@ class VectorEnvs(EnvGroup):
         self, truncate: bool, infos: Any, observations: Nested, rewards: Array, terminated: Array, truncated: Array
     ) -> Event:
         playing = self.playing
-        rewards, terminated, truncated = np.ravel(rewards), np.ravel(terminated) != 0, np.ravel(truncated) != 0
+        rewards, terminated, truncated = np.ravel(rewards), _flags(terminated, "terminated"), _flags(truncated, "truncated")
         if not rewards.shape == terminated.shape == truncated.shape == (self.count,):
             raise BadValueError(f"rewards, terminated and truncated must each have shape ({self.count},)")
         done = terminated | truncated
@@ -215,9 +234,12 @@ class VectorEnvs(EnvGroup):
 
     def _with_finals(self, observations: Nested, columns: Infos, infos: Any, done: Array) -> tuple[Nested, Infos]:
         """Put each ended episode's last observation and info in the place of the reset's."""
-        if "final_obs" not in infos:
-            raise BadValueError("an episode ended, but the info has no final_obs")
-        observations, finals = nested.map_leaves(np.array, observations), infos["final_obs"]
+        observations, finals = nested.map_leaves(np.array, observations), infos.get("final_obs", ())
+        if {len(leaf) for leaf in nested.leaves(finals)} != {self.count}:
+            raise BadValueError(
+                'an episode ended, so in the mode SAME_STEP info["final_obs"] must have the observations from '
+                f"before the reset, with a row for each of the {self.count} envs"
+            )
         if all(type(leaf) is np.ndarray and leaf.dtype != object for leaf in nested.leaves(finals)):
             store(last := self._checker.empty(done.sum()), ..., nested.take(finals, done), "final_obs")
             nested.map_leaves(lambda full, part: full.__setitem__(done, part), observations, last)
@@ -245,3 +267,9 @@ class VectorEnvs(EnvGroup):
                 except BadValueError as error:
                     raise EnvOutputError(f"{self.where(envs[rows[error.position]])}: {error}") from None
         return Event(DEFAULT, envs, columns, infos if self._keep_infos else {})
+
+
+def _flags(given: Any, name: str) -> Array:
+    if (flags := np.ravel(given)).dtype != bool and len(wrong := np.flatnonzero((flags != 0) & (flags != 1))):
+        raise BadValueError(f"{name} is {flags[wrong[0]]} in row {wrong[0]}, and must be true or false")
+    return flags.astype(bool)

@@ -7,10 +7,12 @@ import numpy as np
 
 from swath import nested
 from swath.envs.functional.copies import Copies, Outcome, Seen, Values, as_pairs, narrow
-from swath.envs.setters.routes import NUMBER, Route, one_of
+from swath.envs.setters.routes import NUMBER, Route, Rule, one_of
 from swath.episodes import spaces
 from swath.frameworks import load_framework
 from swath.nested import Array, Nested
+
+_NUMBER = Rule("a number that fits 32 bits", lambda x: NUMBER.holds(x) and abs(x) < (2**31 if isinstance(x, int) else 3e38))
 
 
 class JaxBatch:
@@ -73,7 +75,7 @@ def route_of(copies: Copies, apply: Any) -> Route:
     """The parameters that a `JaxEnv` takes."""
     env = copies.env
     scalars = {name: np.asarray(x).item() for name, x in env.parameters.items() if _is_number(x)}
-    rules = {name: one_of(True, False) if isinstance(x, bool) else NUMBER for name, x in scalars.items()}
+    rules = {name: one_of(True, False) if isinstance(x, bool) else _NUMBER for name, x in scalars.items()}
     refused = dict.fromkeys(env.parameters.keys() - scalars.keys(), "only a number or a boolean can vary in a JaxEnv")
     refused |= getattr(env, "refused", {})
     return Route(tuple(scalars), apply, refused, rules=rules | getattr(env, "rules", {}), defaults=scalars)

@@ -1,6 +1,8 @@
 """`Copies`: a `JaxEnv` as functions of a batch, with the shapes of its results checked as they are traced."""
 
-from collections.abc import Iterator, Mapping
+import pickle
+import random
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -104,22 +106,22 @@ class Copies:
             return known
         action = nested.map_leaves(lambda x: jax.ShapeDtypeStruct(x.shape, narrow(x.dtype)), self._action_fields)
         key = jax.eval_shape(_key, np.zeros(2, np.uint32))
-        with self._blamed("reset"):
+        with self._blamed("reset", values):
             first = jax.eval_shape(self._reset, key, own)[0]
-        with self._blamed("step 1 of its episode"):
+        with self._blamed("step 1 of its episode", values):
             layout, wider = None, _widest(first, first)
             while wider != layout:
                 layout, wider = wider, _widest(wider, jax.eval_shape(self._step, key, wider, action, own)[0])
         return self._layouts.setdefault(str(own), layout)
 
     def _checked_reset(self, key: Array, values: Values) -> tuple[Any, Seen]:
-        result = self.env.reset(key, {**self.env.parameters, **values})
+        result = self._call(self.env.reset, key, values=values)
         if not isinstance(result, tuple) or len(result) != 2:
             raise BadValueError("reset must return (state, observation)")
         return result[0], self._seen(*result)
 
     def _checked_step(self, key: Array, state: Any, action: Nested, values: Values) -> tuple[Any, Outcome]:
-        result = self.env.step(key, state, action, {**self.env.parameters, **values})
+        result = self._call(self.env.step, key, state, action, values=values)
         if not isinstance(result, tuple) or len(result) not in (4, 5):
             raise BadValueError(_STEP_RETURNS)
         (state, observation, reward, terminated), info = result[:4], result[4] if len(result) == 5 else {}
@@ -129,7 +131,22 @@ class Copies:
             raise BadValueError(f"the {spaces.MASK_KEY} of a JaxEnv belongs in a Dict observation, not in the info")
         infos = {name: jnp.asarray(x) for name, x in nested.named_leaves(dict(info))}
         reward, terminated = _shaped(reward, self._axes, "reward"), _shaped(terminated, (), "terminated")
+        if jnp.issubdtype(terminated.dtype, jnp.floating):
+            raise BadValueError(f"terminated is a float, and must be a boolean, such as done > 0; {_STEP_RETURNS}")
         return state, Outcome(self._seen(state, observation), reward.astype(float), terminated != 0, infos)
+
+    def _call(self, method: Callable[..., Any], *arguments: Any, values: Values) -> Any:
+        """It runs only once, to be traced, so whatever it does beside computing would be lost."""
+        # `~True` is -2 in Python, so a boolean that is not varied would mean something else.
+        defaults = {name: np.bool_(x) if type(x) is bool else x for name, x in self.env.parameters.items()}
+        before, result = _side_state(self.env), method(*arguments, defaults | values)
+        for name, now in _side_state(self.env).items():
+            if before.get(name, now) != now:
+                raise BadValueError(
+                    f"it changes {name}, which would happen only once, since a JaxEnv is compiled; keep what "
+                    "changes in the state, and draw from the key with jax.random"
+                )
+        return result
 
     def _seen(self, state: Any, observation: Nested) -> Seen:
         blank = jax.tree.map(lambda x: np.zeros(jnp.shape(x), jnp.result_type(x)), observation)
@@ -138,7 +155,7 @@ class Copies:
         return Seen(arrays, self.env.mover(state) if isinstance(self.env, JaxGame) else None)
 
     @contextmanager
-    def _blamed(self, moment: str) -> Iterator[None]:
+    def _blamed(self, moment: str, values: Values) -> Iterator[None]:
         """What tracing finds is wrong with every copy, and so with the first."""
         place = f"{self.name} (env 0) at {moment}"
         try:
@@ -150,6 +167,7 @@ class Copies:
         except Exception as error:
             is_traced = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
             cure = "; a JaxEnv is compiled, so use jax.numpy, and jnp.where in place of if" * is_traced
+            cure += f"; the parameters that vary are arrays: {', '.join(values)}" * bool(values)
             words = str(error).partition("\n")[0].rstrip(".")
             raise EnvError(f"{place} raised {type(error).__name__}: {words}{cure}") from error
 
@@ -167,6 +185,15 @@ def as_pairs(ids: Array) -> Array:
 def where(which: Array, new: Nested, old: Nested) -> Nested:
     """For each copy along the first axis, `new` if `which` is true, and else `old`."""
     return jax.tree.map(lambda a, b: jnp.where(which.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
+
+
+def _side_state(env: JaxEnv) -> dict[str, Any]:
+    """What a Gymnasium env would change."""
+    state: dict[str, Any] = {"np.random": pickle.dumps(np.random.get_state()), "random": random.getstate()}  # noqa: NPY002
+    for name, x in vars(env).items():
+        if isinstance(x, int | float | jax.Array | np.random.Generator):
+            state[f"self.{name}"] = str(x.bit_generator.state) if isinstance(x, np.random.Generator) else repr(x)
+    return state
 
 
 def _key(id_: Array) -> Array:
