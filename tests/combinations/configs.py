@@ -11,10 +11,11 @@ MODEL = {"ensemble_size": 2, "model_hidden": [4], "model_batch_size": 4, "model_
 SEARCH = {"ensemble_size": 2, "plan_length": 2, "candidates": 4}
 SETTINGS = {
     "ppo": {"epochs": 1, "minibatch_size": 64, "sequence_length": 4},
+    "pqn": {"epochs": 1, "minibatch_size": 64, "sequence_length": 4},
     "impala": {"sequence_length": 4},
     "bc": {"sequence_length": 4},
     "dqn": REPLAY | {"n_step": 2, "target_every": 4},
-    "apex": REPLAY,
+    "apex": REPLAY | {"quantiles": 3, "noisy": True},
     **dict.fromkeys(("sac", "td3", "crossq", "iql"), REPLAY),
     "pets": SEARCH | {"learning_starts": 8, "batch_size": 4, "updates_per_step": 1, "model_hidden": [4]},
     "mbpo": REPLAY | MODEL | {"imagined_per_step": 1, "imagined_buffer_size": 50, "real_share": 0.5},

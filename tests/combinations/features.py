@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 FEATURES = {
     "algorithm": (
-        *("ppo", "impala", "bc", "dqn", "apex", "sac", "iql", "mbpo", "pets"),
+        *("ppo", "impala", "bc", "dqn", "apex", "pqn", "sac", "iql", "mbpo", "pets"),
         *("control", "planning", "prediction"),
     ),
     "action": ("discrete", "box", "multi_discrete", "multi_binary", "nested"),
@@ -72,7 +72,7 @@ REFUSALS = [
         "Nothing is sampled",
     ),
     Refusal(
-        levels("algorithm", "dqn", "apex", "control", "planning"),
+        levels("algorithm", "dqn", "apex", "pqn", "control", "planning"),
         all_but("action", "discrete"),
         "needs Discrete actions",
         "They keep a value for each action",
@@ -135,7 +135,7 @@ REFUSALS = [
         "Raw observations index one table in NumPy. `env.wrappers` can change them",
     ),
     Refusal(
-        levels("algorithm", "ppo", "impala", "bc", "pets") + TABLES,
+        levels("algorithm", "ppo", "impala", "pqn", "bc", "pets") + TABLES,
         levels("replay", "device"),
         "replay_on_device",
         "They have no replay buffer for a policy to learn from",

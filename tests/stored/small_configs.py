@@ -33,6 +33,7 @@ CONFIGS = {
     **{name: neural({"name": name} | REPLAY, "Pendulum-v1") for name in ("td3", "crossq", "iql")},
     "pets": {"env": "Pendulum-v1", "algorithm": PETS, "framework": "torch"},
     "mbpo": neural({"name": "mbpo"} | REPLAY | ENSEMBLE | IMAGINED, "Pendulum-v1"),
+    "pqn": neural({"name": "pqn", "epochs": 1, "minibatch_size": 16}),
     "impala": neural("impala"),
     "apex": neural({"name": "apex"} | REPLAY),
     "q_learning": {"env": "FrozenLake-v1", "algorithm": {"name": "q_learning", "trace_lambda": 0.5}},
@@ -61,6 +62,11 @@ CASES = {
     "game_with_box_actions": own("Rooms"),
     "grid_of_codes": own("Codes"),
     "stacked_frames": own("Frames"),
+    "noisy_quantiles": own(
+        "Frames",
+        {"name": "dqn", "quantiles": 2, "noisy": True} | REPLAY,
+        network={"hidden": [], "cnn": {"impala": {"filters": [2], "size": 2}}},
+    ),
     "large_float64": own("Clock"),
     "tuple_argument": own("Goal", env={"id": "stored.stored_envs:Goal", "kwargs": {"goal": (1, 1)}}),
     "normalizing_wrapper": neural(
