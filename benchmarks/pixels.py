@@ -22,9 +22,9 @@ PONG = {"id": "ALE/Pong-v5", "kwargs": {"repeat_action_probability": 0.0}}
 ROWS = {
     "pong": Row("pqn", PONG, 1_500_000, 18, {"evaluation": {"episodes": 30}}, seeds=1),
     "asterix": Row("pqn", "gymnax/Asterix-MinAtar", 10_000_000, 60, seeds=3),
-    "orchard_ppo": Row("ppo", ORCHARD, 100_000, 10),
-    "orchard_pqn": Row("pqn", ORCHARD, 100_000, 10),
-    "orchard_dqn": Row("dqn", ORCHARD, 20_000, 10),
+    "orchard_ppo": Row("ppo", ORCHARD, 50_000, 9),
+    "orchard_pqn": Row("pqn", ORCHARD, 50_000, 9),
+    "orchard_dqn": Row("dqn", ORCHARD, 10_000, 9),
 }
 
 

@@ -201,7 +201,10 @@ ROWS = {
     ),
     "sarsa_tiles": Row("Sarsa(λ) on MountainCar, 16 envs", [swath("tabular", CAR, algorithm=SARSA), bare(CAR, 0.5)]),
     "pong_dqn": Row(
-        "DQN on Pong, 4,000 steps of replay", [swath("dqn", DQN_PONG), sb3("dqn", DQN_PONG, 1.5, 2.5)], memory=True, fresh=True
+        "DQN on Pong, 4,000 steps of replay",
+        [swath("dqn", DQN_PONG), sb3("dqn", DQN_PONG, 1.5, 2.5)],
+        memory=True,
+        fresh=True,
     ),
     "pong_ppo": Row("PPO on Pong", [swath("ppo", PPO_PONG), sb3("ppo", PPO_PONG, 1.2, 2)], memory=True, fresh=True),
     # The larger job falls out of the caches, so the same cost for each step is held only within a factor of two.

@@ -1,48 +1,39 @@
-"""An env of one's own that shows only RGB frames: pick apples on a lawn, and keep away from the wasp."""
+"""An env of one's own that shows only RGB frames: catch the apples that fall, and not the stones."""
 
 import gymnasium
 import numpy as np
 
-CELLS, PIXELS = 6, 8
-MOVES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
-LAWN, PICKER, APPLE, WASP = (70, 140, 60), (60, 90, 230), (220, 40, 40), (250, 220, 30)
+CELLS, PIXELS, DROPS = 6, 8, 10
+SKY, BASKET, APPLE, STONE = (150, 200, 240), (130, 80, 30), (220, 40, 40), (110, 110, 110)
 DISC = np.hypot(*np.mgrid[:PIXELS, :PIXELS] - 3.5) < 3.8
 
 
 class Orchard(gymnasium.Env):
-    """An apple pays 1, and another appears. The wasp moves at random, and meeting it costs 1."""
+    """An apple and a stone fall together, ten times. The apple pays 1 and the stone costs 1, so the best is 10."""
 
     observation_space = gymnasium.spaces.Box(0, 255, (CELLS * PIXELS, CELLS * PIXELS, 3), np.uint8)
-    action_space = gymnasium.spaces.Discrete(4)
+    action_space = gymnasium.spaces.Discrete(3)  # left, stay, right
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.t, (self.picker, self.apple, self.wasp) = 0, self.np_random.choice(CELLS**2, 3, replace=False)
+        self._basket, self._drops = self.np_random.integers(CELLS), 0
+        self._drop()
         return self.render(), {}
 
     def step(self, action):
-        self.t, self.picker = self.t + 1, _moved(self.picker, action)
-        reward = float(self.picker == self.apple) - float(self.picker == self.wasp)
-        if self.picker == self.apple:
-            self.apple = (self.apple + self.np_random.integers(1, CELLS**2)) % CELLS**2
-        self.wasp = _moved(self.wasp, self.np_random.integers(4))
-        return self.render(), reward, False, self.t == 50, {}
+        self._basket, self._row, reward = np.clip(self._basket + action - 1, 0, CELLS - 1), self._row + 1, 0.0
+        if self._row == CELLS - 1:
+            reward = float(self._basket == self._apple) - float(self._basket == self._stone)
+            self._drop()
+        return self.render(), reward, False, self._drops > DROPS, {}
 
     def render(self):
-        frame = np.full(self.observation_space.shape, LAWN, np.uint8)
-        for place, colour in ((self.wasp, WASP), (self.apple, APPLE), (self.picker, PICKER)):
-            row, column = divmod(place, CELLS)
+        frame = np.full(self.observation_space.shape, SKY, np.uint8)
+        things = (self._row, self._apple, APPLE), (self._row, self._stone, STONE), (CELLS - 1, self._basket, BASKET)
+        for row, column, colour in things:
             frame[row * PIXELS :, column * PIXELS :][:PIXELS, :PIXELS][DISC] = colour
         return frame
 
-
-def _moved(place, action):
-    row, column = (divmod(place, CELLS) + MOVES[action]).clip(0, CELLS - 1)
-    return row * CELLS + column
-
-
-def rule(env):
-    """Towards the apple and not into the wasp, from the env's own state."""
-    places = np.array([_moved(env.picker, action) for action in range(4)])
-    distances = abs(np.transpose(np.divmod(places, CELLS)) - divmod(env.apple, CELLS)).sum(axis=1)
-    return np.argmin(distances + 9 * (places == env.wasp))
+    def _drop(self):
+        self._apple, self._stone = self.np_random.choice(CELLS, 2, replace=False)
+        self._row, self._drops = 0, self._drops + 1

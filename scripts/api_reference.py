@@ -29,7 +29,7 @@ An `Array` is NumPy's, or inside a loss the framework's. `Nested` is an array, o
 
 TOPICS = {
     "Training": ["checking", "training.starting", "config.schema", "training.run", "envs"],
-    "Evaluation": ["evaluation.scores", "evaluation.grids", "reports.heat_maps", "parameters"],
+    "Evaluation": ["evaluation.scores", "evaluation.grids", "evaluation.estimates", "evaluation.matches", "reports.heat_maps", "parameters"],
     "Deploying": [
         "policies.saving",
         "policies.network_policy",
@@ -45,8 +45,8 @@ TOPICS = {
     "Networks": ["networks"],
     "Connectors and losses": ["connectors", "learning.extra_losses", "networks.predictions", "frameworks"],
     "Algorithms": ["algorithms", "settings", "learning", "tabular", "episodes.returns"],
-    "Datasets and models": ["datasets", "evaluation.recording", "world_models", "policies.planner"],
-    "Sweeps": ["studies.sweeping", "studies.trials", "reports"],
+    "Datasets and models": ["datasets", "evaluation.recording", "world_models", "policies.planner", "policies.advice"],
+    "Sweeps, tuning and reports": ["studies", "reports"],
     "Errors": ["errors"],
 }
 """A name goes with the longest prefix of its module, in this order."""

@@ -1,6 +1,8 @@
 """The vocabulary of typed settings: checked numbers, schedules, and a model that refuses unknown keys."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic
@@ -81,3 +83,15 @@ def scheduled_or_none(value: Any) -> float | Schedule | None:
 
 Scheduled = Annotated[float | Schedule, PlainValidator(scheduled)]
 """A number or a `Schedule`. Hooks may change such a setting while the run goes on."""
+
+
+def fixed_path(path: Any) -> Any:
+    """A path that means the same from any working directory. Whatever names no file stays as it is."""
+    if not path or not isinstance(path, str | os.PathLike):
+        return path
+    whole = Path(path).expanduser().absolute()
+    return os.fspath(whole if whole.exists() else path)
+
+
+FilePath = Annotated[str, BeforeValidator(fixed_path)]
+"""A setting that names a file or a folder, and is stored as an absolute path."""

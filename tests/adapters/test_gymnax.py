@@ -59,7 +59,9 @@ def test_an_argument_and_a_parameter_give_the_same_physics():
     assert abs(given - usual).max() > 0.1
 
 
-@pytest.mark.parametrize("name", ["Breakout-MinAtar", "Catch-bsuite", "DeepSea-bsuite", "FourRooms-misc", "Reacher-misc"])
+@pytest.mark.parametrize(
+    "name", ["Breakout-MinAtar", "Catch-bsuite", "DeepSea-bsuite", "FourRooms-misc", "Reacher-misc"]
+)
 def test_other_families_step(name):
     assert sample(f"gymnax/{name}", 40).num_steps == 40
 

@@ -1,5 +1,4 @@
 import gymnasium
-import numpy as np
 import pytest
 
 import swath
@@ -39,7 +38,9 @@ def test_the_targets_are_lambda_returns_of_the_best_legal_values(times_out, tmp_
     swath.train(config | {"algorithm": algorithm, "sampling": {"envs_per_worker": 2, "fragment_length": 8}}, tmp_path)
     [(batch, values, targets)] = seen
     best, rewards = values[:, :2].max(axis=1), batch.columns["rewards"]
-    for end, length, terminated in zip(batch.chunks.end_rows, batch.chunks.length, batch.chunks.terminated, strict=True):
+    for end, length, terminated in zip(
+        batch.chunks.end_rows, batch.chunks.length, batch.chunks.terminated, strict=True
+    ):
         later = following = 0.0 if terminated else best[end]
         for row in range(end - 1, end - 1 - length, -1):
             later, following = rewards[row] + 0.9 * (0.4 * following + 0.6 * later), best[row]

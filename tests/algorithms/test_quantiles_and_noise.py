@@ -48,7 +48,9 @@ def test_quantiles_are_those_of_the_return_and_their_mean_decides(framework, due
 
 @pytest.mark.parametrize("more", [{}, {"framework": "torch"}, {"learners": 2}], ids=str)
 def test_noise_explores_is_learnt_and_resumes_but_is_no_part_of_the_policy(more, tmp_path):
-    run = train(tmp_path / "whole", 1280, [actions := Actions()], more=more, noisy=True, quantiles=3, learning_rate=1e-3)
+    run = train(
+        tmp_path / "whole", 1280, [actions := Actions()], more=more, noisy=True, quantiles=3, learning_rate=1e-3
+    )
     assert run.config.algorithm.explorer == "greedy"
     assert {tuple(set(each)) for each in actions[1:]} == {(3,), (4,)}  # one draw for each fragment
     weights = run.trainees["default"].trainer.learner.get_weights()
@@ -66,7 +68,12 @@ def test_noise_explores_is_learnt_and_resumes_but_is_no_part_of_the_policy(more,
 
 
 def test_the_noise_is_a_product_of_signed_roots_on_dense_layers_alone():
-    names = {"encoder/input/0/kernel": (1, 1, 1, 1), "memory/input": (4, 4), "actor/0/weight": (4, 2), "actor/0/bias": 2}
+    names = {
+        "encoder/input/0/kernel": (1, 1, 1, 1),
+        "memory/input": (4, 4),
+        "actor/0/weight": (4, 2),
+        "actor/0/bias": 2,
+    }
     weights = {name: np.ones(shape, np.float32) for name, shape in names.items()}
     noise = WeightNoise(weights)
     noisy = noise.applied(weights | noise.initial_weights(), np.float32([1, 2, 0, -1, 4, -8]))

@@ -195,7 +195,11 @@ def test_the_native_cartpole_obeys_each_episodes_physics():
 
 @pytest.mark.parametrize("mode", [*MODES, None])
 def test_a_vector_env_with_state_resumes_exactly(mode, tmp_path):
-    env = {"id": "envs.test_vector:Clocks", "kwargs": {"mode": mode, "library": "torch"}, "vector": True} if mode else NATIVE
+    env = (
+        {"id": "envs.test_vector:Clocks", "kwargs": {"mode": mode, "library": "torch"}, "vector": True}
+        if mode
+        else NATIVE
+    )
     config = {"env": env, "environment_parameters": DRAWN if mode else {"length": {"uniform": [0.2, 1]}}}
     config |= {"framework": "torch", "algorithm": {"name": "ppo", "epochs": 1}, "evaluation": {"episodes": 0}}
     config |= {"sampling": {"envs_per_worker": 4, "fragment_length": 13}, "horizon": 200, "preset": "none"}

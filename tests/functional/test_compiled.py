@@ -17,6 +17,11 @@ from swath.policies.explorers import Exploring
 from swath.policies.network_policy import NetworkPolicy
 
 DRAWN = {"pull": {"uniform": [0.2, 1]}, "wall": {"uniform": [1.5, 3]}, "windy": {"choice": [True, False]}}
+DISTURBED = {
+    **{f"{side}_noise": {"uniform": [0, 0.3]} for side in ("observation", "action")},
+    **{f"{side}_delay": {"integers": [0, 2]} for side in ("observation", "action")},
+    "reset_seed": {"integers": [0, 9]},
+}
 LEVELS = {
     "action": ["discrete", "masked", "box"],
     "limit": [None, 1, 3, 7],
@@ -25,7 +30,7 @@ LEVELS = {
     "memory": ["none", "lstm", "gru"],
     "connectors": [[], ["normalize"], ["flatten", {"history": {"observations": 3, "actions": 2, "rewards": 4}}]],
     "lookback": [0, 2, 6],
-    "parameters": [None, DRAWN, DRAWN | {"resampling-interval": 11}],
+    "parameters": [None, DRAWN, DRAWN | {"resampling-interval": 11}, DRAWN | DISTURBED],
     "explorer": [None, "persistent", "epsilon_greedy"],
 }
 
@@ -60,6 +65,7 @@ class Counting(Probe):
 
 
 def play(compiled, action, limit, fragment, envs, memory, connectors, lookback, parameters, explorer):
+    parameters = parameters and {k: x for k, x in parameters.items() if (k, action) != ("action_delay", "masked")}
     options = {"lookback": lookback, "parameters": parameters, "compiled": compiled, "worker_class": Counting}
     factory = swath.WorkerFactory(partial(Drift, action, limit), 1, envs, fragment, **options)
     model, rng = (

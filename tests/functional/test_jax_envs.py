@@ -60,7 +60,12 @@ def test_no_two_episodes_or_steps_share_their_randomness():
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
-    [({"pey": 1}, "did you mean pay"), ({"name": "x"}, "only a number or a boolean"), ({"pay": "much"}, "pay"), ({"end": 2**31}, "32 bits")],
+    [
+        ({"pey": 1}, "did you mean pay"),
+        ({"name": "x"}, "only a number or a boolean"),
+        ({"pay": "much"}, "pay"),
+        ({"end": 2**31}, "32 bits"),
+    ],
 )
 def test_a_parameter_that_cannot_vary_is_refused_at_the_start(parameters, message):
     with pytest.raises(swath.InputError, match=message):

@@ -5,9 +5,9 @@ import pytest
 
 from swath.errors import InputError
 from swath.files.documents import Document
+from swath.parameters.curricula import LessonTeacher
 from swath.parameters.draws import Draws
 from swath.parameters.reading import parse_plan
-from swath.parameters.teacher import LessonTeacher
 
 
 def lessons(count=5, **criteria):

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 import swath
 from swath.cli import app
 from swath.files.documents import write_document
+from swath.parameters.curricula import LessonTeacher
 from swath.parameters.draws import lesson_draws
 from swath.parameters.reading import read_plan
-from swath.parameters.teacher import LessonTeacher
 from swath.sampling.updates import as_plan
 from swath.training.hooks.lessons import FollowCurriculum
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from parameters.test_simulators import trajectory
 
-from swath.envs.setters.binding import bind, default_of, parameter_names
+from swath.envs.setters.binding import bind, defaults_of, parameter_names
 
 CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
 BOX2D = ["LunarLander-v3", "BipedalWalker-v3"]
@@ -43,7 +43,7 @@ def cart(tmp_path):
 
 def assert_nominal_values_change_nothing(make):
     env, untouched = make(), trajectory(make(), {}, 10)
-    nominal = {name: value for name in parameter_names(env) if (value := default_of(env, name)) is not None}
+    nominal = {name: value for name, value in defaults_of(env, parameter_names(env)).items() if value is not None}
     assert nominal
     for name, value in nominal.items():
         np.testing.assert_array_equal(trajectory(env, {name: value}, 10), untouched, name)

@@ -60,7 +60,9 @@ def test_features_and_gradients_are_those_of_plain_layers(kind, strides, shape, 
         (features := function(own, torch.tensor(images))).square().mean().backward()
         return {"features": features.detach().numpy()} | {name: x.grad.numpy() for name, x in own.items()}
 
-    gradients = jax.jit(jax.grad(lambda own: (((y := cnn(own, jax.numpy.asarray(images))) ** 2).mean(), y), has_aux=True))
+    gradients = jax.jit(
+        jax.grad(lambda own: (((y := cnn(own, jax.numpy.asarray(images))) ** 2).mean(), y), has_aux=True)
+    )
     (by_jax, features), expected = gradients(weights), by_torch(lambda *each: plainly(kind, strides, *each))
     assert all(x.any() for x in expected.values())
     for found in (by_jax | {"features": features}, by_torch(cnn), {"features": cnn(weights, images)}):
@@ -106,7 +108,10 @@ def test_each_cnn_has_its_published_size(shape, cnn, count):
 @pytest.mark.parametrize("cnn", ["nature", {"impala": {"filters": [4, 4]}}])
 def test_a_cnn_exports(cnn, tmp_path):
     model, rng = model_of((38, 37, 3), cnn), np.random.default_rng(0)
-    policy, images = NetworkPolicy(model, model.initial_weights(rng)[0]), rng.integers(256, size=(2, 38, 37, 3), dtype="u1")
+    policy, images = (
+        NetworkPolicy(model, model.initial_weights(rng)[0]),
+        rng.integers(256, size=(2, 38, 37, 3), dtype="u1"),
+    )
     swath.export_onnx(policy, tmp_path / "policy.onnx")
     found = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"observation": images})[0]
     np.testing.assert_allclose(found, [policy.player().act(each) for each in images], atol=1e-4)
@@ -129,3 +134,15 @@ def test_a_cnn_that_does_not_fit_is_refused(shape, cnn, message):
 def test_an_unknown_cnn_is_refused_in_the_config():
     with pytest.raises(swath.InputError, match="did you mean impala"):
         swath.train({"env": "CartPole-v1", "network": {"cnn": "impalla"}})
+
+
+@pytest.mark.parametrize("connectors", [["normalize"], ["normalize", {"history": {"observations": 1, "actions": 1}}]])
+def test_with_normalize_a_cnn_sees_the_first_frames_mean_colour_as_zero(connectors, tmp_path):
+    config = {"env": "examples.orchard:Orchard", "connectors": connectors, "stop": {"steps": 1}, "framework": "torch"}
+    swath.train(config | {"algorithm": "dqn", "evaluation": {"episodes": 0}}, tmp_path)
+    policy = swath.load_policy(tmp_path)
+    [cnn] = policy.model.inputs.encoder.part._cnns.values()
+    own, images = cnn.start(rng := np.random.default_rng(0))[0], rng.integers(256, size=(2, 48, 48, 3), dtype="u1")
+    np.testing.assert_allclose(cnn.part.background, [150, 192, 229], atol=1.5)
+    np.testing.assert_allclose(cnn(own, images), cnn(own, (images - cnn.part.background) / 64), atol=1e-4)
+    swath.export_onnx(policy, tmp_path / "policy.onnx")

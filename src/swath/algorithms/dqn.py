@@ -98,7 +98,9 @@ class DQN(Maximizing):
         errors = steps.masked(values - targets) / model.value_scale
         metrics = {"q_mean": steps.mean(stop_gradient(values))}
         if self.quantiles:
-            outcomes = stop_gradient(returns[..., None] + discounts[..., None] * later_values.quantiles_of(chooser.mode))
+            outcomes = stop_gradient(
+                returns[..., None] + discounts[..., None] * later_values.quantiles_of(chooser.mode)
+            )
             losses = quantile_loss(model, now.quantiles_of(steps.actions), outcomes)
         else:
             losses = huber(errors)

@@ -20,6 +20,7 @@ BUILT_IN = {
     "pets": "swath:PETS",
     "iql": "swath:IQL",
     "bc": "swath:BC",
+    "distill": "swath:Distill",
     "q_learning": "swath:QLearning",
     "sarsa": "swath:Sarsa",
     "expected_sarsa": "swath:ExpectedSarsa",

@@ -28,7 +28,10 @@ def settings_of(path: str, name: str | None, algorithm: Any, connectors: list[An
     network = {key: value for key, value in recipe["network"].items() if key != "log_std"}
     network = {key: value for key, value in network.items() if key not in PARTS or (value and is_built_in_part(value))}
     inherited = {"network": network, "connectors": [*filter(is_built_in, recipe["connectors"]), *for_learner]}
-    if (earlier := config.get("algorithm") or {}).get("name") != "bc":  # whose critic has learnt nothing, in any units
+    if (earlier := config.get("algorithm") or {}).get("name") not in (
+        "bc",
+        "distill",
+    ):  # whose critic has learnt nothing, in any units
         units = {"normalize_values": VALUE_SCALE in source["weights"], "gamma": earlier.get("gamma")}
         units |= {"quantiles": source.get("quantiles"), "dueling": source["head"] == "dueling" or None}
         inherited["algorithm"] = {key: x for key, x in units.items() if key in algorithm.model_fields and x is not None}

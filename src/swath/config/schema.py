@@ -1,13 +1,12 @@
 """The typed config. Docstrings of fields are the config reference."""
 
-import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 
+from swath.config import teachers
 from swath.config.algorithms import find_algorithm, name_of
 from swath.connectors.protocol import is_own
 from swath.connectors.registry import describe_connector
@@ -20,7 +19,7 @@ from swath.networks.cnns import CNNS
 from swath.networks.memories import MEMORIES
 from swath.networks.settings import PARTS
 from swath.parameters.plan import Plan
-from swath.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole, switch
+from swath.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole, fixed_path, switch
 
 
 class EnvConfig(Settings):
@@ -77,7 +76,9 @@ class NetworkConfig(Settings):
     actor_only: tuple[str, ...] = ()
     """Keys of a Dict observation that only the actor sees. Critics then have an encoder of their own."""
     critic_only: tuple[str, ...] = ()
-    """Keys of a Dict observation that only the critic sees."""
+    """Keys of a Dict observation that only the critic sees. With `parameters` it gets the environment parameters."""
+    sees_parameters: bool = False
+    """Add the environment parameters to the observations, as for a teacher that `distill` is to learn from."""
     cnn: Annotated[Any, BeforeValidator(_cnn)] = None
     """For each image: `small`, `nature` or `impala`, or `{name: {filters: [16, 32], size: 256}}`. By default `nature`
     if both its sides have 36 pixels, and else `small`."""
@@ -182,16 +183,8 @@ def _algorithm(value: Any) -> Algorithm:
 
 def short_forms(key: str, value: Any) -> Any:
     """`env: X`, `algorithm: X` and `network: X` in their full form, so that they merge with other layers."""
-    field = {"env": "id", "algorithm": "name", "network": "module"}.get(key)
+    field = {"env": "id", "algorithm": "name", "network": "module", "teacher": "name"}.get(key)
     return value if field is None or value is None or isinstance(value, Mapping | Settings) else {field: value}
-
-
-def fixed_path(path: Any) -> Any:
-    """A path that means the same from any working directory. Whatever names no file stays as it is."""
-    if not path or not isinstance(path, str | os.PathLike):
-        return path
-    whole = Path(path).expanduser().absolute()
-    return os.fspath(whole if whole.exists() else path)
 
 
 AlgorithmField = Annotated[Algorithm, PlainValidator(_algorithm)]
@@ -265,6 +258,8 @@ class Config(Settings):
     sampling: SamplingConfig = SamplingConfig()
     environment_parameters: Any = None
     """Values, distributions or lessons by name."""
+    teacher: Annotated[dict[str, Any] | None, BeforeValidator(teachers.in_full)] = None
+    """What chooses among those: `name` and that teacher's settings. The name may be a `swath.Teacher` of your own."""
     stop: StopConfig = StopConfig()
     horizon: Count | None = None
     """The steps that schedules and progress count against. It is `stop.steps` at the start, and then stays."""
@@ -297,6 +292,7 @@ def as_dict(value: Any, only_given: bool = False) -> Any:
 _WRITERS: dict[str, Callable[[Any], Any]] = {
     "kwargs": describe_arguments,
     "optimizer": describe_rule,
+    "teacher": lambda x: describe_arguments(x) | {"name": describe(x["name"])} if isinstance(x, dict) else x,
     "connectors": lambda listed: [describe_connector(each) for each in listed],
     **dict.fromkeys((*PARTS, "wrappers", "hooks", "extra_losses", "explorer", "script"), describe_part),
 }
@@ -322,6 +318,7 @@ def to_plain(value: Any) -> Any:
 def identity(plain: dict[str, Any]) -> dict[str, Any]:
     """The settings that give a checkpoint its meaning, and so cannot change when a run is resumed."""
     kept = {"env.id": plain["env"]["id"], "dataset": plain["dataset"], "policies": list(plain["policies"])}
+    kept["teacher.name"] = (plain.get("teacher") or {}).get("name")
     kept["self_play"] = plain["self_play"] is not None
     for prefix, own in ({f"policies.{name}.": each for name, each in plain["policies"].items()} or {"": plain}).items():
         kept |= {

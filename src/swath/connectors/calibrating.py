@@ -37,6 +37,7 @@ def applicable(env: Spaces, parts: Sequence[Any], has_own_network: bool) -> Cali
         action_ranges={} if _expect_unit_actions(env, parts) else whole.action_ranges,
         origins=origins,
         codes=() if any(isinstance(part, ScaleImages) for part in parts) else whole.codes,
+        backgrounds=whole.backgrounds if unshifted != to_model and not any(map(is_own, to_model)) else {},
         joins_frames=whole.joins_frames and not has_own_network,
         is_settled=True,
     )

@@ -64,6 +64,7 @@ class Pipeline:
         """How far back the connectors on batches look."""
         self._host_lookback = max(lookback_of(self._on_episodes), self.runs_on_host)
         self.lookback = self.device_lookback + self._host_lookback
+        self.reads_actions = any(lookback_of(part) and getattr(part, "reads_actions", True) for part in connectors)
         self._has_own_parts = any(map(is_own, connectors))
         # A CNN on a small grid of categories learns far slower than dense layers do.
         self._flattens_codes = calibration.joins_frames and not self._has_own_parts

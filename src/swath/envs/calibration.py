@@ -26,6 +26,8 @@ class Calibration:
     """By field of observations: what to subtract before they are rounded to float32."""
     codes: tuple[str, ...] = ()
     """The fields that are declared as images of bytes, and hold categories."""
+    backgrounds: dict[str, Array] = field(default_factory=dict)
+    """By field of images: the mean of each channel in the first, which a CNN subtracts."""
     joins_frames: bool = False
     """Whether a stack of images is read as one with more channels."""
     is_settled: bool = False
@@ -36,18 +38,23 @@ class Calibration:
         """`observations` are a batch of first ones, if there are any."""
         actions = nested.named_leaves(spaces.fields(action_space, "action"), "action")
         seen = dict(nested.named_leaves(observations, "observation"))
-        origins, codes = {}, []
+        origins, codes, backgrounds = {}, [], {}
         for name, space in nested.named_leaves(spaces.fields(observation_space, "observation"), "observation"):
             if name not in seen or not isinstance(space, gymnasium.spaces.Box):
                 continue
             if is_pixels(space, stacks=True) and 0 < seen[name].max() <= MAX_CODE:
                 codes.append(name)
+            elif is_pixels(space, stacks=True):
+                image = seen[name][0, -1] if is_stack(space.shape) else seen[name][0]
+                axis = spaces.channel_axis(image.shape)
+                channels = image[None] if axis == -1 else np.moveaxis(image, axis or 0, 0)
+                backgrounds[name] = channels.mean(axis=(1, 2)).astype(np.float32)
             first = seen[name][0].astype(np.float32)
             far = np.abs(first) >= (FAR if space.dtype.kind == "f" else 2**20)
             if not np.can_cast(space.dtype, np.float32) and far.any():
                 origins[name] = np.where(far, first, np.float32(0))
-        ranges = {name: _action_range(space) for name, space in actions if is_continuous(space)}
-        return Calibration(ranges, origins, tuple(codes), joins_frames=True)
+        ranges = {name: action_range(space) for name, space in actions if is_continuous(space)}
+        return Calibration(ranges, origins, tuple(codes), backgrounds, joins_frames=True)
 
 
 def is_continuous(space: Any) -> bool:
@@ -75,7 +82,7 @@ def true_bounds(box: gymnasium.spaces.Box) -> tuple[Array, Array]:
     return np.where(stands_in(-low, -high), -np.inf, low), np.where(stands_in(high, low), np.inf, high)
 
 
-def _action_range(box: gymnasium.spaces.Box) -> tuple[Array, Array]:
+def action_range(box: gymnasium.spaces.Box) -> tuple[Array, Array]:
     """The whole range of a bounded action. Any other gets the unit range nearest to zero that it allows."""
     low, high = (each.ravel() for each in true_bounds(box))
     bounded = np.isfinite(low) & np.isfinite(high)

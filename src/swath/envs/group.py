@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -12,6 +13,7 @@ from swath.envs.calibration import Calibration
 from swath.envs.checks import BadValueError, Checker
 from swath.envs.closing import close_envs
 from swath.envs.setters.binding import Setter, bind, rule_finder
+from swath.envs.setters.routes import Rule
 from swath.episodes import spaces
 from swath.episodes.infos import Infos
 from swath.errors import EnvError, EnvOutputError, InputError, SwathError
@@ -98,6 +100,8 @@ class EnvGroup(ABC):
         """Or else the one object that stands for them all."""
         self.before_reset: Callable[[int], dict[str, Any] | None] = _nothing
         """Called with an env's index. Gives the options of its reset, or in a batch its parameters."""
+        self.reset_seeds: dict[int, int] = {}
+        """By env: the seed that `before_reset` has chosen for its next reset, if any."""
         self.ticks = 0
         """How many times the group has stepped."""
         self.calling: int | None = None
@@ -141,11 +145,15 @@ class EnvGroup(ABC):
         return [bind(env, names) for env in self.envs] or [dict] * self.count
 
     def check_values(self, name: str, values: Array) -> None:
-        """Refuse a batch's values for a parameter, if they make no sense."""
-        rule = rule_finder(self.batched)(name)
-        for value in (values.min(), values.max()) if values.dtype.kind in "biuf" else values.ravel():
-            if rule is not None:
+        """Refuse values for a parameter, if they make no sense."""
+        if (rule := self._rule_of(name)) is not None:
+            has_ends = values.dtype.kind in "biu" or (values.dtype.kind == "f" and not rule.is_whole)
+            for value in (values.min(), values.max()) if has_ends else np.unique(values):
                 rule.check(name, value.item())
+
+    @cached_property
+    def _rule_of(self) -> Callable[[str], Rule | None]:
+        return rule_finder(self.simulator)
 
     @property
     def ready(self) -> Array:

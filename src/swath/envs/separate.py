@@ -46,6 +46,7 @@ class SeparateEnvs(EnvGroup):
                 self.calling = index
                 seed, self.seeds[index] = self.seeds[index], None
                 options = self.before_reset(index)
+                seed = self.reset_seeds.get(index, seed)
                 self._log.resetting(index, seed, options)
                 given = {} if options is None else {"options": own_copy(options)}
                 result = self.envs[index].reset(seed=seed, **given)

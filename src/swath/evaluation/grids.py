@@ -4,7 +4,8 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -13,9 +14,10 @@ import numpy as np
 from swath.config.schema import as_dict
 from swath.envs.closing import closing_env
 from swath.envs.recipes import EnvRecipe
-from swath.envs.setters.binding import default_of
+from swath.envs.setters.binding import defaults_of
 from swath.envs.setters.routes import Value
 from swath.errors import InputError
+from swath.evaluation.estimates import Estimate, worst_tenth
 from swath.evaluation.scores import Evaluation, episode_count, evaluation_factory, evaluator
 from swath.parameters.distributions import Range, check_value, is_number
 from swath.parameters.plan import Curriculum, DistributionSpec, Plan, merge_plans
@@ -79,9 +81,15 @@ class GridEvaluation:
     def return_mean(self) -> float:
         return self.overall.return_mean
 
+    @cached_property
+    def worst_tenth(self) -> Estimate:
+        """The mean return of the worst tenth of all episodes."""
+        return worst_tenth([self.overall.returns] if self.is_binned else [cell.returns for cell in self.cells])
+
     def to_json(self) -> dict[str, Any]:
         names = ("parameters", "return_mean", "returns", "trained")
         return self.overall.to_json() | {
+            "worst_tenth": asdict(self.worst_tenth),
             "parameters": [episode.parameters for episode in self.overall.episodes],
             "bins" if self.is_binned else "grid": [{key: getattr(cell, key) for key in names} for cell in self.cells],
             "trained_ranges": {axis.name: [list(each) for each in axis.trained] for axis in self.axes},
@@ -156,7 +164,7 @@ def _trained_ranges(saved: SavedRun, plan: Plan) -> dict[str, list[Range]]:
     with closing_env(factory.make_envs(0) if factory.vector else factory.env.make(), factory.env.name) as made:
         env = made.simulator if factory.vector else made
         plan.check_values(env)
-        defaults = {name: default_of(env, name) for name in plan.names}
+        defaults = defaults_of(env, plan.names)
     fixed = {name: [] if value is None else [(value, value)] for name, value in defaults.items()}
     ranges = {name: factory.parameters.support(name, saved.lessons) or fixed[name] for name in plan.names}
     for name in ranges.keys() & saved.published.keys():

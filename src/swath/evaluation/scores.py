@@ -14,11 +14,13 @@ from swath import seeds
 from swath.config.limits import LIMITS
 from swath.config.schema import Config
 from swath.envs.multi_agent.mapping import PAST
+from swath.envs.setters.built_in import RESET_SEED, SEEDS
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import whole_number
 from swath.evaluation.infos import InfoMeans, figure
 from swath.evaluation.outcomes import outcomes
 from swath.evaluation.worker import Cap, EvaluationWorker
+from swath.parameters.plan import merge_plans
 from swath.policies.protocol import RandomPolicy
 from swath.runs import multi_agent
 from swath.runs.building import worker_factory
@@ -95,6 +97,9 @@ class Evaluation:
         }
 
 
+Play = Callable[[int, EnvUpdate], Evaluation]
+
+
 def evaluation_factory(config: Config, episodes: int, seed: int | None = None, env: Any = None) -> WorkerFactory:
     """The run's env with random streams of its own. Parameters are drawn per episode, so none is cut short.
 
@@ -130,7 +135,7 @@ def episode_count(given: int | None, config: Config) -> int:
 @contextmanager
 def evaluator(
     policies: Mapping[str, Any], config: Config, factory: WorkerFactory, sampled: bool = False
-) -> Iterator[Callable[[int, EnvUpdate], Evaluation]]:
+) -> Iterator[Play]:
     """A function that plays so many episodes, of the trained `policies` beside the run's others.
 
     After self-play the opponent is random. A run on Ray gets a process, since its workers hold what it asked for.
@@ -158,6 +163,21 @@ def evaluator(
     timeout, restarts = config.sampling.timeout, config.sampling.max_restarts
     with Sampler(factory, playing | others, backend, timeout, max_restarts=restarts) as sampler:
         yield play
+
+
+def beside_held_out(play: Play, config: Config, episodes: int, update: EnvUpdate) -> Evaluation:
+    """Where training kept to some seeds, the details say how the policy does on others."""
+    evaluation, trained = play(episodes, update), config.environment_parameters.support(RESET_SEED, update.lessons)
+    if not trained or (update.parameters and RESET_SEED in update.parameters.names):
+        return evaluation
+    gaps = zip([-1, *(high for _, high in trained)], [*(low for low, _ in trained), SEEDS], strict=True)
+    below, above = max(gaps, key=lambda gap: gap[1] - gap[0])
+    if above - below < 2:
+        return evaluation
+    others = as_plan({RESET_SEED: {"integers": [below + 1, above - 1]}})
+    held_out = play(episodes, replace(update, parameters=merge_plans(update.parameters or others, others))).return_mean
+    details = {"held_out_return_mean": held_out, "generalization_gap": evaluation.return_mean - held_out}
+    return replace(evaluation, details={**evaluation.details, **details})
 
 
 def _by_game(episodes: Sequence[EpisodeSummary]) -> list[EpisodeSummary]:
@@ -191,4 +211,5 @@ def evaluate(
     saved = SavedRun.open(run, **parts)
     episodes = episode_count(episodes, saved.config)
     with evaluator(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
-        return replace(play(episodes, EnvUpdate(plan, lessons=saved.lessons)), env_steps=saved.steps)
+        evaluation = beside_held_out(play, saved.config, episodes, EnvUpdate(plan, lessons=saved.lessons))
+    return replace(evaluation, env_steps=saved.steps)

@@ -59,12 +59,12 @@ def _spread(gradient: Array, kernel: Array, padding: int) -> Array:
     return sum(jnp.pad(patches[:, :, :, index], ((0, 0), *place, (0, 0))) for index, place in places)
 
 
-def _gradients(stride: int, padding: int, inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+def _gradients(stride: int, padding: int, inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, ...]:
     def native(x: Array, kernel: Array, gradient: Array) -> tuple[Array, Array]:
         of_images, of_kernel = jax.vjp(partial(_native, stride=stride, padding=padding), x, kernel)[1](gradient)
         return of_images if x.dtype == gradient.dtype else None, of_kernel
 
-    return jax.lax.platform_dependent(*inputs, gradient, cpu=partial(_backward, stride, padding), default=native)
+    return tuple(jax.lax.platform_dependent(*inputs, gradient, cpu=partial(_backward, stride, padding), default=native))
 
 
 convolve.defvjp(lambda x, kernel, *options: (convolve(x, kernel, *options), (x, kernel)), _gradients)

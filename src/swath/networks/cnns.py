@@ -10,18 +10,24 @@ import numpy as np
 from swath.episodes.spaces import channel_axis
 from swath.errors import InputError, whole_number
 from swath.frameworks import framework_of, namespace
+from swath.frameworks.maths import constant
 from swath.nested import Array, Weights
 from swath.networks.layers import MAX_WEIGHTS, Trunk, normalized, orthogonal
 from swath.networks.parts import Encoder
 
 LARGE = 36
 """The least side of an image that the Nature network's strides leave anything of."""
+CONTRAST = 64
+"""The distance in bytes from the background that counts as 1."""
 _NATURE = (8, 4), (4, 2)
 """The size and stride of its first kernels. Later ones are 3 × 3, and move by one."""
 
 
 class CNN(Encoder):
     """Convolutions and then a dense layer, each followed by a ReLU. `layer_norm` comes before those."""
+
+    background: Array | None = None
+    """By channel: the bytes that count as 0. Otherwise bytes go from 0 to 1."""
 
     def __init__(self, input_shape: Sequence[int], filters: Sequence[int], size: int, layer_norm: bool) -> None:
         if not isinstance(filters, list | tuple) or not filters:
@@ -37,7 +43,7 @@ class CNN(Encoder):
         self._dense = Trunk("dense", [self._flat, size], activation="relu", gain=1.0, layer_norm=layer_norm)
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        weights, channels = {}, self._image[2]
+        weights, channels = dict[str, Array](), self._image[2]
         for index, (filters, size, _, gain) in enumerate(self._kernels):
             kernel, zeros = orthogonal(rng, size * size * channels, filters, gain), np.zeros(filters, np.float32)
             own = {"kernel": kernel.reshape(size, size, channels, filters), "bias": zeros}
@@ -71,9 +77,13 @@ class CNN(Encoder):
         return x
 
     def _convolved(self, weights: Weights, index: int, x: Array, padding: int = 0) -> Array:
-        kernel, ops = weights[f"{index}/kernel"], framework_of(x)
-        kernel = kernel * (1 / 255) if x.dtype == ops.xp.uint8 else kernel  # which spares a pass over the images
-        x = ops.convolve(x, kernel, weights[f"{index}/bias"], self._kernels[index][2], padding)
+        kernel, bias, ops = weights[f"{index}/kernel"], weights[f"{index}/bias"], framework_of(x)
+        if x.dtype == ops.xp.uint8:  # scaling and shifting the weights spares a pass over the images
+            kernel = kernel * (1 / 255 if self.background is None else 1 / CONTRAST)
+            if self.background is not None:
+                shift = constant(np.resize(self.background, (self._image[2], 1)), kernel)
+                bias = bias - ops.xp.sum(kernel * shift, axis=(0, 1, 2))
+        x = ops.convolve(x, kernel, bias, self._kernels[index][2], padding)
         if f"{index}/scale" not in weights:
             return x
         return normalized(x) * weights[f"{index}/scale"] + weights[f"{index}/shift"]

@@ -1,6 +1,7 @@
 """The built-in encoder."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,13 +19,16 @@ from swath.networks.settings import NetworkSettings
 class FieldEncoder(Encoder):
     """Each image goes through a CNN of its own, as bytes if it is bytes. All else is flattened, and all are joined."""
 
-    def __init__(self, example: Nested, settings: NetworkSettings) -> None:
+    def __init__(self, example: Nested, settings: NetworkSettings, backgrounds: Mapping[str, Array]) -> None:
         self._cnns: dict[str, Mounted] = {}
         self.size = 0
         for path, leaf in nested.named_leaves(example, "input"):
             if channel_axis(shape := leaf.shape[1:]) is not None:
                 kind = settings.cnn or ("nature" if is_large(shape) else "small")
                 cnn = make_part(kind, "cnn", CNNS, input_shape=shape, layer_norm=settings.layer_norm)
+                field = "observation" + path.removeprefix("input")
+                # A history with actions puts the observation's fields under a key of its own.
+                cnn.background = backgrounds.get(field, backgrounds.get(field.replace(".observations", "", 1)))
                 self._cnns[path] = Mounted(cnn, "cnn", f"{path}/", "images")
             self.size += self._cnns[path].size if path in self._cnns else math.prod(shape)
         self.convolves = bool(self._cnns)

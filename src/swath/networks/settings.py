@@ -21,6 +21,7 @@ class NetworkSettings:
     log_std: float = 0.0
     actor_only: Sequence[str] = ()
     critic_only: Sequence[str] = ()
+    sees_parameters: bool = False
     cnn: Any = None
     encoder: Any = None
     head: Any = None

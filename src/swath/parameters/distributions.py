@@ -74,6 +74,19 @@ class LogUniformParameter(UniformParameter):
 
 
 @dataclass(frozen=True)
+class IntegersParameter(UniformParameter):
+    """Whole numbers, with both bounds among them."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(x != int(x) or abs(x) > 2**53 for x in (self.min_value, self.max_value)):
+            raise InputError(f"integers needs whole numbers as its bounds, not {self.min_value} and {self.max_value}")
+
+    def draw(self, rng: np.random.Generator, count: int) -> Any:
+        return rng.integers(int(self.min_value), int(self.max_value), count, endpoint=True)
+
+
+@dataclass(frozen=True)
 class GaussianParameter:
     """A normal distribution. Bounds cut its tails off; no value is moved onto a bound."""
 
@@ -198,6 +211,7 @@ BUILT_IN: Mapping[str, type] = {
     "multirange_uniform": MultirangeUniformParameter,
     "log_uniform": LogUniformParameter,
     "choice": ChoiceParameter,
+    "integers": IntegersParameter,
 }
 DISTRIBUTIONS = dict(BUILT_IN)
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from swath.envs.setters.binding import rule_finder
 from swath.envs.setters.routes import Rule, Value
 from swath.errors import InputError
@@ -14,6 +16,7 @@ from swath.parameters.distributions import (
     ConstantParameter,
     ParameterDistribution,
     Range,
+    draw_values,
     extremes_of,
     ranges_of,
     spelling,
@@ -45,7 +48,11 @@ class DistributionSpec:
         return f"{self.kind}({', '.join(f'{name}={value}' for name, value in self.arguments.items())})"
 
     def check(self, name: str, rule: Rule) -> None:
-        for value in extremes_of(self.distribution):
+        values = list(extremes_of(self.distribution))
+        if rule.is_whole:  # whole ends say nothing of what lies between
+            drawn = draw_values(copy.copy(self.distribution), np.random.default_rng(0), 8)
+            values = [*(end for each in ranges_of(self.distribution) for end in each), *drawn]
+        for value in values:
             if not rule.holds(value):
                 shown = f"{value:.6g}" if isinstance(value, float) else repr(value)
                 fault = f"is {shown}" if self.kind == "constant" else f"{self} can draw {shown}"

@@ -89,7 +89,7 @@ def _build_network(
     is_section = isinstance(network, Mapping) and network.keys() <= {each.name for each in fields(NetworkSettings)}
     given, stored = network if is_section else {"module": network}, state["network"]
     parts = {key: _part(key, stored.get(key), given.get(key), allow_imports) for key in PARTS if key in stored}
-    values = {"normalizes_values": VALUE_SCALE in state["weights"], "quantiles": state.get("quantiles")}
+    values: dict[str, Any] = {"normalizes_values": VALUE_SCALE in state["weights"], "quantiles": state.get("quantiles")}
     model = Network(env, NetworkSettings(**stored | parts), listed, state["head"], **values)
     trained, statistics = model.initial_weights(np.random.default_rng(0))
     policy = NetworkPolicy(model, trained | statistics)

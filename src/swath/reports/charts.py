@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 
+from swath.evaluation.estimates import Estimate
 from swath.reports.comparison import Curve
-from swath.reports.statistics import Estimate
 from swath.reports.words import short_number
 
 COLOURS = 8

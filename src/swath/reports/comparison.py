@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from swath.errors import InputError
+from swath.evaluation.estimates import Estimate
 from swath.nested import Array
 from swath.reports.grouping import grouped
 from swath.reports.records import EVALUATION, TRAINING, Record, read_records
-from swath.reports.statistics import Estimate, Strata, estimate_improvement, estimate_iqm, interquartile_mean, iqm_band
+from swath.reports.statistics import Strata, estimate_improvement, estimate_iqm, interquartile_mean, iqm_band
 from swath.reports.tasks import lives_in_python, task_names
 from swath.reports.words import return_text
 

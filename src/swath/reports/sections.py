@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from swath.evaluation.estimates import Estimate
 from swath.nested import Array
 from swath.reports.comparison import AXES, Comparison, Curve, Group, Ranking
 from swath.reports.records import EVALUATION, TRAINING
-from swath.reports.statistics import Estimate
 from swath.reports.words import aligned, printable, return_text, setting_text, short_number
 
 SCORES = {EVALUATION: "final greedy evaluation", TRAINING: "last mean training return"}

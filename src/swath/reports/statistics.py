@@ -5,22 +5,13 @@ Scores come as strata: one sequence for each env, with an entry for each run. St
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from swath.evaluation.estimates import Estimate
 from swath.nested import Array
 
 Strata = Sequence[Sequence[float] | Array]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value and its 95% percentile interval. There is none if a stratum has only one run."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
 
 
 def interquartile_mean(scores: Array, axis: int = 0) -> Array:

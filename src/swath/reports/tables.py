@@ -14,4 +14,4 @@ def grid_table(grid: GridEvaluation) -> str:
         returns = [return_text(cell.return_mean), return_text(pstdev(cell.returns)), str(len(cell.returns))]
         rows.append([*ticks, *returns, "yes" if cell.trained else ""])
     trained = "; ".join(f"{printable(axis.name)} {ranges_text(axis.trained)}" for axis in grid.axes)
-    return "\n".join([*aligned(rows, str.rjust), f"Trained on: {trained}"])
+    return "\n".join([*aligned(rows, str.rjust), f"Trained on: {trained}", f"Worst tenth: {grid.worst_tenth}"])

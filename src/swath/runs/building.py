@@ -83,6 +83,7 @@ def dataset(config: Config, hooks: Sequence[Any]) -> Dataset | None:
         "stop.patience": config.stop.patience is not None,
         "sampling.overlap": config.sampling.overlap,
         "a curriculum": config.environment_parameters.has_curriculum,
+        "a teacher": config.teacher is not None,
         "a hook that runs in workers": any(stages_of(hook).keys() & WORKER_STAGES for hook in hooks),
     }
     for what, is_given in needs_play.items():

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from swath.config.schema import fixed_path, identity
+from swath.config.schema import identity
 from swath.errors import InputError
 from swath.files import references
 from swath.files.documents import parse_value, write_document
 from swath.runs.folder import RunFolder
+from swath.settings import fixed_path
 
 _FREE = (
     *("stop.", "evaluation.", "checkpoint.", "logging.", "preset", "sampling.backend", "sampling.ray."),

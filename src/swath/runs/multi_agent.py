@@ -10,11 +10,13 @@ from swath.config.schema import Config, PolicyConfig, SelfPlayConfig
 from swath.envs.group import DEFAULT
 from swath.envs.multi_agent.assignment import STATE_KEY, kind_of
 from swath.envs.multi_agent.mapping import PAST, AgainstThePast, matches, policy_mapping
+from swath.envs.setters.built_in import RESET_SEED
 from swath.errors import InputError, suggest
 from swath.files import references
 from swath.policies.protocol import RandomPolicy, ScriptedPolicy
 from swath.policies.saving import load_policy, read_policies
 from swath.sampling.factory import WorkerFactory
+from swath.sampling.link import PARAMETERS_KEY
 
 log = logging.getLogger("swath")
 
@@ -75,21 +77,32 @@ def untrained(config: Config) -> dict[str, Any]:
 def with_mapping(
     config: Config, factory: WorkerFactory, networks: Mapping[str, Any], share: float | None = None
 ) -> WorkerFactory:
-    """`factory`, knowing who plays whom. `share` replaces that of self-play's games against the past."""
-    with_state = [name for name, network in networks.items() if STATE_KEY in getattr(network, "critic_only", ())]
+    """`factory`, knowing who plays whom and sees what. `networks` are models, or sections of the config.
+
+    `share` replaces that of self-play's games against the past.
+    """
+    settings = {name: getattr(each, "settings", each) for name, each in networks.items()}
+    with_state = [name for name, each in settings.items() if STATE_KEY in getattr(each, "critic_only", ())]
+    privileged = (
+        name
+        for name, x in settings.items()
+        if PARAMETERS_KEY in getattr(x, "critic_only", ()) or getattr(x, "sees_parameters", False)
+    )
+    shown = {name: _shown(config, networks[name]) for name in privileged}
     policy_for: Any = None
     if (self_play := config.self_play) is not None:
         policy_for = AgainstThePast(self_play.teams, self_play.share if share is None else share)
         with_state += [PAST] * bool(with_state)
+        shown |= {PAST: shown[DEFAULT]} if DEFAULT in shown else {}
     elif config.policy_for is not None:
         policy_for = references.build(config.policy_for, "policy_for", {})
     elif config.policies:
         policy_for = {name: each.agents for name, each in config.policies.items()}
-    return replace(factory, policy_for=policy_for, with_state=with_state)
+    return replace(factory, policy_for=policy_for, with_state=with_state, shown_parameters=shown)
 
 
 def networks_of(policies: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: policy.model.settings for name, policy in policies.items() if hasattr(policy, "model")}
+    return {name: policy.model for name, policy in policies.items() if hasattr(policy, "model")}
 
 
 def require_behaviors(config: Config) -> None:
@@ -101,6 +114,17 @@ def require_behaviors(config: Config) -> None:
                 raise InputError(
                     f"the curriculum {curriculum.name} names the behavior {behavior}; {suggest(behavior, names)}"
                 )
+
+
+def _shown(config: Config, network: Any) -> list[str]:
+    """A model has the parameters that it was trained with, and a new network all the config's that are numbers."""
+    if hasattr(network, "spaces"):
+        return list(getattr(network.spaces.observation.get(PARAMETERS_KEY), "spaces", ()))
+    plan = config.environment_parameters
+    names = [x for x in plan.names if x != RESET_SEED and not any(isinstance(low, str) for low, _ in plan.support(x))]
+    if not names and network.sees_parameters:
+        raise InputError("network.sees_parameters has nothing to show; give environment_parameters")
+    return names
 
 
 def _with_teams(self_play: SelfPlayConfig, groups: list[list[Any]]) -> SelfPlayConfig:

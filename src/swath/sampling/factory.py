@@ -22,7 +22,10 @@ from swath.envs.multi_agent.turns import turns_of
 from swath.envs.recipes import EnvRecipe
 from swath.envs.separate import SeparateEnvs
 from swath.errors import EnvError, InputError, whole_number
+from swath.nested import Array
 from swath.parameters.plan import Plan
+from swath.sampling.link import Link
+from swath.sampling.spreads import measure_spreads
 from swath.sampling.updates import as_plan
 from swath.sampling.variation import Variation
 from swath.sampling.worker import Worker
@@ -60,6 +63,8 @@ class WorkerFactory:
     """In a game: patterns of agents by policy name, or a function from an agent to a policy's name."""
     with_state: Sequence[str] = ()
     """In a game: the policies whose observations get `env.state()` added, for a centralised critic."""
+    shown_parameters: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By policy name: the environment parameters that its observations get, as the field `parameters`."""
     sinks: Mapping[str, Any] = field(default_factory=dict)
     """By policy name: `sink(worker, name, batch)` runs in the worker, and gives the batch to return."""
 
@@ -79,6 +84,7 @@ class WorkerFactory:
         self.env = EnvRecipe.of(self.env)
         self.vector = self.env.vector
         self.parameters = Plan() if self.parameters is None else as_plan(self.parameters)
+        self._spreads: tuple[Any, Any] = None, None
 
     @property
     def total_envs(self) -> int:
@@ -193,11 +199,22 @@ class WorkerFactory:
                     )
             variation.records(envs.playing)
             seen = {event.policy: event.columns["observations"] for event in events}
-            own = {name: (each.observation_space, each.action_space) for name, each in envs.checkers.items()}
-            return {
-                name: Spaces(*x, given.get(name, envs.expects_masks(name)), Calibration.measure(*x, seen.get(name)))
-                for name, x in own.items()
-            }
+            found = {}
+            for name, checker in envs.checkers.items():
+                link = Link(checker, self.shown_parameters.get(name, ()), dict)
+                link.require_fit(variation.built_in, is_masked := given.get(name, envs.expects_masks(name)))
+                own = link.checker.observation_space, checker.action_space
+                first = link.beside(seen[name], {}) if name in seen else None
+                found[name] = Spaces(*own, is_masked, Calibration.measure(*own, first))
+            return found
+
+    def spreads(self, recipe: EnvRecipe, policies: Sequence[str], name: str) -> dict[str, Array]:
+        """The units of a policy's observation noise, by field."""
+        if self._spreads[0] is not recipe:
+            self._spreads = recipe, measure_spreads(replace(self, env=recipe, worker_class=Worker), policies)
+        if name not in self._spreads[1]:
+            raise InputError(f"the policy {name} plays no agent in random play, so its noise would have no unit")
+        return self._spreads[1][name]  # type: ignore[no-any-return]
 
     def agents(self) -> dict[Any, tuple[Any, Any]] | None:
         """The observation and action space of each agent that a game is known to have. None if it is no game."""

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from swath import nested
-from swath.envs.checks import Checker
 from swath.envs.group import Event
 from swath.episodes import spaces
 from swath.episodes.batch import EpisodeBatch, require_free_names
@@ -18,6 +17,7 @@ from swath.nested import Array, Nested
 from swath.networks.noise import Noise
 from swath.policies.history import AgentHistory
 from swath.policies.protocol import View
+from swath.sampling.link import Link, State
 
 _ALL = slice(None)
 
@@ -25,7 +25,10 @@ _ALL = slice(None)
 class PolicyRunner:
     """Acts for `count` slots and records what they see and do."""
 
-    def __init__(self, policy: Any, checker: Checker, count: int, lookback: int, noise: Noise) -> None:
+    def __init__(self, policy: Any, link: Link, count: int, lookback: int, noise: Noise) -> None:
+        self.link, checker = link, link.checker
+        self.linked: State = {}
+        """The link's state. While it is empty, the link does nothing."""
         self._spaces = checker.observation_space, checker.action_space
         self._action_fields = spaces.fields(checker.action_space, "action")
         self._usual = (count, *(checker.action_space.shape or ())), checker.action_space.dtype
@@ -71,14 +74,26 @@ class PolicyRunner:
             columns[name] = extra.copy() if fits else _own_extra(name, extra, len(slots))
         self.history.act(index, actions, extras)
         self.buffer.act(slots, columns)
-        return actions if self._to_env is None else self._to_env(actions)
+        actions = actions if self._to_env is None else self._to_env(actions)
+        return self._through(self.link.sent, index, actions, view) if self.linked else actions
 
-    def begin(self, event: Event, records: Records, **whose: Array) -> None:
+    def make_room(self, values: dict[str, Array]) -> None:
+        """For episodes with any of these values of the link's parameters."""
+        self.linked = self.link.fitted(self.linked, values, self.noise, self.count)
+        self.link.prepare(self.linked)
+
+    def begin(self, event: Event, records: Records, values: dict[str, Array], **whose: Array) -> None:
+        """`values` are the episodes' own of the link's parameters."""
+        if values:
+            self.make_room(values)
+            self._see_through(event, self.link.begun, values)
         self.history.begin(event.slots, event.columns["observations"], event.action_masks)
         self.buffer.begin(event.slots, event.columns, event.infos, records, **whose)
 
     def advance(self, event: Event) -> None:
         index = _ALL if len(event.slots) == self.count else event.slots
+        if self.linked:
+            self._see_through(event, self.link.advanced)
         self.history.advance(index, event.columns["observations"], event.action_masks, event.rewards)
         self.buffer.see(event.slots, event.columns, event.rewards, event.infos)
         if event.ended is not None:
@@ -117,13 +132,26 @@ class PolicyRunner:
     def grow(self, count: int, noise: Noise) -> None:
         self.count, self.noise, self._usual = count, noise, ((count, *self._usual[0][1:]), self._usual[1])
         self.history.grow(count)
+        self.linked = nested.map_leaves(lambda x: np.resize(x, (count, *x.shape[1:])), self.linked)
 
     def get_state(self) -> dict[str, Any]:
-        return {key: part.get_state() for key, part in self._saved_parts().items()}
+        return {key: part.get_state() for key, part in self._saved_parts().items()} | {"link": self.linked}
 
     def set_state(self, state: dict[str, Any]) -> None:
         for key, part in self._saved_parts().items():
             part.set_state(state[key])
+        self.linked = nested.map_leaves(np.array, state.get("link", {}))
+        self.link.prepare(self.linked)
+
+    def _through(self, passage: Callable[..., tuple[State, Nested]], slots: Any, *arguments: Any) -> Nested:
+        state, result = passage(before := nested.take(self.linked, slots), *arguments)
+        for key in (key for key in state if state[key] is not before[key]):
+            nested.map_leaves(lambda own, new: own.__setitem__(slots, new), self.linked[key], state[key])
+        return result
+
+    def _see_through(self, event: Event, passage: Callable[..., tuple[State, Nested]], *arguments: Any) -> None:
+        seen = self._through(passage, event.slots, event.columns["observations"], *arguments)
+        event.columns = event.columns | {"observations": seen}
 
     def _saved_parts(self) -> dict[str, Any]:
         """By their keys in a checkpoint."""

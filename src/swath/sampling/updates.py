@@ -4,11 +4,25 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError
 from swath.parameters.plan import Plan, merge_plans
+
+
+class Deal(NamedTuple):
+    """A teacher's levels, which go round the envs of all workers in turn, and start again if they run out."""
+
+    number: int
+    """Envs go on where they were in one that they have had before."""
+    names: list[str]
+    levels: list[list[Any]]
+    envs: int
+
+    def places(self, envs: Any, turns: Any) -> Any:
+        """Which levels these envs get, after so many resets each."""
+        return (envs + turns * self.envs) % len(self.levels)
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,8 @@ class EnvUpdate:
     """Start new episodes at once, leaving the running ones cut. Otherwise wait for each env's next reset."""
     lessons: tuple[int, ...] | None = field(default=None, kw_only=True)
     """The lesson of each of the factory's curricula."""
+    deal: Deal | None = field(default=None, kw_only=True, repr=False)
+    """What a teacher has chosen. It lies over the factory's parameters, and under `parameters`."""
 
     @staticmethod
     def of(update: Any) -> "EnvUpdate":

@@ -1,17 +1,19 @@
 """`Variation`: which parameters and task each of a worker's envs has, and when they change."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from swath.envs.group import EnvGroup
-from swath.envs.setters.binding import require_kept, task_setter
+from swath.envs.setters.binding import applied_by_swath, defaults_of, require_kept, task_setter
+from swath.envs.setters.built_in import DISTURBANCES, RESET_SEED
 from swath.episodes.fragments import Records
 from swath.errors import InputError
 from swath.nested import Array
 from swath.parameters.draws import Draws
 from swath.parameters.plan import Plan, merge_plans
-from swath.sampling.updates import EnvUpdate
+from swath.sampling.updates import Deal, EnvUpdate
 
 
 class Upcoming(NamedTuple):
@@ -52,7 +54,14 @@ class Variation:
         """Whether it is yet to be seen that a reset keeps the values."""
         self._periods: dict[int, dict[str, Any]] = {}
         """The values of the periods that `ahead` has looked into."""
+        self._deal: Deal | None = None
+        self._turns = np.zeros(envs.count, np.int64)
+        """How many of the deal's levels each env has had."""
+        self.built_in: list[str] = []
+        """Those of the parameters that Swath applies itself."""
         self._bind(Plan())
+        self.defaults = defaults_of(envs.simulator, plan.names)
+        """The env's own values, from before it was given any."""
 
     def set_clock(self, steps: int) -> None:
         """`steps` have been taken in all workers together. Between orders, each worker can only reckon."""
@@ -80,8 +89,11 @@ class Variation:
                     self._began_in[:] = self.period
             rows = list(map(self._shared, periods.tolist()))
             shared = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        drawing = (self._overrides,) if self.interval else (self._draws, self._overrides)
-        own = {name: x for draws in drawing if draws.plan for name, x in draws.ahead(steps).items()}
+        own = self._draws.ahead(steps) if self._draws.plan and not self.interval else {}
+        if deal := self._deal:
+            places = deal.places(np.array(self._envs.indices)[:, None], self._turns[:, None] + np.arange(steps))
+            own |= {name: column[places] for name, column in _columns(deal).items()}
+        own |= self._overrides.ahead(steps) if self._overrides.plan else {}
         for name, column in (shared | own).items():
             self._envs.check_values(name, column)
         return Upcoming(own, shared, periods, truncates)
@@ -96,6 +108,12 @@ class Variation:
         return records
 
     def update(self, update: EnvUpdate) -> None:
+        if update.deal and not (self._deal and self._deal.number == update.deal.number):
+            is_first, self._deal, self._turns[:] = self._deal is None, update.deal, 0
+            for name, column in _columns(update.deal).items():
+                self._envs.check_values(name, column)
+            if is_first:
+                self._bind(self._overrides.plan)
         if update.parameters:
             merged = merge_plans(self._overrides.plan, update.parameters)
             self._bind(merged)
@@ -120,9 +138,27 @@ class Variation:
             require_kept(self._envs.envs[envs[0]], self.values[envs[0]])
         return [(self.values[env], self._lessons[env]) for env in envs.tolist()] if self._names else []
 
+    def linked(self, shown: Sequence[str]) -> list[str]:
+        """The parameters that a policy's link needs, if it is shown these."""
+        return list(dict.fromkeys([*(name for name in self.built_in if name in DISTURBANCES), *shown]))
+
+    def columns(self, names: Sequence[str], envs: Array) -> dict[str, Array]:
+        """These envs' present values. A parameter that nothing sets has the env's own."""
+        rows = [self.values[env] for env in envs.tolist()]
+        return {name: np.array([row[name] if name in row else self.default(name) for row in rows]) for name in names}
+
+    def default(self, name: str) -> Any:
+        if name not in self.defaults:
+            self.defaults[name] = defaults_of(self._envs.simulator, [name])[name]
+        if self.defaults[name] is None:
+            raise InputError(f"the policy sees the parameter {name}, which has no value; set it")
+        return self.defaults[name]
+
     def apply(self, env: int, values: dict[str, Any]) -> dict[str, Any] | None:
         """Give one env these values, and return the options for its reset."""
         self.values[env] = values
+        if RESET_SEED in values and RESET_SEED in self.built_in:
+            self._envs.reset_seeds[env] = int(values[RESET_SEED])
         return self._setters[env](values) if values else None
 
     def get_state(self) -> dict[str, Any]:
@@ -131,6 +167,7 @@ class Variation:
             "overrides": (self._overrides.plan.to_config(), self._overrides.get_state()),
             "values": list(self.values),
             "lessons": np.array(self._lessons, np.int64),
+            "deal": self._deal and (tuple(self._deal), self._turns.copy()),
             "began_in": self._began_in.copy(),
             "counting": (self._total_envs, self._follows_plan),
         }
@@ -145,15 +182,20 @@ class Variation:
         self._lessons = list(map(tuple, state["lessons"].tolist())) if "lessons" in state else self._lessons
         self._total_envs, self._follows_plan = state.get("counting", (1, False))
         self._sums |= not self._follows_plan
+        if dealt := state.get("deal"):
+            self.update(EnvUpdate(deal=Deal(*dealt[0])))
+            self._turns[:] = dealt[1]
         if plan:
             self.update(EnvUpdate.of(plan))
             self._overrides.set_state(draws)
 
     def _bind(self, overrides: Plan) -> None:
-        names = list(dict.fromkeys((*self._draws.plan.names, *overrides.names)))
+        names = list(
+            dict.fromkeys((*self._draws.plan.names, *(self._deal.names if self._deal else ()), *overrides.names))
+        )
         if names:
             (overrides or self._draws.plan).check_values(self._envs.simulator)
-            self._setters = self._envs.setters(names)
+            self._setters, self.built_in = self._envs.setters(names), applied_by_swath(self._envs.simulator, names)
             self._envs.before_reset = self._before_reset
         self._names, self._unchecked = names, bool(names)
 
@@ -168,9 +210,16 @@ class Variation:
             values = self._periods.get(period) or self._draws.for_period(period)
         else:
             values = self._draws.for_env(env)
+        if deal := self._deal:
+            level = deal.levels[deal.places(self._envs.indices[env], self._turns[env])]
+            values, self._turns[env] = values | dict(zip(deal.names, level, strict=True)), self._turns[env] + 1
         return values | self._overrides.for_env(env) if self._overrides.plan.curricula else values
 
     def _shared(self, period: int) -> dict[str, Any]:
         if period not in self._periods:
             self._periods[period] = self._draws.for_period(period)
         return self._periods[period]
+
+
+def _columns(deal: Deal) -> dict[str, Array]:
+    return dict(zip(deal.names, map(np.array, zip(*deal.levels, strict=True)), strict=True))

@@ -4,7 +4,7 @@ import copy
 import math
 import operator
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from swath.files.states import can_save
 from swath.nested import Array
 from swath.networks.noise import Noise
 from swath.parameters.plan import Plan
+from swath.sampling.link import Link
 from swath.sampling.runner import PolicyRunner
 from swath.sampling.stages import WORKER_STAGES, by_stage
 from swath.sampling.updates import EnvUpdate
@@ -96,6 +97,10 @@ class Worker:
         self.episode_ids = np.array(starts, np.int64)
         """Of each env's latest episode."""
         self._make_envs(self.factory.env, self.factory.parameters)
+
+    def default_parameters(self, names: Sequence[str]) -> dict[str, Any]:
+        """The env's own values, or None where they cannot be seen."""
+        return {name: self.variation.defaults.get(name) for name in names}
 
     def update_agent(self, update: Any, name: str = DEFAULT) -> None:
         """Take weights, or a whole policy."""
@@ -338,7 +343,10 @@ class Worker:
             if event.agents is not None:
                 whose["agent_id"] = event.agents
                 self._make_room(event.policy)
-            self.runners[event.policy].begin(event, self.variation.records(envs), **whose)
+            runner, variation = self.runners[event.policy], self.variation
+            runner.begin(
+                event, variation.records(envs), variation.columns(variation.linked(runner.link.shown), envs), **whose
+            )
 
     def _make_room(self, name: str) -> None:
         """In a game, a policy may meet its first agent, or more agents than ever before, at any time."""
@@ -348,6 +356,7 @@ class Worker:
             self.runners[name].grow(self.envs.slots[name], self._make_noise(name))
 
     def _make_envs(self, recipe: EnvRecipe, plan: Plan) -> None:
+        self._recipe = recipe
         self.envs = self.factory.make_envs(self.index, self.generation, recipe, list(self.policies))
         self.envs.episode_ids = self.episode_ids
         self.variation = Variation(self.envs, plan, self.factory.seed, self.generation)
@@ -359,7 +368,11 @@ class Worker:
         if hasattr(policy, "join"):
             policy.join(self.index)
         count = self.envs.slots.get(name, self.envs.count)
-        return PolicyRunner(policy, self.envs.checkers[name], count, self.factory.lookback, self._make_noise(name))
+        shown = self.factory.shown_parameters.get(name, ())
+        link = Link(
+            self.envs.checkers[name], shown, partial(self.factory.spreads, self._recipe, list(self.policies), name)
+        )
+        return PolicyRunner(policy, link, count, self.factory.lookback, self._make_noise(name))
 
     def _make_noise(self, name: str) -> Noise:
         envs = self.envs

@@ -13,6 +13,7 @@ from typing import Any
 from swath.config.importing import import_parts
 from swath.config.resolving import ConfigSource, resolve_config
 from swath.config.schema import Config, to_plain
+from swath.config.teachers import make_teacher
 from swath.connectors.protocol import name_of
 from swath.envs.recipes import EnvRecipe
 from swath.errors import DamagedFileError, InputError
@@ -38,6 +39,7 @@ from swath.training.hooks.published import NotePublished
 from swath.training.hooks.self_play import SelfPlay
 from swath.training.hooks.steps import LogSteps
 from swath.training.hooks.stopping import stop_conditions
+from swath.training.hooks.teaching import Teach
 from swath.training.hooks.trouble import WarnOfTrouble
 from swath.training.run import Run
 from swath.training.signals import stopping_on_signals
@@ -172,7 +174,11 @@ def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[A
     if config.self_play:
         hooks.append(SelfPlay(config.self_play, config.seed))
     if plan.has_curriculum:
-        hooks.append(FollowCurriculum(plan))
+        hooks.append(FollowCurriculum(plan, list(trainees)))
+    if config.teacher:
+        if plan.interval:
+            raise InputError("a teacher chooses for each episode, so leave out the resampling interval")
+        hooks.append(Teach(make_teacher(config.teacher), config.seed))
     if own and config.dataset is None:
         hooks.append(NotePublished())
     gatherers: list[Any] = [kind(wanted) for kind, wanted in ((LogInfos, keys), (LogInfoSums, sums)) if wanted]

@@ -89,9 +89,3 @@ pgx/connect_four:
   self_play: {share: 0.3, pool: 10, every: 200_000, swap_every: 20_000}
   sampling: {envs_per_worker: 512, fragment_length: 32}
   stop: {steps: 15_000_000}
-
-# With the defaults the policy grows so narrow that a fresh start, which comes once in 1,000 steps, can overturn it.
-playground/CartpoleBalance:
-  algorithm: {gamma: 0.99, epochs: 4, entropy_weight: 0.03, target_kl: 0.03}
-  sampling: {envs_per_worker: 64, fragment_length: 32}
-  stop: {steps: 1_000_000}

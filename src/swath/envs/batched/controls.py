@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorWrapper
 
+from swath.envs.setters.built_in import DISTURBANCES, RESET_SEED
 from swath.envs.setters.classic import gymnasium_rules
 from swath.envs.setters.routes import Route
-from swath.errors import InputError
 from swath.nested import Array
+
+_CURE = "give this vector env a method set_parameters(values, envs), or use Gymnasium's separate envs of the task"
+_REFUSED = {
+    RESET_SEED: "a vector env takes one seed for all its copies; use separate envs, or level_replay's seeds: false"
+}
 
 
 class Controls:
@@ -25,18 +30,14 @@ class Controls:
 
     @property
     def parameter_route(self) -> Route:
-        if self._taker is None:
-            raise InputError(
-                f"{self.swath_name} is a vector env with no method set_parameters(values, envs), so it cannot take "
-                "environment parameters; give it one, or use Gymnasium's separate envs of the task"
-            )
-        names = getattr(self._taker, "parameter_names", None)
+        names = getattr(self._taker, "parameter_names", None) if self._taker else ()
         own = {key: getattr(self._taker, key) for key in ("rules", "defaults") if isinstance(self._taker, _CartPoles)}
-        return Route(None if names is None else tuple(names), None, **own)
+        return Route(None if names is None else tuple(names), None, _REFUSED, cure=_CURE, **own)
 
     def set_parameters(self, values: dict[str, Array], envs: Array) -> None:
-        if values:
-            self._taker.set_parameters(values, envs)  # type: ignore[union-attr]
+        names = getattr(self._taker, "parameter_names", ())
+        if own := {name: x for name, x in values.items() if name not in DISTURBANCES or name in names}:
+            self._taker.set_parameters(own, envs)  # type: ignore[union-attr]
 
 
 class _CartPoles:

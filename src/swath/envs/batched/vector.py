@@ -141,7 +141,8 @@ class VectorEnvs(EnvGroup):
     def get_state(self) -> dict[str, Any] | str:
         if self.batched.stateful is None:
             return f"{self.name} is a vector env without the methods get_state and set_state"
-        held = self._held and (self._held[0], dict(zip(self._held[1], map(tuple, self._held[1].values()), strict=True)))
+        observations, infos = self._held or (None, {})
+        held = observations, {key: tuple(column) for key, column in infos.items()}
         return {
             "own": on_host(self.batched.stateful.get_state()),
             "generator": generator_state(self.env.unwrapped),
@@ -184,7 +185,7 @@ class VectorEnvs(EnvGroup):
             if not all(np.array_equal(now[self.playing], before[self.playing]) for now, before in pairs):
                 why = "" if self._resets_some else "Swath resets an ended env again, with its parameters, so "
                 raise InputError(
-                    f'{self.name} has reset envs in the middle of their episodes; {why}its reset must leave alone '
+                    f"{self.name} has reset envs in the middle of their episodes; {why}its reset must leave alone "
                     'those that are not in options["reset_mask"]'
                 )
         return first
@@ -208,7 +209,11 @@ class VectorEnvs(EnvGroup):
         self, truncate: bool, infos: Any, observations: Nested, rewards: Array, terminated: Array, truncated: Array
     ) -> Event:
         playing = self.playing
-        rewards, terminated, truncated = np.ravel(rewards), _flags(terminated, "terminated"), _flags(truncated, "truncated")
+        rewards, terminated, truncated = (
+            np.ravel(rewards),
+            _flags(terminated, "terminated"),
+            _flags(truncated, "truncated"),
+        )
         if not rewards.shape == terminated.shape == truncated.shape == (self.count,):
             raise BadValueError(f"rewards, terminated and truncated must each have shape ({self.count},)")
         done = terminated | truncated

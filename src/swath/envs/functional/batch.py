@@ -7,12 +7,15 @@ import numpy as np
 
 from swath import nested
 from swath.envs.functional.copies import Copies, Outcome, Seen, Values, as_pairs, narrow
+from swath.envs.setters.built_in import BUILT_IN
 from swath.envs.setters.routes import NUMBER, Route, Rule, one_of
 from swath.episodes import spaces
 from swath.frameworks import load_framework
 from swath.nested import Array, Nested
 
-_NUMBER = Rule("a number that fits 32 bits", lambda x: NUMBER.holds(x) and abs(x) < (2**31 if isinstance(x, int) else 3e38))
+_NUMBER = Rule(
+    "a number that fits 32 bits", lambda x: NUMBER.holds(x) and abs(x) < (2**31 if isinstance(x, int) else 3e38)
+)
 
 
 class JaxBatch:
@@ -30,7 +33,9 @@ class JaxBatch:
 
     def make_room(self, name: str, dtype: Any) -> Array:
         """A parameter's array, made to hold this dtype too: a default of 10 may be given 9.8."""
-        held = self.values[name] if name in self.values else np.full(self.count, self.copies.env.parameters[name])
+        held = (
+            self.values[name] if name in self.values else np.full(self.count, self.copies.env.parameters.get(name, 0))
+        )
         wide = self.values[name] = held.astype(narrow(np.promote_types(held.dtype, dtype)))
         return wide
 
@@ -53,7 +58,7 @@ class JaxBatch:
 
     def set_state(self, state: dict[str, Any]) -> bool:
         """Whether it fits the env, which may have been edited since."""
-        if not state["values"].keys() <= self.copies.env.parameters.keys():
+        if not state["values"].keys() <= {*self.copies.env.parameters, *BUILT_IN.unlisted}:
             return False
         if [x.shape for x in state["states"]] != [x.shape for x in self.states]:
             return False

@@ -14,6 +14,7 @@ import numpy as np
 from swath import nested
 from swath.envs.checks import BadValueError, store
 from swath.envs.functional.protocol import JaxEnv, JaxGame
+from swath.envs.setters.built_in import RESET_SEED
 from swath.episodes import spaces
 from swath.errors import EnvError, EnvOutputError, InputError, SwathError, whole_number
 from swath.nested import Array, Nested
@@ -76,7 +77,7 @@ class Copies:
         layout = self._layout(values)
 
         def one(id_: Array, own: Values) -> tuple[States, Seen]:
-            state, seen = self._reset(_key(id_), own)
+            state, seen = self._reset(_key(self._seeded(id_, own)), own)
             return _leaves(_cast(state, layout)), seen
 
         fresh, seen = jax.vmap(one)(ids, values)
@@ -94,6 +95,11 @@ class Copies:
 
         actions = nested.map_leaves(lambda space, x: x.astype(narrow(space.dtype)), self._action_fields, actions)
         return jax.vmap(one)(states, ids, t, actions, values)
+
+    def _seeded(self, id_: Array, values: Values) -> Array:
+        if RESET_SEED not in values or RESET_SEED in self.env.parameters:
+            return id_
+        return jnp.stack([jnp.uint32(0), values[RESET_SEED].astype(jnp.uint32)])
 
     def _step_some(self, which: Array, states: States, *arguments: Any) -> tuple[States, Outcome]:
         stepped, outcome = self.step(states, *arguments)
@@ -139,7 +145,10 @@ class Copies:
         """It runs only once, to be traced, so whatever it does beside computing would be lost."""
         # `~True` is -2 in Python, so a boolean that is not varied would mean something else.
         defaults = {name: np.bool_(x) if type(x) is bool else x for name, x in self.env.parameters.items()}
-        before, result = _side_state(self.env), method(*arguments, defaults | values)
+        before, result = (
+            _side_state(self.env),
+            method(*arguments, defaults | {name: x for name, x in values.items() if name in defaults}),
+        )
         for name, now in _side_state(self.env).items():
             if before.get(name, now) != now:
                 raise BadValueError(

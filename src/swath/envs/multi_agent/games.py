@@ -141,7 +141,7 @@ class GameEnvs(EnvGroup):
 
     def _reset(self, index: int, options: Any) -> list[AgentStep]:
         seed = seeds.integer(self._seeds[index], "episode", self._games[index].number)
-        return self._apis[index].reset(seed, own_copy(options))  # type: ignore[no-any-return]
+        return self._apis[index].reset(self.reset_seeds.get(index, seed), own_copy(options))  # type: ignore[no-any-return]
 
     def _play(self, index: int, actions: dict[Any, Nested]) -> list[AgentStep]:
         # An env may change the action that it is given, which must not change the stored one.

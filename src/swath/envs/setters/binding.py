@@ -6,15 +6,18 @@ An env, or a wrapper around it, takes a parameter in one of three ways. They are
    every name that no other layer lists.
 2. The `options` of `reset`, for the names in `reset_parameters`.
 3. A public attribute or settable property that holds a number, a boolean or text.
+
+Those that Swath applies itself come last.
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from swath.envs.setters.built_in import BUILT_IN
 from swath.envs.setters.classic import physics_of
 from swath.envs.setters.routes import FLAG, NUMBER, Route, Rule, Value
 from swath.errors import InputError, suggest
@@ -59,9 +62,20 @@ def rule_finder(env: Any) -> Callable[[str], Rule | None]:
     return lambda name: _route_for(name, routes, env).rules.get(name)
 
 
-def default_of(env: Any, name: str) -> Value | None:
-    """The value that a parameter has in an env that was just made, if it can be seen."""
-    if name in (defaults := _route_for(name, list(_routes(env)), env).defaults):
+def applied_by_swath(env: Any, names: Iterable[str]) -> list[str]:
+    """Those of these parameters that are built in, and not the env's own."""
+    routes = list(_routes(env))
+    return [name for name in names if name in BUILT_IN.unlisted and _route_for(name, routes, env) is BUILT_IN]
+
+
+def defaults_of(env: Any, names: Sequence[str]) -> dict[str, Value | None]:
+    """The values that parameters have in an env that was just made, where they can be seen."""
+    routes = list(_routes(env)) if names else []
+    return {name: _default(env, routes, name) for name in names}
+
+
+def _default(env: Any, routes: list[Route], name: str) -> Value | None:
+    if name in (defaults := _route_for(name, routes, env).defaults):
         return defaults[name]
     held = (getattr(layer, name, None) for layer in reversed(list(_layers(env))) if _owns(layer, name))
     plain = (each.item() if isinstance(each, np.generic) else each for each in held)
@@ -94,14 +108,17 @@ def _route_for(name: str, routes: list[Route], env: Any) -> Route:
     *_, simulator = _layers(env)
     label = getattr(getattr(simulator, "spec", None), "id", getattr(simulator, "swath_name", type(simulator).__name__))
     for route in routes:
+        if route.names is None and name in BUILT_IN.unlisted:
+            cure = "list the env's own in its parameter_names"
+            raise InputError(f"Swath applies {name} to any env, and the set_parameters of {label} might too; {cure}")
         if route.names is None or name in route.names or name in route.unlisted:
             return route
         if name in route.refused:
             raise InputError(f"{label} cannot take the parameter {name}: {route.refused[name]}")
     if not (known := parameter_names(env)):
-        cure = "give it a method set_parameters(values), or wrap it in an env that has one"
+        cure = routes[0].cure or "give it a method set_parameters(values), or wrap it in an env that has one"
         raise InputError(f"{label} takes no environment parameters, so {name} cannot be set; {cure}")
-    hint = suggest(name, known)
+    hint = suggest(name, [*known, *BUILT_IN.unlisted])
     nearest = f"{hint} It" if hint.endswith("?") else "it"
     raise InputError(f"{label} has no parameter {name}; {nearest} has: {', '.join(known)}")
 
@@ -125,6 +142,7 @@ def _routes(env: Any) -> Iterator[Route]:
         yield from physics_of(layer)
         if not _owns(layer, "set_parameters") and not type(layer).__module__.startswith(_LIBRARIES):
             yield _attributes(layer)
+    yield BUILT_IN
 
 
 def _layers(env: Any) -> Iterator[Any]:

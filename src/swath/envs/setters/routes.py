@@ -17,6 +17,7 @@ class Rule:
 
     words: str
     holds: Callable[[Any], bool]
+    is_whole: bool = False
 
     def check(self, name: str, value: Value) -> None:
         if not self.holds(value):
@@ -52,3 +53,5 @@ class Route:
     defaults: Values = field(default_factory=dict)
     holder: Any = None
     """The object whose plain attributes these are, which its own `reset` could set back."""
+    cure: str | None = None
+    """For an env that takes no parameters, if the usual advice would be wrong."""

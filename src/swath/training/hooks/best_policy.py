@@ -21,6 +21,7 @@ class SaveBestPolicy:
     """Judges by periodic evaluations if there are any, or else by the latest training episodes, after every batch.
 
     Older weights played most of those, so the present ones must have done as well in the batch that they played.
+    Under a teacher, training returns say more of its choices than of the policy.
     """
 
     state_name = "best_policy"
@@ -36,7 +37,7 @@ class SaveBestPolicy:
     def on_run_start(self, run: Run) -> None:
         self._seen = run.episodes, run.env_steps
         self._window = min(max(2 * run.sampler.factory.total_envs, LEAST_EPISODES), RECENT_EPISODES)
-        self._judges_training = run.config.dataset is None and not is_judged_by_evaluation(run)
+        self._judges_training = not (run.config.dataset or run.config.teacher or is_judged_by_evaluation(run))
 
     def after_sampling(self, run: Run) -> None:
         (episodes, steps), self._seen = self._seen, (run.episodes, run.env_steps)

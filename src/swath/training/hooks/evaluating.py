@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from swath.errors import SwathError
-from swath.evaluation.scores import Evaluation, evaluation_factory, evaluator
+from swath.evaluation.scores import Evaluation, beside_held_out, evaluation_factory, evaluator
 from swath.runs.saved_runs import with_room_for
 from swath.sampling.updates import EnvUpdate
 from swath.training.hooks.hand_over import HandOver
@@ -66,12 +66,12 @@ class Evaluate:
                 play = stack.enter_context(evaluator(policies, config, factory, sampled))
             stack.callback(setattr, run, "wait", None)
             run.wait = 0.0
-            return play(config.evaluation.episodes, EnvUpdate(lessons=run.lessons))
+            return beside_held_out(play, config, config.evaluation.episodes, EnvUpdate(lessons=run.lessons))
 
 
 def _falls_short(greedy: Evaluation, run: Run) -> bool:
     """Whether policies that could sample play over three standard errors worse than they did in training."""
     samples = any(not getattr(trainee.trainer.policy, "is_greedy", True) for trainee in run.trainees.values())
-    if not samples or run.config.dataset is not None or run.config.self_play or len(run.lesson_returns) < 2:
+    if not samples or run.config.dataset or run.config.self_play or run.config.teacher or len(run.lesson_returns) < 2:
         return False
     return standard_errors(run.lesson_returns, greedy.returns) > 3

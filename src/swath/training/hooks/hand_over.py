@@ -85,7 +85,7 @@ class HandOver:
         if len(run.trainees) > 1 or run.config.self_play or not (run.folder / BEST_POLICY_FILE).is_file():
             return None
         (trainee,) = run.trainees.values()
-        score, samples = self._best.score, [self._outset.returns, run.lesson_returns]
+        score, samples = self._best.score, [] if run.config.teacher else [self._outset.returns, run.lesson_returns]
         if run.config.dataset is not None or trainee.has_other_aims or not math.isfinite(score):
             return None
         samples = [each for each in samples if len(each) > 1]

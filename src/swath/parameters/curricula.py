@@ -3,13 +3,15 @@
 import math
 import warnings
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
+from swath.episodes.batch import EpisodeSummary
 from swath.errors import InputError
 from swath.parameters.plan import INFO, Criteria, Curriculum, Plan
+from swath.parameters.teaching import Teacher
 
 SMOOTHING = 0.25  # the share of the previous value, as in ML-Agents
 
@@ -55,20 +57,32 @@ class _LessonState:
     recent: deque[Outcome] = field(default_factory=deque)
 
 
-class LessonTeacher:
-    """The lesson that each of a plan's curricula is in. It lives in the driver; workers are told `lessons`."""
+class LessonTeacher(Teacher):
+    """Chooses the lesson that each of a plan's curricula is in, from whose distributions the workers then draw."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(
+        self, plan: Plan, numbers: Callable[[Any], Mapping[str, float]] = dict, policies: Collection[str] = ()
+    ) -> None:
+        """`numbers` gives the measures in an episode's last info. `policies` are those under training."""
+        self.plan, self._numbers, self._policies = plan, numbers, policies
+        self.advances: list[Advance] = []
+        """Those that the latest episodes brought."""
         self._states = [_LessonState() for _ in plan.curricula]
         self.ml_agents_rules = plan.ml_agents_rules
         by_length = sorted(plan.criteria, key=lambda each: each.min_lesson_length)
         self._longest = {each.behavior: each.min_lesson_length for each in by_length if each.behavior}
 
     @property
-    def lessons(self) -> tuple[int, ...]:
+    def lessons(self) -> tuple[int, ...]:  # type: ignore[override]
         """The index of the current lesson, for each curriculum."""
         return tuple(current.lesson for current in self._states)
+
+    def observe(self, episodes: Sequence[EpisodeSummary]) -> None:
+        for episode in episodes:
+            lessons = episode.lessons or (-1,) * len(self.lessons)  # a worker with another env has none
+            policy = episode.policy if len(self._policies) > 1 else None
+            self.record(episode.return_, lessons, self._numbers(episode.info), policy, self._policies)
+        self.advances = self.advance(self.progress)
 
     def record(
         self,
