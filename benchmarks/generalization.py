@@ -63,7 +63,9 @@ GRIDS = {
 TARGETS = {
     "ADR's worst seed is above 400": lambda x: min(x["cartpole_adr"]) > 400,
     "ADR's median is above that of the wide ranges": lambda x: median(x["cartpole_adr"]) > median(x["cartpole_wide"]),
-    "Varied physics give Hopper 1.5 times the return": lambda x: median(x["hopper_varied"]) >= 1.5 * median(x["hopper_fixed"]),
+    "Varied physics give Hopper 1.5 times the return": lambda x: (
+        median(x["hopper_varied"]) >= 1.5 * median(x["hopper_fixed"])
+    ),
     "The student has 90% of its teacher's share": lambda x: median(x["pendulum_student"]) >= 0.9,
     "Level replay beats uniform draws": lambda x: median(x["mazes_replay"]) > median(x["mazes_uniform"]),
 }
@@ -104,7 +106,12 @@ def run_one(name, seed, assignments):
             return {"score": swath.evaluate(run, 4000, seed=0, sampled=True).return_mean} | chosen
         grid = swath.evaluate_grid(run, GRIDS[task], 10 if task == "cartpole" else 4)
     cells, trained = [cell.return_mean for cell in grid.cells], [axis.trained for axis in grid.axes]
-    return {"score": grid.return_mean, "worst_tenth": grid.worst_tenth.value, "cells": cells, "trained": trained} | chosen
+    return {
+        "score": grid.return_mean,
+        "worst_tenth": grid.worst_tenth.value,
+        "cells": cells,
+        "trained": trained,
+    } | chosen
 
 
 def draw(results, path):
@@ -123,8 +130,12 @@ def draw(results, path):
             axes.append(Axis(parameter, [(x, x) for x in values], [common]))
         ticks = itertools.product(*(range(len(axis.ticks)) for axis in axes))
         returns = zip(*(run["cells"] for run in results[name]), strict=True)
-        cells = [Cell(at, {}, list(x), all(map(Axis.was_trained, axes, at))) for at, x in zip(ticks, returns, strict=True)]
-        pictures[f"{title}: median {median(run['score'] for run in results[name]):.0f}"] = swath.GridEvaluation(axes, cells, None)
+        cells = [
+            Cell(at, {}, list(x), all(map(Axis.was_trained, axes, at))) for at, x in zip(ticks, returns, strict=True)
+        ]
+        pictures[f"{title}: median {median(run['score'] for run in results[name]):.0f}"] = swath.GridEvaluation(
+            axes, cells, None
+        )
     swath.save_heat_map(pictures, path)
 
 
@@ -140,13 +151,19 @@ def main():
 
     results, scores = {}, {}
     with Cores(options.jobs, RUNS / "generalization.jsonl") as cores:
-        runs = {x: [cores.submit_one(__file__, x, seed, options.set) for seed in options.seeds] for x in chosen_rows(options)}
+        runs = {
+            x: [cores.submit_one(__file__, x, seed, options.set) for seed in options.seeds]
+            for x in chosen_rows(options)
+        }
         for name, futures in runs.items():
             results[name] = [each.result() for each in futures]
             if None in results[name]:
                 return False
             scores[name] = [each["score"] for each in results[name]]
-            print(f"{name:<18}{', '.join(f'{x:.4g}' for x in scores[name])}; median {median(scores[name]):.4g}", flush=True)
+            print(
+                f"{name:<18}{', '.join(f'{x:.4g}' for x in scores[name])}; median {median(scores[name]):.4g}",
+                flush=True,
+            )
     if PICTURED.keys() <= results.keys():
         draw(results, RUNS / "generalization.png")
     verdicts = []

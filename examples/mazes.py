@@ -11,7 +11,7 @@ MOVES = jnp.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
 
 
 class Mazes(swath.JaxEnv):
-    """Walk to the goal, seeing its direction and the walls nearby. Some mazes have no walls, and some no way through."""
+    """Walk to the goal, seeing its direction and the walls nearby. Some have no walls, and some no way through."""
 
     observation_space = spaces.Box(-1, 1, ((2 * SIGHT + 1) ** 2 + 4,))
     action_space = spaces.Discrete(4)

@@ -29,7 +29,14 @@ An `Array` is NumPy's, or inside a loss the framework's. `Nested` is an array, o
 
 TOPICS = {
     "Training": ["checking", "training.starting", "config.schema", "training.run", "envs"],
-    "Evaluation": ["evaluation.scores", "evaluation.grids", "evaluation.estimates", "evaluation.matches", "reports.heat_maps", "parameters"],
+    "Evaluation": [
+        "evaluation.scores",
+        "evaluation.grids",
+        "evaluation.estimates",
+        "evaluation.matches",
+        "reports.heat_maps",
+        "parameters",
+    ],
     "Deploying": [
         "policies.saving",
         "policies.network_policy",

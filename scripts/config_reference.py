@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from swath.config import limits
+from swath.config import limits, teachers
 from swath.config.algorithms import BUILT_IN, find_algorithm
 from swath.config.schema import Config, to_plain
 from swath.connectors.protocol import MAX_LOOKBACK
@@ -104,6 +104,8 @@ def render() -> str:
         if algorithm.defaults_for.__doc__ not in (None, Algorithm.defaults_for.__doc__):
             parts.append(f"{' '.join(algorithm.defaults_for.__doc__.split())}\n")
         parts += [table(algorithm, "algorithm."), *subsections(algorithm, "algorithm.", "###")]
+    for name, settings in teachers.BUILT_IN.items():
+        parts += [f"## `teacher: {name}`\n", summary(settings), table(settings, "teacher.")]
     parts += ["## Schedules\n", summary(Schedule), "[Hooks](hooks.md) can change any setting that takes one.\n"]
     return "\n".join(filter(None, [*parts, table(Schedule, ""), LIMITS_TEXT, limits_table()]))
 

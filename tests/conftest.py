@@ -17,6 +17,10 @@ os.environ.pop("MINARI_DATASETS_PATH", None)
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
+# Trackers stay on this machine.
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
 collect_ignore = ["adapters"]  # whose packages are in another environment; see .ci/run
 
 

@@ -3,6 +3,7 @@
 from swath.algorithms.apex import ApeX as ApeX
 from swath.algorithms.bc import BC as BC
 from swath.algorithms.crossq import CrossQ as CrossQ
+from swath.algorithms.distill import Distill as Distill
 from swath.algorithms.dqn import DQN as DQN
 from swath.algorithms.dyna import DynaQ as DynaQ
 from swath.algorithms.dyna import DynaQPlus as DynaQPlus
@@ -12,6 +13,7 @@ from swath.algorithms.iql import IQL as IQL
 from swath.algorithms.mbpo import MBPO as MBPO
 from swath.algorithms.pets import PETS as PETS
 from swath.algorithms.ppo import PPO as PPO
+from swath.algorithms.pqn import PQN as PQN
 from swath.algorithms.prediction import MonteCarlo as MonteCarlo
 from swath.algorithms.prediction import TDPrediction as TDPrediction
 from swath.algorithms.sac import SAC as SAC
@@ -45,8 +47,11 @@ from swath.errors import InputError as InputError
 from swath.errors import LearningError as LearningError
 from swath.errors import SwathError as SwathError
 from swath.errors import WorkerError as WorkerError
+from swath.evaluation.estimates import Estimate as Estimate
 from swath.evaluation.grids import GridEvaluation as GridEvaluation
 from swath.evaluation.grids import evaluate_grid as evaluate_grid
+from swath.evaluation.matches import Match as Match
+from swath.evaluation.matches import match as match
 from swath.evaluation.recording import record_dataset as record_dataset
 from swath.evaluation.scores import Evaluation as Evaluation
 from swath.evaluation.scores import evaluate as evaluate
@@ -61,6 +66,7 @@ from swath.frameworks.maths import softplus as softplus
 from swath.learning.algorithm import Algorithm as Algorithm
 from swath.learning.algorithm import Setup as Setup
 from swath.learning.algorithm import Trainer as Trainer
+from swath.learning.exploration import ExplorationSettings as ExplorationSettings
 from swath.learning.extra_losses import ExtraLoss as ExtraLoss
 from swath.learning.extra_losses import extra_loss as extra_loss
 from swath.learning.hindsight import Hindsight as Hindsight
@@ -84,6 +90,8 @@ from swath.networks.parts import Memory as Memory
 from swath.networks.predictions import BoundModel as BoundModel
 from swath.networks.predictions import Prediction as Prediction
 from swath.parameters.distributions import register_distribution as register_distribution
+from swath.parameters.teaching import Teacher as Teacher
+from swath.policies.advice import Advice as Advice
 from swath.policies.explorers import Choice as Choice
 from swath.policies.export import export_onnx as export_onnx
 from swath.policies.planner import Planner as Planner
@@ -92,17 +100,21 @@ from swath.policies.protocol import Policy as Policy
 from swath.policies.protocol import RandomPolicy as RandomPolicy
 from swath.policies.protocol import View as View
 from swath.policies.saving import load_policy as load_policy
+from swath.policies.saving import save_policy as save_policy
 from swath.replay.buffer import ReplayBuffer as ReplayBuffer
 from swath.replay.mixture import MixedReplay as MixedReplay
 from swath.reports.comparison import Comparison as Comparison
 from swath.reports.comparison import compare as compare
 from swath.reports.heat_maps import save_heat_map as save_heat_map
+from swath.reports.runs import Report as Report
+from swath.reports.runs import report as report
 from swath.sampling.factory import WorkerFactory as WorkerFactory
 from swath.sampling.sampler import Sampler as Sampler
 from swath.sampling.stages import hook as hook
 from swath.sampling.updates import EnvUpdate as EnvUpdate
 from swath.sampling.worker import Worker as Worker
 from swath.settings import Count as Count
+from swath.settings import FilePath as FilePath
 from swath.settings import Fraction as Fraction
 from swath.settings import NonNegative as NonNegative
 from swath.settings import Number as Number
@@ -111,6 +123,8 @@ from swath.settings import Schedule as Schedule
 from swath.settings import Scheduled as Scheduled
 from swath.settings import Whole as Whole
 from swath.studies.sweeping import sweep as sweep
+from swath.studies.tuning import Tuning as Tuning
+from swath.studies.tuning import tune as tune
 from swath.tabular.algorithm import TabularControl as TabularControl
 from swath.tabular.algorithm import TabularPrediction as TabularPrediction
 from swath.tabular.algorithm import TileSettings as TileSettings

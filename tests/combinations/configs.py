@@ -32,6 +32,7 @@ LESSONS = [
     {"value": {"uniform": [3, 4]}},
 ]
 PARAMETERS = {"none": None, "drawn": {"pay": {"uniform": [3, 4]}}, "curriculum": {"pay": {"curriculum": LESSONS}}}
+PARAMETERS["teacher"] = PARAMETERS["drawn"] | {"action_noise": 0.3}
 POLICIES = {
     "separate": {"policies": {agent: {} for agent in toys.AGENTS}},
     "self_play": {"self_play": {"every": 24, "swap_every": 24}},
@@ -66,6 +67,7 @@ def config_of(row, algorithm, **rules):
         "network": network | {"memory": row["memory"]},
         "connectors": CONNECTORS[row["connector"]],
         "environment_parameters": PARAMETERS[row["parameters"]],
+        "teacher": {"name": "level_replay", "seeds": False} if row["parameters"] == "teacher" else None,
         "sampling": {
             "overlap": row["overlap"] == "yes",
             "backend": row["backend"],

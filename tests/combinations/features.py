@@ -14,7 +14,7 @@ FEATURES = {
     "policies": ("shared", "separate", "self_play"),
     "memory": ("none", "lstm", "gru"),
     "mask": ("none", "observation", "info"),
-    "parameters": ("none", "drawn", "curriculum"),
+    "parameters": ("none", "drawn", "curriculum", "teacher"),
     "envs": ("separate", "vector"),
     "backend": ("local", "process", "ray"),
     "overlap": ("no", "yes"),
@@ -109,9 +109,9 @@ REFUSALS = [
     ),
     Refusal(
         levels("algorithm", "bc"),
-        levels("parameters", "curriculum"),
-        "a curriculum needs episodes that the policy plays",
-        "A lesson ends by how well the policy plays, and recorded episodes do not show that",
+        levels("parameters", "curriculum", "teacher"),
+        "needs episodes that the policy plays",
+        "They go by how well the policy plays, and recorded episodes do not show that",
     ),
     Refusal(
         levels("algorithm", "control", "prediction"),

@@ -30,7 +30,11 @@ WORDS = {
     "policies": {"separate": "a policy for each agent", "self_play": "self-play"},
     "memory": {"lstm": "LSTM", "gru": "GRU"},
     "mask": {"observation": "a mask in the observation", "info": "a mask in the info"},
-    "parameters": {"drawn": "environment parameters", "curriculum": "a curriculum"},
+    "parameters": {
+        "drawn": "environment parameters",
+        "curriculum": "a curriculum",
+        "teacher": "a teacher with action noise",
+    },
     "envs": {"vector": "`vector: true`"},
     "backend": {"process": "the process backend", "ray": "the Ray backend"},
     "overlap": {"yes": "`overlap: true`"},
@@ -52,6 +56,7 @@ with the reason and exit status 2.
 
 The last three columns are the [tabular methods](tabular.md): {tabular}.
 
+- `distill` takes what `ppo` does, if its teacher has the same spaces.
 - What is said of `sac` holds for `td3` and `crossq` too.
 - In a Dict or Tuple, each field must be of a kind that the algorithm takes.
 - `bc` reads a [dataset](offline.md) and starts no worker. It plays the env only in evaluation, so that is where games

@@ -151,6 +151,8 @@ class InTurns(Game, AECEnv):
 
 
 class Batch(gymnasium.vector.VectorWrapper):
+    parameter_names = ("pay",)
+
     def set_parameters(self, values, envs):
         for env, pay in zip(envs, values["pay"].tolist(), strict=True):
             self.env.envs[env].pay = pay

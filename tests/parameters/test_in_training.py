@@ -143,7 +143,7 @@ def test_a_whole_trainer_file_trains_and_says_what_is_not_used(tmp_path):
         flags += ["--set", setting]
     result = CliRunner().invoke(app, ["train", str(file), *flags])
     assert "not used: behaviors" in result.stderr
-    assert "return 2 ± 0" in result.stdout
+    assert "return 2 over" in result.stdout
 
 
 @pytest.mark.parametrize(

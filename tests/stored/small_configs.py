@@ -82,6 +82,16 @@ CASES = {
     ),
     "lessons_by_reward": own("Guess", environment_parameters={"bonus": {"curriculum": BONUSES}}),
     "jax_env": own("Slide", environment_parameters={"push": {"uniform": [1, 2]}}),
+    "adr_with_delay": neural(
+        PPO,
+        environment_parameters={
+            "length": {"uniform": [0.1, 2]},
+            "action_delay": {"integers": [0, 2]},
+            "observation_noise": 0.1,
+        },
+        teacher={"name": "adr", "low": 1, "high": 2, "episodes": 1, "moves": 2},
+    ),
+    "level_replay": own("Guess", teacher="level_replay"),
     "varied_pool": neural(BOLD, GAME, self_play={"every": 16, "swap_every": 16, "share": 1.0}),
 }
 """Runs that a new default could change, and runs whose results hang on one part of their state."""

@@ -31,7 +31,7 @@ def assert_same(found, expected):
 
 def test_every_algorithm_is_stored_and_so_is_the_present_format():
     assert {each.name for each in STORED} == {*CONFIGS, *CASES}
-    assert set(BUILT_IN) - set(CONFIGS) == {"bc"}, "which needs a dataset, and whose checkpoint is like PPO's"
+    assert set(BUILT_IN) - set(CONFIGS) == {"bc", "distill"}, "which need other files, and have a learner like PPO's"
     assert f"format-{FORMAT_VERSION}" in {each.parent.name for each in STORED}
 
 

@@ -22,7 +22,8 @@ from swath.files.documents import read_document, write_document
 from swath.reports.comparison import compare
 from swath.runs.folder import RunFolder
 from swath.sampling.backends.cluster import on_loopback
-from swath.studies.sweeping import FINISHED, sweep
+from swath.studies.launching import FINISHED
+from swath.studies.sweeping import sweep
 from swath.studies.trials import _folder_names, plan_trials
 
 CONFIG = {

@@ -111,8 +111,8 @@ def _seen(policy: dict[str, Any]) -> Iterator[str]:
     played = f"no episode ended, and the mean reward was {figure(policy['reward_mean'], 3)}"
     if count := policy["episodes"]:
         played = (
-            f"return {figure(policy['return_mean'])} ± {figure(policy['return_std'], 3)} over "
-            f"{counted(count, 'episode')}, mean length {figure(policy['length_mean'])}, "
+            f"return {figure(policy['return_mean'])} over {counted(count, 'episode')}, "
+            f"which deviate by {figure(policy['return_std'], 3)}, mean length {figure(policy['length_mean'])}, "
             f"{policy['terminated']:,} terminated"
         )
     yield from _wrapped("Random play   ", played)

@@ -9,7 +9,18 @@ from typing import Annotated
 import typer
 
 from swath import __version__
-from swath.cli import checking, comparing, evaluating, exporting, parameters, recording, sweeping, training
+from swath.cli import (
+    checking,
+    comparing,
+    evaluating,
+    exporting,
+    matching,
+    parameters,
+    recording,
+    sweeping,
+    training,
+    tuning,
+)
 from swath.cli.reporting import reporting_errors
 
 app = typer.Typer(
@@ -24,8 +35,11 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": training.train,
     "resume": training.resume,
     "eval": evaluating.evaluate,
+    "match": matching.match,
+    "report": comparing.report,
     "params": parameters.params,
     "sweep": sweeping.sweep,
+    "tune": tuning.tune,
     "compare": comparing.compare,
     "record": recording.record,
     "export": exporting.export,

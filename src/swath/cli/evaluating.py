@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from swath.cli.reporting import print_json, quiet_stdout
+from swath.cli.reporting import JsonOption, print_json, print_lines, working
 from swath.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,7 +18,13 @@ HEAT_MAP = "heat_map.png"
 
 
 def evaluate(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, a policy file or a checkpoint.")],
+    folder: Annotated[
+        str, Argument(metavar="DIR", help="A run folder, a policy file or a checkpoint; or module:function or random.")
+    ],
+    against: Annotated[
+        list[str] | None, Option(metavar="X", help="Another of those, to play the same episodes; repeatable.")
+    ] = None,
+    env: Annotated[str | None, Option(metavar="ID", help="The env, if it is not the run's own.")] = None,
     episodes: Annotated[
         int | None, Option(metavar="N", help="By default the run's own number, for each cell; 200 for a sampler alone.")
     ] = None,
@@ -30,28 +36,26 @@ def evaluate(
     seed: Annotated[int | None, Option(metavar="S", min=0, help="By default, the run's.")] = None,
     best: Annotated[bool, Option("--best", help="Play the run's best policy, not its latest.")] = False,
     sampled: Annotated[bool, Option("--sampled", help="Draw actions as in training, not the likeliest.")] = False,
-    json: Annotated[bool, Option("--json", help="Print one JSON value.")] = False,
+    json: JsonOption = False,
 ) -> None:
-    """Play a run's policy, and report its returns. A grid or a sampler adds a table and a heat map."""
+    """Play a policy, and report its returns. A grid or a sampler adds a table and a heat map."""
     from swath.evaluation.grids import evaluate_grid
     from swath.evaluation.scores import evaluate
     from swath.evaluation.videos import record_video
     from swath.policies.saving import BEST_POLICY_FILE
     from swath.reports.tables import grid_table
-    from swath.reports.words import printable
 
     if video and (grid or sampler):
         raise InputError("--video films the run's own env; leave out --grid and --sampler")
-    if best and folder.expanduser().is_file():
+    if against and (video or grid or sampler):
+        raise InputError("--against plays the run's own task; for a grid, use swath compare --grid ... --against")
+    if best and Path(folder).expanduser().is_file():
         raise InputError("--best takes a run folder; leave it out to play this file")
-    if best and not (folder := folder / BEST_POLICY_FILE).expanduser().is_file():
+    if best and not Path(folder := str(Path(folder, BEST_POLICY_FILE))).expanduser().is_file():
         raise InputError(f"there is no {folder}; a run has a best policy once it has saved after an episode's end")
-    place = folder.expanduser().absolute()
-    heat_map, options = (
-        (place.parent if place.is_file() else place) / HEAT_MAP,
-        dict[str, Any](seed=seed, sampled=sampled),
-    )
-    with quiet_stdout():
+    place, options = Path(folder).expanduser().absolute(), dict[str, Any](seed=seed, sampled=sampled, env=env)
+    heat_map = (place if place.is_dir() else place.parent) / HEAT_MAP
+    with working("episodes"):
         if video:
             for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame need not look for a screen
                 os.environ.setdefault(name, "dummy")
@@ -64,12 +68,12 @@ def evaluate(
             data = result.to_json() | {"heat_map": picture}
             lines = [grid_table(result), f"Evaluation: {result.overall}", f"Heat map: {picture or 'not written'}"]
         else:
-            evaluation = evaluate(folder, episodes, **options)
+            evaluation = evaluate(folder, episodes, against=against or [], **options)
             data, lines = evaluation.to_json(), [f"Evaluation: {evaluation}"]
     if json:
         print_json(data)
     else:
-        print(*map(printable, "\n".join(lines).split("\n")), sep="\n")
+        print_lines(*lines)
 
 
 def parse_grid(texts: Sequence[str]) -> dict[str, list[Any]]:

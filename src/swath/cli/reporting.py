@@ -9,11 +9,14 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from swath import progress
 from swath.errors import InputError, SwathError
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 
 
 class _Messages(logging.Handler):
@@ -74,3 +77,16 @@ def quiet_stdout() -> Iterator[None]:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+def print_lines(*texts: str) -> None:
+    from swath.reports.words import printable
+
+    print(*map(printable, "\n".join(texts).split("\n")), sep="\n")
+
+
+@contextmanager
+def working(things: str) -> Iterator[None]:
+    """With a progress bar that counts these, and nothing on standard output."""
+    with quiet_stdout(), progress.shown(things):
+        yield

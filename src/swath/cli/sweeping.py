@@ -22,7 +22,8 @@ def sweep(
     """Train several seeds of each variant in parallel. Run again, it skips what is finished and resumes the rest."""
     from swath.config.resolving import parse_assignments
     from swath.reports.words import printable
-    from swath.studies.sweeping import LOG_FILE, sweep
+    from swath.studies.launching import LOG_FILE
+    from swath.studies.sweeping import sweep
 
     varied, overrides = parse_vary(vary or []), parse_assignments(set_ or [])
     trials = sweep(config, out, seeds, varied, overrides=overrides, jobs=jobs, backend=backend)

@@ -28,7 +28,9 @@ LIMITS: dict[str, int] = {
     **{f"algorithm.{key}": 10_000 for key in ("updates_per_step", "model_updates_per_step", "rollout_length")},
     "algorithm.model_hidden": 4096,
     **dict.fromkeys(("algorithm.ensemble_size", "algorithm.model_window", "algorithm.rounds"), 1000),
-    **dict.fromkeys(("algorithm.plan_length", "algorithm.candidates", "algorithm.policy_delay"), 10_000),
+    **dict.fromkeys(
+        ("algorithm.plan_length", "algorithm.quantiles", "algorithm.candidates", "algorithm.policy_delay"), 10_000
+    ),
 }
 _ENVS = ("sampling.workers", "sampling.envs_per_worker")
 _BATCH = (*_ENVS, "sampling.fragment_length")

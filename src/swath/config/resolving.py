@@ -86,6 +86,11 @@ def resolve_config(
     return _with_horizon(config, layers)
 
 
+def as_given(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's own layers as one, without presets or defaults."""
+    return _merged([_layer(source), *(Document(_nest(key, value)) for key, value in overrides.items())])
+
+
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
     """`dotted.key=value` texts as overrides."""
     overrides = {}

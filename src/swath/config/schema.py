@@ -164,6 +164,16 @@ class CheckpointConfig(Settings):
     """How many of the latest to keep, beside the best."""
 
 
+def _trackers(given: Any) -> Any:
+    given = [given] if isinstance(given, str | Mapping) else given
+    for each in given if isinstance(given, list | tuple) else ():
+        if (name := next(iter(each), None) if isinstance(each, Mapping) else each) not in (
+            known := ("mlflow", "wandb")
+        ):
+            raise ValueError(f"unknown tracker {name}; {suggest(str(name), known)}")
+    return given
+
+
 class LoggingConfig(Settings):
     every: Count | None = None
     """Steps between lines of metrics. By default a hundredth of the horizon, and at most 10,000."""
@@ -172,6 +182,8 @@ class LoggingConfig(Settings):
     info_sums: tuple[str, ...] = ()
     """Values of each step's info to sum over an episode, such as the parts of a reward. The sums are averaged."""
     tensorboard: bool = True
+    trackers: Annotated[tuple[Any, ...], BeforeValidator(_trackers)] = ()
+    """`mlflow` or `wandb`, or `{name: arguments}`. Each gets the config, the metrics and the final policy."""
 
 
 def _algorithm(value: Any) -> Algorithm:
@@ -227,6 +239,12 @@ class SelfPlayConfig(Settings):
     """Steps between draws of the opponent from the pool."""
     teams: Patterns = ()
     """A pattern of agents for each. By default every agent plays for itself."""
+    priority: Annotated[NonNegative, Field(le=10)] = 0.0
+    """A version is drawn in proportion to the share of points that it has lately won, to this power."""
+    scripts: tuple[Any, ...] = ()
+    """Further opponents: `random`, or functions of an observation."""
+    script_share: Fraction = 0.25
+    """With `scripts`: of the games that are not against itself, the share that they get."""
 
 
 class Config(Settings):
@@ -294,7 +312,7 @@ _WRITERS: dict[str, Callable[[Any], Any]] = {
     "optimizer": describe_rule,
     "teacher": lambda x: describe_arguments(x) | {"name": describe(x["name"])} if isinstance(x, dict) else x,
     "connectors": lambda listed: [describe_connector(each) for each in listed],
-    **dict.fromkeys((*PARTS, "wrappers", "hooks", "extra_losses", "explorer", "script"), describe_part),
+    **dict.fromkeys((*PARTS, "wrappers", "hooks", "extra_losses", "explorer", "script", "scripts"), describe_part),
 }
 """For the fields that hold parts and their arguments."""
 

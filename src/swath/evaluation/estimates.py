@@ -38,3 +38,18 @@ def worst_tenth(returns: Sequence[Sequence[float]]) -> Estimate:
         return Estimate(of(np.arange(seeds)))
     resampled = [of(rng.integers(seeds, size=seeds)) for _ in range(min(RESAMPLINGS, 200 + 10**7 // table.size))]
     return Estimate(of(np.arange(seeds)), *np.percentile(resampled, (2.5, 97.5)).tolist())
+
+
+def estimate_mean(values: Sequence[float] | Array) -> Estimate:
+    """With Student's interval."""
+    from scipy.special import stdtrit
+
+    mean, error = float(np.mean(values)), standard_error(values)
+    if error is None:
+        return Estimate(mean)
+    reach = float(stdtrit(len(values) - 1, 0.975)) * error
+    return Estimate(mean, mean - reach, mean + reach)
+
+
+def standard_error(values: Sequence[float] | Array) -> float | None:
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else None

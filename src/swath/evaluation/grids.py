@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from swath import progress
 from swath.config.schema import as_dict
 from swath.envs.closing import closing_env
 from swath.envs.recipes import EnvRecipe
@@ -97,7 +97,7 @@ class GridEvaluation:
 
 
 def evaluate_grid(
-    run: str | os.PathLike[str],
+    run: Any,
     grid: Mapping[str, Iterable[Value]] | None = None,
     episodes: int | None = None,
     *,
@@ -111,6 +111,17 @@ def evaluate_grid(
     `parameters` (values, distributions or a file) replace those of the same name in training, and the grid
     wins over both. Without a grid, `episodes` are played in all, and sorted into ranges of what they drew.
     """
+    return score_on_grid(SavedRun.open(run, **parts), grid, episodes, parameters, seed, sampled)
+
+
+def score_on_grid(
+    saved: SavedRun,
+    grid: Mapping[str, Iterable[Value]] | None,
+    episodes: int | None,
+    parameters: Any = None,
+    seed: int | None = None,
+    sampled: bool = False,
+) -> GridEvaluation:
     if not isinstance(grid, Mapping | None):
         raise InputError(f"a grid is a mapping from names to lists of values, not {grid!r:.80}")
     columns = {name: _specs(name, values) for name, values in (grid or {}).items()}
@@ -119,7 +130,6 @@ def evaluate_grid(
     drawn: Plan = EnvUpdate.of(EnvUpdate(parameters)).parameters or Plan()
     if not columns and not drawn:
         raise InputError("there is nothing to vary; give a grid, or distributions of parameters")
-    saved = SavedRun.open(run, **parts)
     if EnvRecipe.of(as_dict(saved.config.env)).has_single_env:  # which may take parameters that its vector class cannot
         saved = replace(saved, config=changed(saved.config, "env", vector=False))
     every = Plan((*drawn.curricula, *(Curriculum.fixed(name, each) for name in columns for each in columns[name])))
@@ -127,6 +137,7 @@ def evaluate_grid(
     episodes = episode_count(DRAWN_EPISODES if episodes is None and not columns else episodes, saved.config)
     axes = [Axis(name, [(each.arguments["value"],) * 2 for each in columns[name]], trained[name]) for name in columns]
     results = {}
+    progress.expect(size * episodes)
     with evaluator(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
         for ticks in itertools.product(*(range(len(axis.ticks)) for axis in axes)):
             curricula = (Curriculum.fixed(name, columns[name][tick]) for name, tick in zip(columns, ticks, strict=True))

@@ -1,7 +1,6 @@
 """Recording a run's policy as a dataset."""
 
 import inspect
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +27,7 @@ from swath.sampling.updates import EnvUpdate
 
 
 def record_dataset(
-    run: str | os.PathLike[str],
+    run: Any,
     dataset_id: str,
     episodes: int,
     *,
@@ -36,7 +35,7 @@ def record_dataset(
     seed: int | None = None,
     **parts: Any,
 ) -> Dataset:
-    """Play a run's saved policy, and write its episodes as a new Minari dataset.
+    """Play a run's policy, or anything else that `evaluate` takes, and write its episodes as a new Minari dataset.
 
     `parts` stand in for those that live only in Python, as in `evaluate`.
     """

@@ -3,27 +3,29 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import pstdev
 from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from swath import seeds
+from swath import progress, seeds
 from swath.config.limits import LIMITS
 from swath.config.schema import Config
 from swath.envs.multi_agent.mapping import PAST
 from swath.envs.setters.built_in import RESET_SEED, SEEDS
 from swath.episodes.batch import EpisodeSummary
-from swath.errors import whole_number
+from swath.errors import InputError, whole_number
+from swath.evaluation.estimates import Estimate, estimate_mean, standard_error
 from swath.evaluation.infos import InfoMeans, figure
 from swath.evaluation.outcomes import outcomes
 from swath.evaluation.worker import Cap, EvaluationWorker
-from swath.parameters.plan import merge_plans
+from swath.parameters.plan import Plan, merge_plans
 from swath.policies.protocol import RandomPolicy
 from swath.runs import multi_agent
 from swath.runs.building import worker_factory
+from swath.runs.entrants import entrants_of
 from swath.runs.saved_runs import SavedRun
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
@@ -31,6 +33,22 @@ from swath.sampling.updates import EnvUpdate, as_plan
 
 log = logging.getLogger("swath")
 MAX_ENVS = 16
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another policy, on the same episodes."""
+
+    name: str
+    return_mean: float
+    difference: Estimate
+    """How much more the evaluated policy earns in an episode."""
+
+    def __str__(self) -> str:
+        low, high = self.difference.low, self.difference.high
+        verdict = "too few episodes to tell" if low is None or high is None else "no clear difference"
+        verdict = "better" if low is not None and low > 0 else "worse" if high is not None and high < 0 else verdict
+        return f"{self.name}, which earns {figure(self.return_mean)}: {verdict}, by {self.difference}"
 
 
 @dataclass(frozen=True)
@@ -45,19 +63,24 @@ class Evaluation:
     Where greedy play fell far below training, `sampled_return_mean`."""
     env_steps: int | None = None
     """How many the policy had been trained for, if it is a run's."""
+    against: Sequence[Rival] = ()
+    """Each has a `name`, a `return_mean`, and the paired `difference` by which this policy leads it."""
 
     def __repr__(self) -> str:
         return f"Evaluation({self})"
 
     def __str__(self) -> str:
-        spread = f"{figure(self.return_mean)} ± {figure(pstdev(self.returns), 3)}"
+        error = standard_error(self.returns)
+        spread = f" (standard error {figure(error or 0, 2)}, episodes deviate by {figure(pstdev(self.returns), 2)})"
         over = {key: f" over {count} of them" for key, count in self.infos.counts.items()}
         infos = "".join(
             f", {key} {figure(x, 3)}{over.get(key, '')}" for key, x in (self.info_means | {**self.details}).items()
         )
         whose = "" if self.env_steps is None else f", with the weights of step {self.env_steps:,}"
         count = f"{len(self.episodes)} episode{'s' * (len(self.episodes) != 1)}"
-        return f"return {spread} over {count}, mean length {figure(self.length_mean)}{infos}{whose}"
+        line = f"return {figure(self.return_mean)} over {count}{spread * (error is not None)}"
+        rivals = "".join(f"\nAgainst {each}" for each in self.against)
+        return f"{line}, mean length {figure(self.length_mean)}{infos}{whose}{rivals}"
 
     @property
     def returns(self) -> list[float]:
@@ -87,12 +110,14 @@ class Evaluation:
         return {
             "return_mean": self.return_mean,
             "return_std": pstdev(self.returns),
+            "return_standard_error": standard_error(self.returns),
             "returns": self.returns,
             "length_mean": self.length_mean,
             "lengths": [episode.length for episode in self.episodes],
             "info_means": self.info_means,
             **({"info_counts": counts} if (counts := self.infos.counts) else {}),
             **({} if self.env_steps is None else {"env_steps": self.env_steps}),
+            **({"against": list(map(asdict, self.against))} if self.against else {}),
             **self.details,
         }
 
@@ -143,6 +168,7 @@ def evaluator(
 
     def play(episodes: int, update: EnvUpdate) -> Evaluation:
         by_policy = sampler.call("play", episodes, EnvUpdate.of(update))[0]
+        progress.advance(episodes * (backend != "local"))  # a worker in this process has said so itself
         finished = [episode for name in policies for episode in by_policy[name]]
         cap = config.evaluation.max_episode_length
         if not factory.time_limit and any(each.truncated and each.length == cap for each in finished):
@@ -156,13 +182,14 @@ def evaluator(
 
     others = multi_agent.untrained(config) | ({PAST: RandomPolicy()} if config.self_play else {})
     factory = multi_agent.with_mapping(config, factory, multi_agent.networks_of({**policies, **others}), share=1.0)
-    playing = {
-        name: each.greedy() if hasattr(each, "greedy") and not sampled else each for name, each in policies.items()
-    }
     backend = "local" if config.sampling.backend == "local" else "process"
     timeout, restarts = config.sampling.timeout, config.sampling.max_restarts
-    with Sampler(factory, playing | others, backend, timeout, max_restarts=restarts) as sampler:
+    with Sampler(factory, playing(policies, sampled) | others, backend, timeout, max_restarts=restarts) as sampler:
         yield play
+
+
+def playing(policies: Mapping[str, Any], sampled: bool) -> dict[str, Any]:
+    return {name: x.greedy() if hasattr(x, "greedy") and not sampled else x for name, x in policies.items()}
 
 
 def beside_held_out(play: Play, config: Config, episodes: int, update: EnvUpdate) -> Evaluation:
@@ -196,6 +223,7 @@ def evaluate(
     run: Any,
     episodes: int | None = None,
     *,
+    against: Any = (),
     parameters: Any = None,
     seed: int | None = None,
     sampled: bool = False,
@@ -203,13 +231,40 @@ def evaluate(
 ) -> Evaluation:
     """Play a run's saved policy on the run's env: greedily, or with `sampled` as in training.
 
-    `run` is a run folder, a policy file or a checkpoint; or, with `env`, a policy or a function of an observation.
+    `run` is a run folder, a policy file or a checkpoint; or, with `env`, a policy, `random`, or a function of an
+    observation. Those that it is played `against` are a list or a mapping of the same, and meet the same episodes.
     `parameters` (values, distributions or a file) replace those of the same name in training. `env`, `network`,
     `connectors` and `algorithm` stand in for parts that live only in Python.
     """
     plan = None if parameters is None else as_plan(parameters)
-    saved = SavedRun.open(run, **parts)
+    saved, rivals = SavedRun.open(run, **parts), entrants_of(against)
     episodes = episode_count(episodes, saved.config)
+    progress.expect(episodes * (1 + len(rivals) + (RESET_SEED in saved.config.environment_parameters.names)))
+    others = {}
+    for name, rival in rivals.items():
+        try:
+            stand_in = replace(saved, policies=rival.for_roles(list(saved.policies)))
+            others[name] = score(stand_in, episodes, plan, seed, sampled)
+        except InputError as error:
+            raise InputError(f"cannot play {name} in its place: {error}") from None
+    own = score(saved, episodes, plan, seed, sampled, with_held_out=True)
+    return replace(own, against=[Rival(name, each.return_mean, _lead(own, each)) for name, each in others.items()])
+
+
+def score(
+    saved: SavedRun,
+    episodes: int | None = None,
+    plan: Plan | None = None,
+    seed: int | None = None,
+    sampled: bool = False,
+    with_held_out: bool = False,
+) -> Evaluation:
+    episodes, update = episode_count(episodes, saved.config), EnvUpdate(plan, lessons=saved.lessons)
     with evaluator(saved.policies, saved.config, evaluation_factory(saved.config, episodes, seed), sampled) as play:
-        evaluation = beside_held_out(play, saved.config, episodes, EnvUpdate(plan, lessons=saved.lessons))
+        evaluation = beside_held_out(play, saved.config, episodes, update) if with_held_out else play(episodes, update)
     return replace(evaluation, env_steps=saved.steps)
+
+
+def _lead(own: Evaluation, other: Evaluation) -> Estimate:
+    theirs = {episode.id_: episode.return_ for episode in other.episodes}
+    return estimate_mean([each.return_ - theirs[each.id_] for each in own.episodes if each.id_ in theirs])

@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from swath import progress, seeds
+from swath.envs.separate import SeparateEnvs
 from swath.episodes.batch import EpisodeSummary
+from swath.nested import Array
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.worker import Worker
 
@@ -29,14 +32,24 @@ class EvaluationWorker(Worker):
         last = self.episode_ids + share + (np.arange(self.envs.count) < rest)
         finished: dict[str, list[EpisodeSummary]] = {name: [] for name in self.policies}
         steps, is_over, start = self._steps_until(last), False, self.envs.ticks
+        ids: set[str] = set()
         while not is_over:
             is_over = len(list(islice(steps, STEPS_HELD))) < STEPS_HELD
             # A vector env that cannot reset one env alone may never start the episode after one that was cut off.
             if not self.envs.can_idle and (cap := self.envs.max_episode_length):
                 is_over |= self.envs.ticks - start > (share + 1) * (cap + 2)
             for name, batch in self._packed_until(last).items():
-                finished[name] += batch.finished()
+                finished[name] += (latest := batch.finished())
+                progress.advance(len(new := {each.id_ for each in latest} - ids))
+                ids |= new
         return {name: sorted(each, key=lambda x: (x.env, int(x.id_))) for name, each in finished.items()}
+
+    def start_episodes(self, envs: Array) -> None:
+        """After its first, each episode of an env has a seed too. Two policies then meet the same ones, whatever
+        they have made the env draw before."""
+        for env in envs.tolist() if self.envs.ticks and isinstance(self.envs, SeparateEnvs) else ():
+            self.envs.reset_seeds[env] = seeds.integer(self.factory.seed, "episode", int(self.episode_ids[env]))
+        super().start_episodes(envs)
 
 
 @dataclass

@@ -269,7 +269,9 @@ class Network:
             example = self.pipeline.example
             shape = nested.map_leaves(lambda leaf: list(leaf.shape[1:]), example)
             own = settings.encoder and make_part(settings.encoder, "encoder", {}, input_shape=shape)
-            self.inputs = Inputs(self.pipeline, own or FieldEncoder(example, settings, env.calibration.backgrounds), "encoder/")
+            self.inputs = Inputs(
+                self.pipeline, own or FieldEncoder(example, settings, env.calibration.backgrounds), "encoder/"
+            )
         self.size, self._trunk, self.memory = self.inputs.size, None, None
         if settings.trunk:
             self._trunk = Trunk("trunk", [self.size, *settings.trunk], gain=self._gain(1.0), **settings.layers)
@@ -285,7 +287,9 @@ class Network:
             normalize = [part for part in connectors if isinstance(part, Normalize)][:1]
             hidden = [MASK_KEY, *(settings.actor_only or set(keys) - set(settings.critic_only))]
             pipeline = Pipeline(normalize, env.observation, env.action, hidden, "critic_connectors", env.calibration)
-            self.critic_inputs = Inputs(pipeline, FieldEncoder(pipeline.example, settings, env.calibration.backgrounds), "critic_encoder/")
+            self.critic_inputs = Inputs(
+                pipeline, FieldEncoder(pipeline.example, settings, env.calibration.backgrounds), "critic_encoder/"
+            )
         self._all_inputs = [self.inputs, *filter(None, [self.critic_inputs])]
         if settings.cnn and not any(each.convolves and not each.module for each in self._all_inputs):
             raise InputError("network.cnn does nothing: no image reaches the built-in encoder; leave it out")

@@ -12,11 +12,11 @@ import numpy as np
 from swath.connectors.protocol import is_for_learner
 from swath.connectors.registry import describe_connector, is_built_in, make_connector
 from swath.envs.calibration import Calibration
-from swath.envs.group import Spaces
+from swath.envs.group import DEFAULT, Spaces
 from swath.episodes import spaces
 from swath.errors import InputError, suggest
-from swath.files import references
-from swath.files.states import load_state
+from swath.files import atomic, references
+from swath.files.states import load_state, save_state
 from swath.networks.memories import MEMORIES
 from swath.networks.network import VALUE_SCALE, Network
 from swath.networks.settings import PARTS, NetworkSettings
@@ -46,6 +46,14 @@ def load_policy(
     `network` is a module, or parts by their keys in the config, as in `{"head": Beta}`.
     """
     return build_policy(pick(read_policies(path), name, path), network, connectors, allow_imports)
+
+
+def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
+    """Write a policy, with its connectors, as a file for `load_policy`. To evaluate that file, name an env."""
+    described = describe_policy(policy) if hasattr(policy, "get_weights") else {"kind": "own"}
+    if described["kind"] == "own":
+        raise InputError(f"only a policy of Swath's, such as run.policy, can be saved; not a {type(policy).__name__}")
+    save_state(atomic.destination(path), {"policies": {DEFAULT: described}, "is_loose": True})
 
 
 def build_policy(

@@ -60,9 +60,10 @@ def line_chart(curves: Sequence[tuple[int, str, Curve]], across: str, up: str, s
 
     for index, name, curve in curves:
         edges = [*points(curve, curve.low), *points(curve, curve.high)[::-1]] if curve.low and curve.high else []
+        dots = f'<circle cx="{x(curve.x[0])}" cy="{y(curve.y[0])}" r="4"/>' if len(curve.x) == 1 else ""
         parts.append(
             f'<g class="curve {style_of(index)}"><title>{escape(name)}</title>'
-            f'<polygon points="{" ".join(edges)}"/><polyline points="{" ".join(points(curve, curve.y))}"/></g>'
+            f'<polygon points="{" ".join(edges)}"/><polyline points="{" ".join(points(curve, curve.y))}"/>{dots}</g>'
         )
     return _svg(parts, _WIDTH, _HEIGHT, f"{up} against {across}")
 
@@ -80,6 +81,10 @@ def interval_strips(rows: Sequence[tuple[Estimate, Sequence[float]]]) -> list[st
         parts.append(f'<path class="middle" d="M{x(estimate.value)},4v20"/>')
         strips.append(_svg(parts, _STRIP_WIDTH, 28, "interval"))
     return strips
+
+
+def share_strip(share: float) -> str:
+    return _svg([f'<path class="interval" d="M0,14H{share * _STRIP_WIDTH:.1f}"/>'], _STRIP_WIDTH, 28, "share")
 
 
 def _svg(parts: Sequence[str], width: int, height: int, label: str) -> str:

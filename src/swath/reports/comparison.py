@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,16 @@ from swath.evaluation.estimates import Estimate
 from swath.nested import Array
 from swath.reports.grouping import grouped
 from swath.reports.records import EVALUATION, TRAINING, Record, read_records
+from swath.reports.rescoring import Yardstick
 from swath.reports.statistics import Strata, estimate_improvement, estimate_iqm, interquartile_mean, iqm_band
 from swath.reports.tasks import lives_in_python, task_names
 from swath.reports.words import return_text
+from swath.runs.entrants import entrants_of
 
 AXES = ("env_steps", "seconds")
 ENOUGH_SEEDS = 5
 CURVE_POINTS = 100
+GRID_EPISODES = 10
 
 
 @dataclass(frozen=True)
@@ -96,12 +99,24 @@ class Comparison:
         return json.loads(json.dumps(asdict(self)), parse_constant=str)  # type: ignore[no-any-return]
 
 
-def compare(*folders: str | os.PathLike[str]) -> Comparison:
+def compare(
+    *folders: str | os.PathLike[str],
+    against: Any = (),
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    worst: bool = False,
+    episodes: int | None = None,
+) -> Comparison:
     """Compare the runs in or under these folders.
 
     A run's score is its final evaluation if all runs on its task have one, and else its last mean training return.
     Where a run has no training returns of its own, as when it learns from a dataset, its evaluations stand in.
+
+    With a `grid`, each run instead plays `episodes` in every cell, and scores their mean or that of the `worst` tenth.
+    Whatever they are compared `against`, as in `evaluate`, is a group too: it plays in the place of each run's policy.
     """
+    if grid is None and (worst or episodes):
+        raise InputError("worst and episodes apply to a grid; give one, or leave them out")
+    baselines, yardstick = entrants_of(against), Yardstick(grid, (episodes or GRID_EPISODES) if grid else None, worst)
     records: list[Record] = []
     warnings: list[str] = []
     for record in read_records(folders, warnings):
@@ -112,9 +127,15 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
     if not records:
         raise InputError("there is nothing to compare: no run has ended an episode or been evaluated")
     members, differing = grouped(records)
-    tasks = _tasks(records, warnings)
+    tasks = _tasks(records, grid or (), warnings)
     metrics = dict.fromkeys(tasks.values(), EVALUATION)
     metrics |= {tasks[each.folder]: TRAINING for each in records if EVALUATION not in each.lines[-1]}
+    metrics |= dict.fromkeys(metrics, yardstick.metric) if grid or baselines else {}
+
+    def score(run: Record) -> float:
+        if (metric := metrics[tasks[run.folder]]) == TRAINING:
+            return float(run.returns()[1, -1])
+        return run.lines[-1][metric] if metric in run.lines[-1] else yardstick.of(run)
 
     groups, divided = [], set()
     for name, siblings in members:
@@ -124,8 +145,13 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
             warnings.append(f"the runs of {name} ended in different lessons, so each score is of only some of them")
         for task in own:
             runs = [run for run in siblings if tasks[run.folder] == task]
-            groups.append(_group(runs, siblings, name, task, differing, metrics[task]))
+            groups.append(_group(runs, siblings, name, task, differing, list(map(score, runs))))
             warnings += _cautions(f"{name} on {task}", runs, metrics[task])
+    for task, (name, baseline) in itertools.product(metrics, baselines.items()):
+        by_seed = {str(run.seed): run for run in records if tasks[run.folder] == task}
+        groups.append(
+            _baseline(name, task, {run.seed: yardstick.of(run, baseline) for run in by_seed.values()}, groups)
+        )
     if few := [group for group in groups if len(group.runs) < ENOUGH_SEEDS]:
         which = f"{few[0].name} on {few[0].env} has" if len(few) == 1 else f"{len(few)} groups have as few as"
         warnings.append(
@@ -138,12 +164,12 @@ def compare(*folders: str | os.PathLike[str]) -> Comparison:
     return Comparison(groups, envs, overall, differing, warnings)
 
 
-def _tasks(records: Sequence[Record], warnings: list[str]) -> dict[Path, str]:
+def _tasks(records: Sequence[Record], on_grid: Collection[str], warnings: list[str]) -> dict[Path, str]:
     """The name of each run's task: by env, and with later lessons first."""
     tasks: dict[Path, str] = {}
     ordered = sorted(records, key=lambda run: (run.env, -sum(run.last_lessons.values())))
     for env, on_env in itertools.groupby(ordered, key=lambda run: run.env):
-        names = task_names(runs := list(on_env))
+        names = task_names(runs := list(on_env), on_grid)
         tasks |= {run.folder: name for run, name in zip(runs, names, strict=True)}
         if len(set(names)) > 1:
             warnings.append(f"the runs on {env} were scored on {len(set(names))} tasks, which are ranked separately")
@@ -154,9 +180,13 @@ def _tasks(records: Sequence[Record], warnings: list[str]) -> dict[Path, str]:
 
 
 def _group(
-    runs: Sequence[Record], siblings: Sequence[Record], name: str, task: str, differing: Sequence[str], metric: str
+    runs: Sequence[Record],
+    siblings: Sequence[Record],
+    name: str,
+    task: str,
+    differing: Sequence[str],
+    scores: list[float],
 ) -> Group:
-    scores = [float((run.series(EVALUATION) if metric == EVALUATION else run.returns())[1, -1]) for run in runs]
     curricula = dict.fromkeys(curriculum for run in siblings for curriculum in run.last_lessons)
     return Group(
         name,
@@ -170,6 +200,14 @@ def _group(
         {axis: _curve([run.returns(axis) for run in runs]) for axis in AXES},
         {curriculum: _lessons([run.series(f"lesson/{curriculum}") for run in siblings]) for curriculum in curricula},
     )
+
+
+def _baseline(name: str, task: str, scores: dict[Any, float], others: Sequence[Group]) -> Group:
+    """Its curves are level."""
+    iqm = estimate_iqm([list(scores.values())])
+    ends = {axis: max(each.curves[axis].x[-1] for each in others if each.env == task) for axis in AXES}
+    runs = [{"folder": name, "seed": seed, "env_steps": 0, "score": score} for seed, score in scores.items()]
+    return Group(name, task, {}, runs, iqm, {axis: Curve([0, end], [iqm.value] * 2) for axis, end in ends.items()}, {})
 
 
 def _shared_points(series: Sequence[Array]) -> Array:

@@ -1,36 +1,33 @@
-"""A comparison as one HTML file, which needs no network and no script."""
+"""A comparison as a page."""
 
 import os
 from collections.abc import Iterator, Sequence
 from html import escape
-from pathlib import Path
-from string import Template
 
-from swath.errors import InputError
-from swath.files import atomic
-from swath.reports import sections
-from swath.reports.charts import interval_strips, line_chart, style_of
+from swath.reports import markup, sections
+from swath.reports.charts import interval_strips, line_chart
 from swath.reports.comparison import AXES, Comparison, Group, Ranking
 from swath.reports.words import counted, printable, return_text
 
-TEMPLATE = Path(__file__).with_name("page.html")
+_NOTES = (
+    "A group is the runs whose configs differ only in the seed. IQM is the mean of the middle half of its scores, and "
+    "each dot is one run. Brackets, bars and bands are 95% bootstrap intervals, with runs resampled within each env. "
+    "A probability is shaded where its interval excludes 0.5.",
+    "Curves are the IQM over a group's runs, and a run that has ended keeps its last value. A lesson's curve is the "
+    "mean, with a band from the slowest run to the fastest.",
+)
 
 
 def save_page(comparison: Comparison, path: str | os.PathLike[str]) -> None:
     runs = sum(len(group.runs) for group in comparison.groups)
     counts = (runs, "run"), (len(comparison.names), "group"), (len(comparison.envs), "task")
-    page = Template(TEMPLATE.read_text(encoding="utf-8")).substitute(
-        counts=", ".join(counted(*each) for each in counts),
-        warnings="".join(f'<p class="warning">Warning: {escape(printable(each))}</p>' for each in comparison.warnings),
-        rankings="\n".join(part for each in sections.rankings(comparison) for part in _section(comparison, each)),
-        settings=_table(sections.settings(comparison), heading="h2"),
-        runs=_table(_runs(comparison), heading="summary"),
-    )
-    try:
-        Path(path).expanduser().parent.mkdir(parents=True, exist_ok=True)
-        atomic.write_text(atomic.destination(path), page)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    body = [
+        *(markup.paragraph(f"Warning: {each}", "warning") for each in comparison.warnings),
+        *(part for each in sections.rankings(comparison) for part in _section(comparison, each)),
+        markup.table(sections.settings(comparison), heading="h2"),
+        f"<details>{markup.table(_runs(comparison), heading='summary')}</details>",
+    ]
+    markup.write_page(path, "Comparison", ", ".join(counted(*each) for each in counts), body, _NOTES)
 
 
 def _section(comparison: Comparison, ranking: Ranking) -> Iterator[str]:
@@ -38,8 +35,8 @@ def _section(comparison: Comparison, ranking: Ranking) -> Iterator[str]:
     scores = {group.name: [run["score"] for run in group.runs] for group in groups if ranking.env is not None}
     strips = interval_strips([(iqm, scores.get(name, [])) for name, iqm in ranking.iqm.items()])
     yield f"<h2>{escape(sections.heading(ranking))}</h2>"
-    yield _table(sections.scores(comparison, ranking), "scores", strips)
-    yield _table(sections.improvement(comparison, ranking), "matrix", marks=_verdicts(ranking))
+    yield markup.table(sections.scores(comparison, ranking), "scores", strips)
+    yield markup.table(sections.improvement(comparison, ranking), "matrix", marks=_verdicts(ranking))
     if ranking.env is not None:
         yield from _charts(comparison, groups)
 
@@ -55,9 +52,8 @@ def _charts(comparison: Comparison, groups: Sequence[Group]) -> Iterator[str]:
             (i, group.name, group.lessons[curriculum].curve) for i, group in numbered if curriculum in group.lessons
         ]
         yield line_chart(curves, "steps", f"lesson of {printable(curriculum)}", stepped=True)
-    legend = "".join(f"<li>{_badge(index)} {escape(group.name)}</li>" for index, group in numbered)
-    yield f'</div><ul class="legend">{legend}</ul>'
-    yield _table(sections.lessons(comparison, groups))
+    yield f"</div>{markup.legend((index, group.name) for index, group in numbered)}"
+    yield markup.table(sections.lessons(comparison, groups))
 
 
 def _verdicts(ranking: Ranking) -> dict[tuple[int, int], str]:
@@ -78,31 +74,3 @@ def _runs(comparison: Comparison) -> sections.ReportTable:
             cells = group.env, run["seed"], f"{run['env_steps']:,}", return_text(run["score"]), run["folder"]
             rows.append([comparison.names.index(group.name), *map(printable, cells)])
     return sections.ReportTable("Every run", rows)
-
-
-def _table(
-    table: sections.ReportTable | None,
-    kind: str = "",
-    pictures: Sequence[str] = (),
-    marks: dict[tuple[int, int], str] | None = None,
-    heading: str = "h3",
-) -> str:
-    """`pictures` are markup for one more column. All else is text."""
-    if table is None:
-        return ""
-    lines = []
-    for number, row in enumerate(table.rows):
-        tag, cells = "td" if number else "th", []
-        for column, cell in enumerate(row):
-            mark = f' class="{marks[number, column]}"' if marks and (number, column) in marks else ""
-            cells.append(f"<{tag}{mark}>{_badge(cell) if isinstance(cell, int) else escape(cell)}</{tag}>")
-        if pictures:
-            style = style_of(row[0]) if isinstance(row[0], int) else ""
-            cells.append(f'<{tag} class="strip {style}">{pictures[number]}</{tag}>')
-        lines.append(f"<tr>{''.join(cells)}</tr>")
-    title = f"<{heading}>{escape(table.title)}</{heading}>"
-    return f'{title}<div class="scroll"><table class="{kind}">{"".join(lines)}</table></div>'
-
-
-def _badge(index: int) -> str:
-    return f'<span class="badge {style_of(index)}">{index + 1}</span>'

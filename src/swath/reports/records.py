@@ -18,6 +18,7 @@ from swath.nested import Array
 from swath.runs.folder import RunFolder
 
 TRAINING, EVALUATION = "episode_return_mean", "evaluation_return_mean"
+GRID, WORST = "grid_return_mean", "grid_worst_tenth"
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def read_records(folders: Sequence[str | os.PathLike[str]], warnings: list[str])
         if not (runs := list(_runs_under(folder, warnings))):
             raise InputError(f"there is no run in or under {folder}: a run has config.yaml and metrics.jsonl")
         found |= {run.path.resolve(): run for run in runs}
-    return [_record(run) for run in found.values()]
+    return [read_record(run) for run in found.values()]
 
 
 def _runs_under(folder: Path, warnings: list[str]) -> Iterator[RunFolder]:
@@ -92,14 +93,14 @@ def _runs_under(folder: Path, warnings: list[str]) -> Iterator[RunFolder]:
             yield run
 
 
-def _record(run: RunFolder) -> Record:
+def read_record(run: RunFolder) -> Record:
     config = _as_json(read_document(run.config).data)
     if not isinstance(config, dict) or "env" not in config:
         raise InputError(f"{run.config} is not a run's config: it has no env")
     settings = flat_settings({key: short_forms(key, value) for key, value in config.items()})
     env, seed = str(settings.pop("env.id", "")), settings.pop("seed", None)
     parameters = given if isinstance(given := config.get("environment_parameters"), dict) else {}
-    return Record(run.path, env, seed, settings, parameters, _lines(run.metrics))
+    return Record(run.path, env, seed, settings, parameters, _lines(run.metrics) if run.metrics.exists() else [])
 
 
 def _as_json(value: Any) -> Any:

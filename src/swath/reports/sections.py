@@ -8,10 +8,15 @@ import numpy as np
 from swath.evaluation.estimates import Estimate
 from swath.nested import Array
 from swath.reports.comparison import AXES, Comparison, Curve, Group, Ranking
-from swath.reports.records import EVALUATION, TRAINING
+from swath.reports.records import EVALUATION, GRID, TRAINING, WORST
 from swath.reports.words import aligned, printable, return_text, setting_text, short_number
 
-SCORES = {EVALUATION: "final greedy evaluation", TRAINING: "last mean training return"}
+SCORES = {
+    EVALUATION: "final greedy evaluation",
+    TRAINING: "last mean training return",
+    GRID: "mean return on the grid",
+    WORST: "mean of the worst tenth on the grid",
+}
 SCALED = "scaled on each env from its worst run (0) to its best (1)"
 AXIS_NAMES = {"env_steps": "steps", "seconds": "seconds"}
 Rows = list[list[str | int]]

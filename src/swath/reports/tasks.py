@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -20,9 +20,12 @@ _AGENTS_OWN = re.compile(
 )
 
 
-def task_names(runs: Sequence[Record]) -> list[str]:
-    """For each of the runs on one env: its id, and whatever tells the run's task from the others'."""
-    tasks = [_task(run) for run in runs]
+def task_names(runs: Sequence[Record], on_grid: Collection[str] = ()) -> list[str]:
+    """For each of the runs on one env: its id, and whatever tells the run's task from the others'.
+
+    Parameters that are `on_grid` have the same values for all, whatever they had in training.
+    """
+    tasks = [{key: x for key, x in _task(run).items() if key not in on_grid} for run in runs]
     caps = [run.settings.get(_CAP) or math.inf for run in runs]
     if any(run.lines[-1].get("evaluation_length_mean", 0) >= min(caps) for run in runs):
         tasks = [task | {_CAP: cap} for task, cap in zip(tasks, caps, strict=True)]

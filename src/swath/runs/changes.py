@@ -35,10 +35,17 @@ def changes(plain: dict[str, Any], state: dict[str, Any], files: RunFolder) -> l
     ]
 
 
-def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> list[tuple[str, str, str]]:
-    """Each dotted key whose value or type has changed, with both values as text."""
+def differences(
+    stored: Mapping[str, Any], given: Mapping[str, Any], every_key: bool = False
+) -> list[tuple[str, str, str]]:
+    """Each dotted key whose value or type has changed, with both values as text.
+
+    Settings that are newer than `stored` count only with `every_key`.
+    """
     old, new = dict(as_texts(stored)), dict(as_texts(given))
-    keys = (key for key in old | new if key in old or key.rpartition(".")[0] in old or _USERS_OWN.search(key))
+    keys = (
+        key for key in old | new if every_key or key in old or key.rpartition(".")[0] in old or _USERS_OWN.search(key)
+    )
     return [(key, old.get(key, "not set"), new.get(key, "not set")) for key in keys if old.get(key) != new.get(key)]
 
 

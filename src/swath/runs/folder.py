@@ -15,7 +15,7 @@ from swath.files.states import load_state, save_state
 from swath.policies.saving import POLICY_FILE
 
 log = logging.getLogger("swath")
-_LEFTOVER = re.compile(r"\..+\.(safetensors|yaml|jsonl|png)\.partial|\.tmp[A-Za-z0-9]{6}")
+_LEFTOVER = re.compile(r"\..+\.(safetensors|yaml|jsonl?|png)\.partial|\.tmp[A-Za-z0-9]{6}")
 """The second form is safetensors' own."""
 
 
@@ -28,6 +28,7 @@ class RunFolder:
             self._shown = self.path.relative_to(Path.cwd())
         self.config = self.path / "config.yaml"
         self.metrics = self.path / "metrics.jsonl"
+        self.warnings = self.path / "warnings.jsonl"
         self._checkpoints = self.path / "checkpoints"
         self._lock: int | None = None
 

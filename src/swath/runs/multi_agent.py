@@ -69,9 +69,14 @@ def untrained(config: Config) -> dict[str, Any]:
             saved = read_policies(each.frozen)
             policies[name] = load_policy(each.frozen, name if len(saved) > 1 else None, allow_imports=True)
         elif each.script is not None:
-            script = references.build(each.script, "script", {"random": RandomPolicy})
-            policies[name] = script if hasattr(script, "act") else ScriptedPolicy(script)
-    return policies
+            policies[name] = scripted(each.script)
+    return policies | {name: scripted(each) for name, each in _scripts(config).items()}
+
+
+def scripted(reference: Any) -> Any:
+    """A policy from `random`, a function of an observation, a policy, or `module:name` of either."""
+    script = references.build(reference, "script", {"random": RandomPolicy})
+    return script if hasattr(script, "act") else ScriptedPolicy(script)
 
 
 def with_mapping(
@@ -79,7 +84,7 @@ def with_mapping(
 ) -> WorkerFactory:
     """`factory`, knowing who plays whom and sees what. `networks` are models, or sections of the config.
 
-    `share` replaces that of self-play's games against the past.
+    `share` replaces that of self-play's games against the past, and leaves out its scripts.
     """
     settings = {name: getattr(each, "settings", each) for name, each in networks.items()}
     with_state = [name for name, each in settings.items() if STATE_KEY in getattr(each, "critic_only", ())]
@@ -91,7 +96,8 @@ def with_mapping(
     shown = {name: _shown(config, networks[name]) for name in privileged}
     policy_for: Any = None
     if (self_play := config.self_play) is not None:
-        policy_for = AgainstThePast(self_play.teams, self_play.share if share is None else share)
+        scripts = tuple(_scripts(config)), self_play.script_share
+        policy_for = AgainstThePast(self_play.teams, *((self_play.share, *scripts) if share is None else (share,)))
         with_state += [PAST] * bool(with_state)
         shown |= {PAST: shown[DEFAULT]} if DEFAULT in shown else {}
     elif config.policy_for is not None:
@@ -114,6 +120,10 @@ def require_behaviors(config: Config) -> None:
                 raise InputError(
                     f"the curriculum {curriculum.name} names the behavior {behavior}; {suggest(behavior, names)}"
                 )
+
+
+def _scripts(config: Config) -> dict[str, Any]:
+    return {f"script_{index}": each for index, each in enumerate(config.self_play.scripts if config.self_play else ())}
 
 
 def _shown(config: Config, network: Any) -> list[str]:

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from swath.config.resolving import resolve_config
@@ -12,9 +14,8 @@ from swath.config.schema import Config, EvaluationConfig
 from swath.envs.group import DEFAULT
 from swath.errors import InputError, suggest
 from swath.files.documents import Document, parse_value, read_document
-from swath.policies.protocol import ScriptedPolicy
 from swath.policies.saving import build_policy, read_saved
-from swath.runs import building, changes, migrating
+from swath.runs import building, changes, migrating, multi_agent
 from swath.runs.folder import RunFolder
 
 log = logging.getLogger("swath")
@@ -42,10 +43,9 @@ class SavedRun:
         for key in parts.keys() - _PARTS:
             raise InputError(f"unknown argument {key}; {suggest(key, _PARTS)}")
         parts = {key: part for key, part in parts.items() if part is not None}
-        if not isinstance(source, str | os.PathLike):
+        if (policy := loose_policy(source, **_only(parts, ("network", "connectors")))) is not None:
             if "env" not in parts:
-                raise InputError("a policy that is not saved in a run needs an env to play; pass it as env=")
-            policy = source if hasattr(source, "act") else ScriptedPolicy(source)
+                raise InputError("a policy that is not saved in a run needs an env to play; pass it as env=, or --env")
             return SavedRun(resolve_config({"env": parts["env"], "preset": "none"}), {DEFAULT: policy})
 
         if not (path := RunFolder(source).path).is_file():
@@ -80,6 +80,21 @@ class SavedRun:
             log.warning("playing the weights of step 0, which %s has not trained", folder)
         config = with_room_for(config, state.get("longest_episode", 0))
         return SavedRun(config, policies, state["lessons"], steps, state.get("published", {}))
+
+
+def loose_policy(source: Any, **own: Any) -> Any:
+    """The policy that `source` is or names, unless it is a run's: `random`, a script, or a file of `save_policy`."""
+    if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
+        state = read_saved(path) if path.is_file() else {}
+        return build_policy(state["policies"][DEFAULT], allow_imports=True, **own) if "is_loose" in state else None
+    if isinstance(source, os.PathLike) or (
+        isinstance(source, str) and not re.fullmatch(r"random|[\w.]+:[\w.]+", source)
+    ):
+        raise InputError(
+            f"{os.fspath(source)} holds no run and is no file; give a run folder, a policy file, a checkpoint, "
+            "module:function or random"
+        )
+    return multi_agent.scripted(source)
 
 
 def with_room_for(config: Config, longest_episode: int) -> Config:

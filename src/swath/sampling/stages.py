@@ -6,7 +6,15 @@ from typing import Any, TypeVar
 
 from swath.errors import InputError, suggest
 
-DRIVER_STAGES = ("on_run_start", "after_sampling", "on_episode_end", "after_update", "on_evaluation", "on_run_end")
+DRIVER_STAGES = (
+    "on_run_start",
+    "after_sampling",
+    "on_episode_end",
+    "after_update",
+    "on_evaluation",
+    "on_metrics",
+    "on_run_end",
+)
 WORKER_STAGES = ("on_episode_start", "before_acting", "after_step")
 STAGES = DRIVER_STAGES + WORKER_STAGES
 Function = TypeVar("Function", bound=Callable[..., Any])

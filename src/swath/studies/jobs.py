@@ -12,9 +12,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +107,10 @@ def _in_task(job: Job, shared: Path) -> SwathError | None:
 
 @contextmanager
 def run_jobs(
-    jobs: Sequence[Job], at_once: int, launch: Callable[[Job], Any] = ProcessJob
+    jobs: Iterable[Job],
+    at_once: int,
+    launch: Callable[[Job], Any] = ProcessJob,
+    should_stop: Callable[[int], bool] = lambda index: False,
 ) -> Iterator[Iterator[tuple[int, SwathError | None]]]:
     """Yields the index of each job as it ends, and why it failed if it did.
 
@@ -115,12 +119,16 @@ def run_jobs(
     running: dict[int, Any] = {}
 
     def results() -> Iterator[tuple[int, SwathError | None]]:
-        waiting = list(enumerate(jobs))
-        while waiting or running:
-            while waiting and len(running) < at_once:
-                index, job = waiting.pop(0)
+        waiting, stopped = enumerate(jobs), set[int]()
+        for turn in count():
+            for index, job in islice(waiting, at_once - len(running)):
                 running[index] = launch(job)
+            if not running:
+                return
             time.sleep(POLL_SECONDS)
+            for index in [x for x in running.keys() - stopped if turn % 5 == 0 and should_stop(x)]:
+                running[index].stop()
+                stopped.add(index)
             for index in [index for index, each in running.items() if each.done()]:
                 yield index, running.pop(index).result()
 

@@ -14,7 +14,7 @@ from typing import Any
 from swath.config.schema import Config
 from swath.envs.group import DEFAULT
 from swath.episodes.batch import EpisodeBatch
-from swath.errors import InputError, suggest
+from swath.errors import InputError, require, suggest
 from swath.evaluation.scores import Evaluation
 from swath.files.states import require_savable
 from swath.frameworks import load_framework
@@ -44,6 +44,8 @@ class Run:
         self.env_steps = self.episodes = self.iterations = 0
         self.stop_reason: str | None = None
         self.interrupted = self.failed = False
+        self.error: BaseException | None = None
+        """What ended the run, if it failed."""
         self.is_torn = False
         """Whether an update is under way, or was cut short in a state that is not worth saving."""
         self.wait: float | None = None
@@ -90,6 +92,10 @@ class Run:
     def history(self) -> list[dict[str, Any]]:
         """Every line of `metrics.jsonl`."""
         return [json.loads(line) for line in self.files.metrics.read_bytes().splitlines()]
+
+    def to_frame(self) -> Any:
+        """`history` as a pandas DataFrame, with a column for each metric."""
+        return require("pandas", extra="pandas").DataFrame(self.history)
 
     @property
     def policy(self) -> Any:

@@ -40,6 +40,7 @@ from swath.training.hooks.self_play import SelfPlay
 from swath.training.hooks.steps import LogSteps
 from swath.training.hooks.stopping import stop_conditions
 from swath.training.hooks.teaching import Teach
+from swath.training.hooks.tracking import Track
 from swath.training.hooks.trouble import WarnOfTrouble
 from swath.training.run import Run
 from swath.training.signals import stopping_on_signals
@@ -146,6 +147,9 @@ def _go(run: Run, is_new: bool) -> None:
             if run.is_torn or not run.iterations:
                 raise
             run.interrupted = True
+        except Exception as error:
+            run.error = error
+            raise
     if run.interrupted and run.env_steps not in run.files.checkpoints():
         raise KeyboardInterrupt
 
@@ -193,7 +197,15 @@ def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[A
     checkpoints = SaveCheckpoints(best, hand_over)
     if config.evaluation.episodes:
         hooks.append(Evaluate(checkpoints.save, hand_over))
-    return [*hooks, best, WriteMetrics(gatherers), *watchers, checkpoints, hand_over]
+    return [
+        *hooks,
+        best,
+        WriteMetrics(gatherers),
+        *watchers,
+        checkpoints,
+        hand_over,
+        *map(Track, config.logging.trackers),
+    ]
 
 
 def _config_to_resume(files: RunFolder, source: ConfigSource, overrides: dict[str, Any]) -> Config:

@@ -41,14 +41,19 @@ def matches(agent: Any, patterns: str | Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class AgainstThePast:
-    """In a share of episodes one team, drawn at random, meets `PAST` in all other places."""
+    """In a share of episodes one team, drawn at random, meets `PAST` or a script in all other places."""
 
     teams: Sequence[str]
     """A pattern for each."""
     share: float
+    scripts: Sequence[str] = ()
+    script_share: float = 0.0
+    """Of those episodes."""
 
     def __call__(self, agent: Any, episode: int) -> str:
         draws = hashlib.blake2b(episode.to_bytes(8, "little"), digest_size=8).digest()
         team = self.teams[int.from_bytes(draws[:4], "little") % len(self.teams)]
-        meets_the_past = int.from_bytes(draws[4:], "little") < self.share * 2**32
-        return PAST if meets_the_past and not matches(agent, team) else DEFAULT
+        if (draw := int.from_bytes(draws[4:], "little")) >= self.share * 2**32 or matches(agent, team):
+            return DEFAULT
+        meets_a_script = self.scripts and draw < self.script_share * self.share * 2**32
+        return self.scripts[draw % len(self.scripts)] if meets_a_script else PAST

@@ -47,6 +47,7 @@ class WriteMetrics:
                 self._write(run)
             except OSError as error:
                 raise OSError(f"cannot write {run.files.metrics} or its events: {error.strerror}") from None
+            run.call("on_metrics", dict(run.metrics))
 
     def get_state(self) -> tuple[int, str]:
         return self._size, self._unwritten

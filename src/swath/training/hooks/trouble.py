@@ -1,8 +1,10 @@
 """The hook that says, once, when a run is in trouble."""
 
+import json
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from statistics import fmean, pstdev
 from typing import Any
 
@@ -12,6 +14,7 @@ from swath import nested
 from swath.envs.calibration import is_continuous, true_bounds
 from swath.episodes import spaces
 from swath.evaluation.infos import figure
+from swath.files import atomic
 from swath.runs.trainees import Trainee
 from swath.training.hooks.outset import Outset
 from swath.training.hooks.steps import LogSteps, StepTally
@@ -35,6 +38,8 @@ class WarnOfTrouble:
     def __init__(self, steps: LogSteps, outset: Outset) -> None:
         self._steps, self._outset = steps, outset
         self._said: list[str] = []
+        self._noted: list[dict[str, Any]] = []
+        """For `swath report`."""
         self._since: dict[str, int] = {}
         """The step from which each sign of trouble has held."""
         self._largest_rewards: dict[str, float] = {}
@@ -50,7 +55,27 @@ class WarnOfTrouble:
             for code, message in self._troubles(run, name, trainee, line):
                 if f"{name}/{code}" not in self._said:
                     self._said.append(f"{name}/{code}")
-                    log.warning("%s", f"{f'the policy {name}: ' if prefix else ''}{message}")
+                    log.warning("%s", message := f"{f'the policy {name}: ' if prefix else ''}{message}")
+                    self._note(run, code, message)
+
+    def on_run_start(self, run: Run) -> None:
+        """What came after the checkpoint has not happened, and a failure has been got over."""
+        with suppress(FileNotFoundError):
+            lines = map(json.loads, run.files.warnings.read_bytes().splitlines())
+            self._noted = [each for each in lines if each["env_steps"] <= run.env_steps and each["code"] != "failed"]
+            self._write(run)
+
+    def on_run_end(self, run: Run) -> None:
+        if isinstance(error := run.error, Exception):
+            self._note(run, "failed", f"the run failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}")
+
+    def _note(self, run: Run, code: str, message: str) -> None:
+        self._noted.append({"code": code, "message": message, "env_steps": run.env_steps})
+        self._write(run)
+
+    def _write(self, run: Run) -> None:
+        with suppress(OSError):  # it has been said, and a full disk is the checkpoint's to report
+            atomic.write_text(run.files.warnings, "".join(json.dumps(each) + "\n" for each in self._noted))
 
     def get_state(self) -> tuple[Any, ...]:
         return self._said, self._since, self._largest_rewards, self._reward_means
