@@ -28,12 +28,12 @@ def uniform(**ends):
     return {"environment_parameters": {name: {"uniform": each} for name, each in ends.items()}}
 
 
-CARTPOLE = {"env": {"id": "CartPole-v1", "vector": True}, "stop": {"steps": 1_000_000}}
+CARTPOLE = {"env": {"id": "CartPole-v1", "vector": True}, "stop": {"steps": 300_000}}
 WIDE = uniform(length=[0.01, 19.01], force_mag=[0.4, 260.4])
 """Ten times as wide as the ranges that were chosen by hand."""
 HOPPER = {"env": "Hopper-v5", "stop": {"steps": 1_000_000}}
-MAZES = {"env": "examples.mazes:Mazes", "sampling": {"envs_per_worker": 64, "fragment_length": 32}}
-MAZES |= {"stop": {"steps": 500_000}}
+SAFES = {"env": "examples.safes:Safes", "sampling": {"envs_per_worker": 64, "fragment_length": 32}}
+SAFES |= {"stop": {"steps": 500_000}}
 PENDULUM = {
     "env": "Pendulum-v1",
     "connectors": ["normalize", {"history": {"observations": 4, "actions": 4}}],
@@ -53,8 +53,8 @@ ROWS = {
     "hopper_varied": HOPPER
     | {"environment_parameters": {name: {"log_uniform": [0.5, 2]} for name in ("mass_scale", "friction_scale")}},
     "pendulum_student": PENDULUM,
-    "mazes_uniform": MAZES,
-    "mazes_replay": MAZES | {"teacher": "level_replay"},
+    "safes_uniform": SAFES,
+    "safes_replay": SAFES | {"teacher": "level_replay"},
 }
 GRIDS = {
     "cartpole": {"length": [0.05, 0.5, 3, 4], "force_mag": [3, 10, 40]},
@@ -67,7 +67,7 @@ TARGETS = {
         median(x["hopper_varied"]) >= 1.5 * median(x["hopper_fixed"])
     ),
     "The student has 90% of its teacher's share": lambda x: median(x["pendulum_student"]) >= 0.9,
-    "Level replay beats uniform draws": lambda x: median(x["mazes_replay"]) > median(x["mazes_uniform"]),
+    "Level replay beats uniform draws": lambda x: median(x["safes_replay"]) > median(x["safes_uniform"]),
 }
 PICTURED = {"cartpole_fixed": "fixed physics", "cartpole_wide": "uniform over the limits", "cartpole_adr": "ADR"}
 
@@ -84,7 +84,8 @@ def distilled(config, assignments, folder):
     """The score is the student's gain over random play, as a share of its teacher's."""
     import swath
 
-    privileged = {"algorithm": "ppo", "network": {"sees_parameters": True}, "stop": {"steps": 500_000}}
+    privileged = {"algorithm": {"gamma": 0.95}, "network": {"sees_parameters": True}, "stop": {"steps": 1_000_000}}
+    privileged["sampling"] = {"envs_per_worker": 64, "fragment_length": 32}
     teacher = train(config | privileged, [], Path(folder, "teacher"))
     taught = {"algorithm": {"name": "distill", "teacher": teacher.folder}, "stop": {"steps": 100_000}}
     student = train(config | taught, assignments, Path(folder, "student"))
@@ -102,8 +103,8 @@ def run_one(name, seed, assignments):
             return distilled(config, assignments, folder)
         run = train(config, assignments, folder)
         chosen = {key: x for key, x in run.metrics.items() if key.startswith("teacher/")}
-        if task == "mazes":  # evaluation has seeds of its own, which no training has seen
-            return {"score": swath.evaluate(run, 4000, seed=0, sampled=True).return_mean} | chosen
+        if task == "safes":  # evaluation has seeds of its own, which no training has seen
+            return {"score": swath.evaluate(run, 2000, seed=0).return_mean} | chosen
         grid = swath.evaluate_grid(run, GRIDS[task], 10 if task == "cartpole" else 4)
     cells, trained = [cell.return_mean for cell in grid.cells], [axis.trained for axis in grid.axes]
     return {

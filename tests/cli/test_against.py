@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -94,11 +95,11 @@ def test_a_saved_policy_loads_and_is_evaluated_on_an_env_that_is_named(runs, tmp
         (["--against", "randon"], "module:function or random"),
         (["--against", "cli.rules:leen"], "leen"),
         (["--against", "random", "--grid", "length=1"], "swath compare"),
-        (["--env", "Acrobot-v1"], "the policy was made for"),
+        (["--against", "tests/stored/format-2/sac"], "in its place: .*the policy was made for"),
     ],
 )
 def test_a_wrong_name_or_space_is_refused(arguments, message, runs):
-    assert message in command("eval", runs / "short", *arguments, status=2)
+    assert re.search(message, command("eval", runs / "short", *arguments, status=2))
 
 
 def test_a_rule_is_a_baseline_and_runs_are_ranked_on_one_grid(runs, tmp_path):

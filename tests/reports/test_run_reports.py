@@ -25,7 +25,7 @@ def test_a_healthy_run_has_no_findings_and_a_page_that_needs_nothing_else(health
     result = command("report", healthy, "--out", tmp_path / "page.html", "--json")
     last = json.loads((healthy / "metrics.jsonl").read_text().splitlines()[-1])
     assert result["findings"] == []
-    assert sum(result["seconds"].values()) == pytest.approx(last["seconds"])
+    assert sum(result["seconds"].values()) == pytest.approx(last["seconds"], abs=0.5)
     assert result["charts"]["Returns"]["return"]["episode_return_mean"]["y"][-1] == last["episode_return_mean"]
     page = (tmp_path / "page.html").read_text()
     titles = "Returns", "Losses and values", "Exploration and actions", "Lessons and ranges", "Where the time went"

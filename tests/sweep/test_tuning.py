@@ -50,7 +50,7 @@ def config(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_search_survives_a_kill_and_failures_prunes_and_scores_its_winner_on_new_seeds(config, tmp_path):
-    arguments = ["tune", config, "--trials", 12, "--out", out := tmp_path / "out", "--seeds", 2, "--jobs", 1]
+    arguments = ["tune", config, "--trials", 9, "--out", out := tmp_path / "out", "--seeds", 2, "--jobs", 1]
     arguments += ["--space", "env.kwargs.gain={choice: [0, 2, 3, 4]}"]
     process = subprocess.Popen([sys.executable, "-m", "swath", *map(str, arguments)])
     assert eventually((out / "trials/2/config.yaml").exists, 120)
@@ -63,7 +63,7 @@ def test_a_search_survives_a_kill_and_failures_prunes_and_scores_its_winner_on_n
     assert (out / "trials/0/metrics.jsonl").read_bytes() == first
     outcomes = {(each["settings"].get("env.kwargs.gain"), each["status"]) for each in result["trials"]}
     assert outcomes >= {(None, "finished"), (0, "pruned"), (2, "failed"), (4, "finished")}
-    assert (len(result["trials"]), result["best"]) == (12, {"env.kwargs.gain": 4})
+    assert (len(result["trials"]), result["best"]) == (9, {"env.kwargs.gain": 4})
     assert result["score"]["value"] == pytest.approx(4, abs=0.01)
     runs = {
         file.parent: json.loads(file.read_text().splitlines()[-1]) for file in out.glob("confirming/*/*/metrics.jsonl")

@@ -50,7 +50,7 @@ def test_wandb_gets_them_too_under_one_id(tmp_path, caplog):
     swath.resume(tmp_path, 256)
     id_ = json.loads((tmp_path / "wandb.json").read_text())["id"]
     parts = sorted(tmp_path.glob("wandb/offline-run-*"))
-    assert {each.name.rpartition("-")[2] for each in parts} == {id_}
+    assert [each.name.split("-")[3] for each in parts] == [id_, id_]
     written = b"".join((each / f"run-{id_}.wandb").read_bytes() for each in parts)
     assert all(word in written for word in (b"lakes", b"q_learning", b"episode_return_mean", b"policy.safetensors"))
     assert "tracker" not in caplog.text

@@ -135,7 +135,7 @@ class _Search:
         sampler = optuna.samplers.TPESampler(
             n_startup_trials=5, seed=seeds.integer(self._base.seed, "tuning", len(files), bits=32)
         )
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=FIRST_RUNG)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=FIRST_RUNG)
         self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
         ended = [each for each in self._attempts if each.status != "running"]
         for attempt in ended:
@@ -207,7 +207,8 @@ class _Search:
 
     def _tell(self, attempt: Attempt) -> None:
         states = self._optuna.trial.TrialState
-        state = {"finished": states.COMPLETE, "pruned": states.PRUNED, "failed": states.FAIL}[attempt.status]
+        # The sampler would learn nothing from a failure that it was told of as such, and try the same again.
+        state = states.COMPLETE if attempt.status == "finished" else states.PRUNED
         self._study.tell(self._asked.pop(attempt.number), attempt.score, state)
 
     def _is_hopeless(self, trial: Trial) -> bool:
