@@ -38,20 +38,20 @@ def train(name, seed, assignments):
 
 
 def draw_pong(path):
-    """The returns while training, and a frame from the video of a greedy game."""
+    """The returns of the latest run while it trained, and a frame from the video of a greedy game."""
     import imageio_ffmpeg
     import numpy as np
     from matplotlib.figure import Figure
 
     import swath
 
-    folder = folder_of("pong", 0)
+    folder = max(RUNS.glob("pong-*/metrics.jsonl"), key=lambda file: file.stat().st_mtime).parent
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     lines = [line for line in lines if line.get("episode_return_mean") is not None]
     swath.record_video(folder, video := folder / "pong.mp4")
     frames = imageio_ffmpeg.read_frames(str(video))
     width, height = next(frames)["size"]
-    frame = np.frombuffer([*frames][-60], np.uint8).reshape(height, width, 3)
+    frame = np.frombuffer([*frames][-12], np.uint8).reshape(height, width, 3)
 
     figure = Figure(figsize=(8, 3), layout="constrained")
     curve, screen = figure.subplots(1, 2, width_ratios=[5, 2])

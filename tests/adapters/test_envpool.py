@@ -46,7 +46,7 @@ def test_one_copy_is_a_gymnasium_env():
     ("env", "options", "message"),
     [
         ({"id": "envpool/CartPole-v1", "kwargs": {"seed": 1}}, {}, "Swath sets EnvPool's seed"),
-        ("envpool/CartPole-v1", {"parameters": {"length": 1}}, "cannot take environment parameters"),
+        ("envpool/CartPole-v1", {"parameters": {"length": 1}}, "takes no environment parameters"),
     ],
 )
 def test_what_a_pool_cannot_do_is_refused(env, options, message):

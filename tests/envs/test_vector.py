@@ -92,7 +92,7 @@ def test_a_native_envs_own_shorter_limit_still_holds(wrappers):
         (lambda: SyncVectorEnv([CountingEnv] * 3), {"envs_per_worker": 2}, "envs_per_worker: 3"),
         (vector_of(CountingEnv, "NextStep"), {"keep_frames": True}, "separate envs"),
         (lambda: gymnasium.make_vec("CartPole-v1"), {"max_episode_length": 5}, "cannot reset one env alone"),
-        (vector_of(CountingEnv, "NextStep"), {"parameters": {"pay": 2}}, r"no method set_parameters\(values, envs\)"),
+        (vector_of(CountingEnv, "NextStep"), {"parameters": {"pay": 2}}, r"a method set_parameters\(values, envs\)"),
         (NATIVE, {"parameters": {"lenght": 2}}, "did you mean length"),
         (NATIVE, {"parameters": {"length": -1}}, "length"),
     ],
