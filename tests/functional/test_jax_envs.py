@@ -13,7 +13,7 @@ from sampling.probes import contents, sample, sampler_of
 
 import swath
 from swath.errors import EnvOutputError
-from swath.policies.protocol import ScriptedPolicy
+from swath.policies.scripts import ScriptedPolicy
 
 either_way = pytest.mark.parametrize("compiled", [True, False], ids=["compiled", "stepped"])
 SMALL = {

@@ -50,9 +50,12 @@ class Distill(Algorithm):
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
         """For a teacher that sees the environment parameters, `network.critic_only` is `[parameters]`."""
         own = given.get("algorithm", {})
-        seen = own.get("teacher") and Advice(own["teacher"], own.get("teacher_name")).spaces.observation
-        is_shown = "parameters" in getattr(seen, "spaces", ()) and given.get("environment_parameters")
+        is_shown = own.get("teacher") and Advice(own["teacher"], own.get("teacher_name")).parameters
         return {"network": {"critic_only": ["parameters"]}} if is_shown else {}
+
+    @property
+    def shown_parameters(self) -> list[str]:
+        return Advice(self.teacher, self.teacher_name).parameters
 
     def start(self, setup: Setup) -> Trainer:
         # The critic stays untrained. It is there so that PPO can go on from the student, with init_from.
@@ -77,8 +80,14 @@ class Student:
         return self.learner.fit(self.learner.load(batch.with_columns(advice=self._advice(batch))), settings, **passes)
 
     def get_state(self) -> dict[str, Any]:
-        return {"learner": self.learner.get_state(), "advice": self._advice.get_state()}
+        return {
+            "learner": self.learner.get_state(),
+            "advice": self._advice.get_state(),
+            "teacher": self._advice.checksum,
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.learner.set_state(state["learner"])
-        self._advice.set_state(state["advice"])
+        is_same = state["teacher"] == self._advice.checksum
+        self._advice.set_state(state["advice"] if is_same else {})
+        self.inexact_resume = None if is_same else f"the teacher {self._settings.teacher} has other weights now"

@@ -60,6 +60,8 @@ def resolve_config(
     if given.get("init_from") and "algorithm" in preset:  # a preset says how to explore from scratch
         kept = {key: x for key, x in preset["algorithm"].items() if key not in ("exploration", "learning_starts")}
         preset = preset | {"algorithm": kept}
+    if (given.get("algorithm") or {}).get("noisy") and "algorithm" in preset:  # the noise explores in its place
+        preset = preset | {"algorithm": {key: x for key, x in preset["algorithm"].items() if key != "explorer"}}
     if given.get("stop") and "stop" in preset:
         # The user's own conditions replace the preset's, whose total still paces schedules.
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")

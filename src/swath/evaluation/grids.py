@@ -1,8 +1,9 @@
 """Evaluating a run across values of its environment parameters, such as those that training never saw."""
 
 import itertools
+import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -16,6 +17,7 @@ from swath.envs.closing import closing_env
 from swath.envs.recipes import EnvRecipe
 from swath.envs.setters.binding import defaults_of
 from swath.envs.setters.routes import Value
+from swath.episodes.batch import EpisodeSummary
 from swath.errors import InputError
 from swath.evaluation.estimates import Estimate, worst_tenth
 from swath.evaluation.scores import Evaluation, episode_count, evaluation_factory, evaluator
@@ -24,6 +26,7 @@ from swath.parameters.plan import Curriculum, DistributionSpec, Plan, merge_plan
 from swath.runs.saved_runs import SavedRun, changed
 from swath.sampling.updates import EnvUpdate
 
+log = logging.getLogger("swath")
 MAX_CELLS = 10_000
 BINS = 4
 DRAWN_EPISODES = 200
@@ -149,9 +152,21 @@ def score_on_grid(
     played = [episode for each in results.values() for episode in each.episodes]
     others = [Axis(name, drawn.support(name), trained[name]) for name in drawn.names if name not in columns]
     inside = all(axis.ticks and all(map(axis.was_trained, range(len(axis.ticks)))) for axis in others)
+    for name in _beyond_training(saved, every, played):
+        log.warning("%s is drawn from beyond the range that training reached; give it values in the grid", name)
+        inside = False
     cells = [_cell(axes, ticks, each.returns, inside) for ticks, each in results.items()]
     overall = Evaluation(played, saved.config.logging.info_keys, env_steps=saved.steps)
     return GridEvaluation(axes, cells, overall, others_trained=inside)
+
+
+def _beyond_training(saved: SavedRun, given: Plan, played: Sequence[EpisodeSummary]) -> Iterator[str]:
+    """Parameters that are left to the config, though a teacher kept to a part of their ranges."""
+    for name, noted in saved.published.items():
+        values = [each.parameters[name] for each in played if name in each.parameters]
+        is_left = values and name not in given.names and not noted["beside_config"]
+        if is_left and fmean(any(_holds(each, x) for each in noted["ranges"]) for x in values) < 0.9:
+            yield name
 
 
 def _specs(name: str, given: Iterable[Value]) -> list[DistributionSpec]:

@@ -71,6 +71,9 @@ def match(
     config, agents = host.config, evaluation_factory(host.config, 1).agents()
     if agents is None:
         raise InputError("a match needs a game of several agents; for one agent, use swath eval --against")
+    teams = [teams] if isinstance(teams, str) else teams
+    for each in players.values():
+        each.warn_of_other_env(config)
     seatings = _seatings(list(agents), teams or (config.self_play.teams if config.self_play else ()))
     seats = {name: {agent: each.for_agent(agent, *agents[agent]) for agent in agents} for name, each in players.items()}
 

@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from swath import progress, seeds
 from swath.config.limits import LIMITS
 from swath.config.schema import Config
+from swath.envs.group import DEFAULT
 from swath.envs.multi_agent.mapping import PAST
 from swath.envs.setters.built_in import RESET_SEED, SEEDS
 from swath.episodes.batch import EpisodeSummary
@@ -25,8 +26,8 @@ from swath.parameters.plan import Plan, merge_plans
 from swath.policies.protocol import RandomPolicy
 from swath.runs import multi_agent
 from swath.runs.building import worker_factory
-from swath.runs.entrants import entrants_of
-from swath.runs.saved_runs import SavedRun
+from swath.runs.entrants import Entrant, entrants_of
+from swath.runs.saved_runs import SavedRun, loose_policy
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
 from swath.sampling.updates import EnvUpdate, as_plan
@@ -237,17 +238,27 @@ def evaluate(
     `connectors` and `algorithm` stand in for parts that live only in Python.
     """
     plan = None if parameters is None else as_plan(parameters)
-    saved, rivals = SavedRun.open(run, **parts), entrants_of(against)
+    rivals = entrants_of(against)
+    host = next((each.run for each in rivals.values() if each.run and not any(parts.values())), None)
+    if host and (policy := loose_policy(run)) is not None:
+        saved = replace(Entrant("", {DEFAULT: policy}).in_place_of(host), steps=None)
+    else:
+        saved = SavedRun.open(run, **parts)
     episodes = episode_count(episodes, saved.config)
     progress.expect(episodes * (1 + len(rivals) + (RESET_SEED in saved.config.environment_parameters.names)))
     others = {}
     for name, rival in rivals.items():
         try:
-            stand_in = replace(saved, policies=rival.for_roles(list(saved.policies)))
-            others[name] = score(stand_in, episodes, plan, seed, sampled)
+            others[name] = score(rival.in_place_of(saved), episodes, plan, seed, sampled)
         except InputError as error:
             raise InputError(f"cannot play {name} in its place: {error}") from None
     own = score(saved, episodes, plan, seed, sampled, with_held_out=True)
+    if (
+        others
+        and not any(x for each in (own, *others.values()) for x in each.returns)
+        and evaluation_factory(saved.config, 1).agents()
+    ):
+        log.warning("each of them has played against itself, so gains and losses cancel; swath match has them meet")
     return replace(own, against=[Rival(name, each.return_mean, _lead(own, each)) for name, each in others.items()])
 
 

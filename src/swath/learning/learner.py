@@ -268,7 +268,7 @@ class Learner:
         state = warm_starts.upgraded(state, self._layout)
         saved = state["names"], len(state["optimizer"]["weights"]), sorted(state["optimizer"]["statistics"])
         if saved != (self._layout.names, sum(self._layout.sizes), sorted(self._loss.statistics)):
-            shaping = "network, algorithm.dueling, algorithm.extra_losses or env.kwargs"
+            shaping = "network, env.kwargs or the algorithm's dueling, noisy, quantiles or extra_losses"
             raise InputError(f"the checkpoint's weights do not fit this network; put back the run's own {shaping}")
         if state["statistics"].keys() != self._counted.keys():
             raise InputError("the checkpoint has other statistics; put back the run's own algorithm.normalize_values")

@@ -1,5 +1,6 @@
 """Automatic domain randomization (OpenAI, 2019): ranges that grow as far as the policy can cope."""
 
+import logging
 import math
 from collections.abc import Sequence
 from statistics import fmean
@@ -21,6 +22,7 @@ from swath.parameters.distributions import (
 from swath.parameters.teaching import Level, Teacher, Varied
 from swath.settings import Count, Fraction, Number, Settings
 
+log = logging.getLogger("swath")
 SIDES = "low", "high"
 
 
@@ -37,6 +39,8 @@ class ADRSettings(Settings):
     """How many take a bound from the env's own value to its limit."""
     share: Fraction = 0.5
     """Of episodes that have one parameter at one of its bounds."""
+    behavior: str | None = None
+    """With several policies, the one whose returns count. Without it, a game's is the mean of its agents'."""
 
     @pydantic.model_validator(mode="after")
     def _require_order(self) -> Self:
@@ -49,7 +53,7 @@ class ADRSettings(Settings):
 
 class ADR(Teacher):
     def __init__(self, settings: ADRSettings) -> None:
-        self._settings = settings
+        self._settings, self._is_explained = settings, False
 
     def start(self) -> None:
         ladders = {name: _ladders(name, each, self._settings.moves) for name, each in self.parameters.items()}
@@ -73,14 +77,23 @@ class ADR(Teacher):
 
     def observe(self, episodes: Sequence[EpisodeSummary]) -> None:
         """An episode that began before a bound moved is no longer at it, and so does not count."""
-        settings = self._settings
+        settings, games = self._settings, dict[tuple[int, str], list[EpisodeSummary]]()
+        for each in episodes:
+            if settings.behavior is None or each.policy in (None, settings.behavior):
+                games.setdefault((each.env, each.id_), []).append(each)
         for (name, side), returns in self._returns.items():
             value = self._bound(name, side)
-            returns += [each.return_ for each in episodes if each.parameters.get(name) == value]
+            returns += [fmean(x.return_ for x in own) for own in games.values() if own[0].parameters.get(name) == value]
             if len(returns) >= settings.episodes:
                 rung = self._rungs[name, side] + (fmean(returns) > settings.high) - (fmean(returns) < settings.low)
                 self._rungs[name, side] = min(max(rung, 0), len(self._ladders[name][side]) - 1)
                 returns.clear()
+        self._is_explained |= any(self._rungs.values())
+        if self.progress > 0.5 and not self._is_explained:
+            self._is_explained, cure = True, "lower teacher.high; among rivals, name one policy as teacher.behavior"
+            log.warning(
+                "adr has moved no bound in half of the run, as no mean return is above %g; %s", settings.high, cure
+            )
 
     def metrics(self) -> dict[str, float]:
         return {f"{name}/{side}": self._bound(name, side) for name, side in self._rungs}

@@ -43,6 +43,8 @@ class LevelReplay(Teacher):
     def start(self) -> None:
         self._varied = [name for name, each in self.parameters.items() if len({*sum(each.ranges, ())}) > 1]
         self._names = list(dict.fromkeys(self._varied + [RESET_SEED] * self._settings.seeds))
+        self._source = repr((self._names, [self.parameters[name].ranges for name in self._varied]))
+        """Levels are kept only while they come from the same ranges."""
         if not self._names:
             raise InputError("level_replay has nothing to vary; give environment_parameters, or leave seeds on")
 
@@ -83,10 +85,10 @@ class LevelReplay(Teacher):
         return {"levels": len(self._levels)}
 
     def get_state(self) -> Any:
-        return self._names, self._levels, self._episodes, self._usual
+        return self._source, self._levels, self._episodes, self._usual
 
     def set_state(self, state: Any) -> None:
-        if state[0] == self._names:
+        if state[0] == self._source:
             _, self._levels, self._episodes, self._usual = state
 
     def _chances(self) -> Any:

@@ -1,6 +1,7 @@
 """`Advice`: what a saved policy would have done at each step of another's episodes."""
 
 import os
+import zlib
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,13 @@ class Advice:
         self.spaces: Spaces = policy.spaces if model is None else model.spaces
         self.lookback: int = getattr(policy, "lookback", 0)
         """The steps that it needs before each chunk."""
+        settings = getattr(model, "settings", None)
+        is_shown = settings and (settings.sees_parameters or "parameters" in settings.critic_only)
+        self.parameters = list(getattr(self.spaces.observation.get("parameters"), "spaces", ())) if is_shown else []  # type: ignore[attr-defined]
+        """The environment parameters that are part of its observations."""
+        weights = policy.get_weights()
+        self.checksum = zlib.crc32(b"".join(np.asarray(weights[name]).tobytes() for name in sorted(weights)))
+        """Of its weights."""
         changes_actions = any(type(each) is not ClipActions for each in getattr(model, "action_connectors", ()))
         if changes_actions and model and model.pipeline.reads_actions:
             raise InputError(f"{path} reads its past actions in units of its own, so it cannot follow another's")
@@ -41,7 +49,7 @@ class Advice:
             own = self.spaces.observation, self.spaces.action
             spaces.require_same(own, student.spaces.observation, student.spaces.action)
         except InputError as error:
-            cure = "give the student the env and the environment_parameters that the teacher had"
+            cure = "give the student the env that the teacher had"
             raise InputError(f"the teacher {self._path} is for other spaces; {cure}. In detail, {error}") from None
         if any(type(each) is not ClipActions for each in student.action_connectors):
             raise InputError("a student learns the actions that the env takes; leave out its connectors to the env")

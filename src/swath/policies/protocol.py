@@ -1,7 +1,5 @@
 """What a worker needs from a policy, and the simplest policy there is."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -91,24 +89,6 @@ class RandomPolicy:
 
     def set_weights(self, weights: dict[str, Array]) -> None:
         pass
-
-
-class ScriptedPolicy(RandomPolicy):
-    """A function from one agent's observation, and its action mask if it takes one, to its action."""
-
-    def __init__(self, script: Callable[..., Nested]) -> None:
-        if not callable(script):
-            raise InputError(f"a script is random, a function of an observation, or a policy; not {script!r}")
-        self._script = script
-        self._takes_mask = sum(each.default is each.empty for each in inspect.signature(script).parameters.values()) > 1
-
-    def arrays(self) -> Nested:
-        raise InputError(f"the script {name_of(self._script)} acts in Python")
-
-    def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
-        masks = [None] * len(view) if view.action_masks is None else view.action_masks
-        seen = zip(nested.unbatch(view.observations), masks, strict=True)
-        return nested.batch([self._script(*each[: 1 + self._takes_mask]) for each in seen]), {}
 
 
 def random_actions(view: View) -> Nested:

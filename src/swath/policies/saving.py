@@ -53,7 +53,11 @@ def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
     described = describe_policy(policy) if hasattr(policy, "get_weights") else {"kind": "own"}
     if described["kind"] == "own":
         raise InputError(f"only a policy of Swath's, such as run.policy, can be saved; not a {type(policy).__name__}")
-    save_state(atomic.destination(path), {"policies": {DEFAULT: described}, "is_loose": True})
+    if (file := atomic.destination(path)).name in (POLICY_FILE, BEST_POLICY_FILE) and file.with_name(
+        "metrics.jsonl"
+    ).exists():
+        raise InputError(f"{path} is a run's own file; choose another name")
+    save_state(file, {"policies": {DEFAULT: described}, "is_loose": True})
 
 
 def build_policy(

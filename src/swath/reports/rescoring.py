@@ -1,7 +1,7 @@
 """Scores that take playing: runs on a held-out grid, and rules as baselines beside them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from swath.evaluation.grids import score_on_grid
@@ -26,7 +26,7 @@ class Yardstick:
     def of(self, run: Record, stand_in: Entrant | None = None) -> float:
         """Of a run's policy, or of another in its place. On a grid, all runs play the same seeds."""
         saved = SavedRun.open(run.folder)
-        saved = replace(saved, policies=stand_in.for_roles(list(saved.policies))) if stand_in else saved
+        saved = stand_in.in_place_of(saved) if stand_in else saved
         if self.grid is None:
             return score(saved, self.episodes).return_mean
         result = score_on_grid(saved, self.grid, self.episodes, seed=0)

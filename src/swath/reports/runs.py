@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -13,12 +12,13 @@ import numpy as np
 
 from swath.errors import InputError
 from swath.evaluation.infos import figure
+from swath.files.states import load_state
+from swath.policies.saving import POLICY_FILE
 from swath.reports.comparison import Curve
 from swath.reports.records import EVALUATION, TRAINING, Record, read_record
 from swath.runs.folder import RunFolder
 
 POINTS = 200
-ACTIVE_SECONDS = 600
 SECTIONS: dict[str, dict[str | None, tuple[str, ...]]] = {
     "Returns": {
         "return": (f"*{TRAINING}", EVALUATION, "evaluation_held_out_return_mean"),
@@ -78,27 +78,33 @@ def _summary(run: Record, files: RunFolder, spent: dict[str, float]) -> Iterator
     if not run.lines:
         yield "It has written no metrics yet."
         return
-    last, total = run.lines[-1], f" of its {run.settings.get('stop.steps') or 0:,.0f}" * run.unfinished
+    last, most, has_ended = run.lines[-1], run.settings.get("stop.steps") or 0, _has_ended(run, files)
+    total = f" of its {most:,.0f}" * (run.steps < most and not has_ended)
     yield f"It has trained for {run.steps:,}{total} steps, in {figure(last['seconds'], 3)} seconds."
-    if run.unfinished:
-        idle = time.time() - files.metrics.stat().st_mtime
-        yield (
-            "It is training, or has just stopped." if idle < ACTIVE_SECONDS else "It has stopped; swath resume goes on."
-        )
+    if not has_ended:
+        yield "It is still training." if files.is_claimed else "It has stopped before its end; swath resume goes on."
     if (ratings := run.series("self_play/rating")[1]).size:
         yield f"Its rating against its own past went from 1,000 to {ratings[-1]:,.0f}."
     elif run.has_training_returns:
         returns = run.series(TRAINING)[1]
         yield f"Its mean training return went from {figure(returns[0])} to {figure(returns[-1])}."
-        if not run.unfinished and _is_still_rising(returns) and not _task_moves(run):
+        if has_ended and _is_still_rising(returns) and not _task_moves(run):
             yield "That was still rising at the end, so more steps may pay."
     if (scores := run.series(EVALUATION)[1]).size:
         yield f"Its latest greedy evaluation has a mean return of {figure(scores[-1])}."
     if (whole := sum(spent.values())) > 0:
-        most = max(spent, key=spent.__getitem__)
-        is_alone = most == "sampling" and whole > 60 and run.settings.get("sampling.backend") == "local"
+        part = max(spent, key=spent.__getitem__)
+        is_alone = part == "sampling" and whole > 60 and run.settings.get("sampling.backend") == "local"
         cure = ", which sampling: {backend: process, workers: 4} would spread over cores" * is_alone
-        yield f"{spent[most] / whole:.0%} of the time went into {most}{cure}."
+        yield f"{spent[part] / whole:.0%} of the time went into {part}{cure}."
+
+
+def _has_ended(run: Record, files: RunFolder) -> bool:
+    """By a condition or a hook. A run of the first format did not note that."""
+    with suppress(InputError, OSError):
+        if (state := load_state(files.path / POLICY_FILE))["steps"] >= run.steps:
+            return bool(state.get("has_ended", not run.unfinished))
+    return False
 
 
 def _findings(run: Record, files: RunFolder) -> Iterator[tuple[str, str]]:
@@ -117,6 +123,14 @@ def _findings(run: Record, files: RunFolder) -> Iterator[tuple[str, str]]:
     if (sampled := last.get("evaluation_sampled_return_mean")) is not None and sampled > last[EVALUATION]:
         earned = f"{figure(last[EVALUATION])}, and drawn ones {figure(sampled)}"
         yield "greedy_worse", f"the likeliest actions earn {earned}; evaluate with --sampled, or train for longer"
+    elif (
+        EVALUATION in last
+        and run.has_training_returns
+        and not _task_moves(run)
+        and _is_far_below(last[EVALUATION], returns)
+    ):
+        earned = f"{figure(last[EVALUATION])}, and training ended at {figure(returns[-1])}"
+        yield "greedy_worse", f"the greedy policy earns {earned}; evaluate on more episodes, or train for longer"
     if run.steps >= 10_000 and not last.get("episodes") and run.settings.get("dataset") is None:
         yield "no_episode_ended", f"no episode has ended in {run.steps:,} steps; set sampling.max_episode_length"
     if restarts := last.get("worker_restarts"):
@@ -138,6 +152,12 @@ def _peak_before_a_fall(returns: Any) -> int | None:
     lost, noise = returns[peak] - returns[-1], np.median(np.abs(np.diff(returns))) if len(returns) > 1 else np.inf
     gained = returns[peak] - returns[: peak + 1].min()
     return peak if lost > gained / 3 and min(lost, gained) > 15 * noise else None
+
+
+def _is_far_below(score: float, returns: Any) -> bool:
+    """By over half of what training gained, which is itself far more than lines differ by."""
+    gained = returns[-1] - returns.min()
+    return len(returns) >= 10 and bool(returns[-1] - score > gained / 2 > 5 * np.median(np.abs(np.diff(returns))))
 
 
 def _is_still_rising(returns: Any) -> bool:

@@ -1,7 +1,6 @@
 """What each run was scored on. Only scores on the same task can be pooled or ranked."""
 
 import math
-import re
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,13 +10,10 @@ from swath.parameters.plan import FLAGS
 from swath.reports.grouping import canonical
 from swath.reports.records import Record
 from swath.reports.words import assignment
+from swath.runs.entrants import is_agents_own
 
 _SETTINGS = ("env.kwargs.*", "sampling.max_episode_length", "policies.*.frozen", "policies.*.script")
 _CAP = "evaluation.max_episode_length"
-# These wrappers of Gymnasium's record episodes, or change how an agent sees or acts. They leave the score alone.
-_AGENTS_OWN = re.compile(
-    r"(gymnasium\.wrappers[\w.]*:)?(\w+Observation|(Clip|Rescale|Discretize)Action|Record(EpisodeStatistics|Video))"
-)
 
 
 def task_names(runs: Sequence[Record], on_grid: Collection[str] = ()) -> list[str]:
@@ -47,7 +43,7 @@ def _task(run: Record) -> dict[str, Any]:
     }
     task.pop("kwargs.render_mode", None)
     listed = run.settings.get("env.wrappers") or ()
-    if wrappers := [x for x in listed if not _AGENTS_OWN.fullmatch(str(min(x, default="") if type(x) is dict else x))]:
+    if wrappers := [x for x in listed if not is_agents_own(x)]:
         task["wrappers"] = wrappers
     if any(key.startswith("self_play.") for key in run.settings):  # its evaluation is against random play
         task["self_play"] = True

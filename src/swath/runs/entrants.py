@@ -1,16 +1,26 @@
 """Whatever can be played beside a run: other runs, files, policies and scripts."""
 
+import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from swath.config.schema import Config, to_plain
 from swath.connectors.protocol import name_of
 from swath.envs.group import DEFAULT
 from swath.envs.multi_agent.mapping import policy_mapping
 from swath.errors import InputError
 from swath.files import references
-from swath.runs.saved_runs import SavedRun, loose_policy
+from swath.policies.protocol import RandomPolicy
+from swath.runs import changes
+from swath.runs.saved_runs import SavedRun, changed, loose_policy
+
+log = logging.getLogger("swath")
+_AGENTS_OWN = re.compile(
+    r"(gymnasium\.wrappers[\w.]*:)?(\w+Observation|(Clip|Rescale|Discretize)Action|Record(EpisodeStatistics|Video))"
+)
 
 
 @dataclass(frozen=True)
@@ -19,20 +29,45 @@ class Entrant:
     policies: dict[str, Any]
     run: SavedRun | None = None
 
-    def for_roles(self, names: Sequence[str]) -> dict[str, Any]:
-        """In place of a run's trained policies."""
+    def in_place_of(self, host: SavedRun) -> SavedRun:
+        """The host's task, with these policies for its trained ones, and their own ways to see and act."""
+        config = host.config
+        if self.run is not None:
+            self.warn_of_other_env(config)
+        if self.run is not None or isinstance(self.policies[DEFAULT], RandomPolicy):  # a loose file has no others
+            own = self.run.config.env.wrappers if self.run else ()
+            if _of_task(own) != _of_task(config.env.wrappers):
+                own = (*_of_task(config.env.wrappers), *filter(is_agents_own, own))
+            config = changed(config, "env", wrappers=own)
+        return replace(host, config=config, policies=self._for_roles(host))
+
+    def warn_of_other_env(self, config: Config) -> None:
+        envs = [each.env for each in (config, self.run.config if self.run else config)]
+        here, there = ({"id": x.id, "wrappers": _of_task(x.wrappers)} for x in envs)
+        for key, new, old in changes.differences(to_plain(here), to_plain(there)):
+            log.warning("%s", f"{self.name} was trained with env.{key} {old:.80}, and plays with {new:.80}")
+
+    def _for_roles(self, host: SavedRun) -> dict[str, Any]:
         if len(self.policies) == 1:
-            return dict.fromkeys(names, *self.policies.values())
-        if missing := [name for name in names if name not in self.policies]:
+            [(own, policy)], theirs = self.policies.items(), host.config.policies
+            role = self.run and self.run.config.policies.get(own)
+            for name in host.policies.keys() & theirs.keys() if role else ():
+                if role and role.agents != theirs[name].agents:
+                    log.warning("%s has trained only the policy %s, which here plays as %s", self.name, own, name)
+            return dict.fromkeys(host.policies, policy)
+        if missing := [name for name in host.policies if name not in self.policies]:
             raise InputError(f"{self.name} has the policies {', '.join(self.policies)}, and none named {missing[0]}")
-        return {name: self.policies[name] for name in names}
+        return {name: self.policies[name] for name in host.policies}
 
     def for_agent(self, agent: Any, observation_space: Any, action_space: Any) -> Any:
         name: Any = next(iter(self.policies))
-        if self.run is not None and len(self.policies) > 1:
-            config = self.run.config
+        if self.run is not None and (config := self.run.config).policies:
             own = config.policy_for and references.build(config.policy_for, "policy_for", {})
-            name = policy_mapping(own or {key: each.agents for key, each in config.policies.items()}, ())(agent, 0)
+            role = policy_mapping(own or {key: each.agents for key, each in config.policies.items()}, ())(agent, 0)
+            if len(self.policies) > 1:
+                name = role
+            elif role != name:
+                log.warning("%s has trained only the policy %s, which here also plays %s", self.name, name, agent)
         if name not in self.policies:
             raise InputError(f"{self.name} has trained no policy for the agent {agent}")
         settings = getattr(getattr(policy := self.policies[name], "model", None), "settings", None)
@@ -59,6 +94,15 @@ def entrants_of(given: Any) -> dict[str, Entrant]:
         else:
             entrants[name] = Entrant(name, (run := SavedRun.open(source)).policies, run)
     return entrants
+
+
+def is_agents_own(wrapper: Any) -> bool:
+    """Whether it is one of Gymnasium's that record episodes, or change how an agent sees or acts, and not the score."""
+    return bool(_AGENTS_OWN.fullmatch(str(min(wrapper, default="") if type(wrapper) is dict else wrapper)))
+
+
+def _of_task(wrappers: Sequence[Any]) -> list[Any]:
+    return [each for each in wrappers if not is_agents_own(each)]
 
 
 def _name(source: Any) -> str:

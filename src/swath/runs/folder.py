@@ -77,6 +77,16 @@ class RunFolder:
             self.release()
             raise InputError(f"cannot write a run to {self}: {error.strerror}") from None
 
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a process is writing it now."""
+        try:
+            with (self.path / ".lock").open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def release(self) -> None:
         if self._lock is not None:
             os.close(self._lock)

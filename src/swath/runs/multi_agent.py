@@ -13,8 +13,9 @@ from swath.envs.multi_agent.mapping import PAST, AgainstThePast, matches, policy
 from swath.envs.setters.built_in import RESET_SEED
 from swath.errors import InputError, suggest
 from swath.files import references
-from swath.policies.protocol import RandomPolicy, ScriptedPolicy
+from swath.policies.protocol import RandomPolicy
 from swath.policies.saving import load_policy, read_policies
+from swath.policies.scripts import ScriptedPolicy
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.link import PARAMETERS_KEY
 
@@ -93,7 +94,7 @@ def with_mapping(
         for name, x in settings.items()
         if PARAMETERS_KEY in getattr(x, "critic_only", ()) or getattr(x, "sees_parameters", False)
     )
-    shown = {name: _shown(config, networks[name]) for name in privileged}
+    shown = {name: _shown(config, name, networks[name]) for name in privileged}
     policy_for: Any = None
     if (self_play := config.self_play) is not None:
         scripts = tuple(_scripts(config)), self_play.script_share
@@ -114,6 +115,8 @@ def networks_of(policies: Mapping[str, Any]) -> dict[str, Any]:
 def require_behaviors(config: Config) -> None:
     """With several policies, a lesson's `behavior` says whose episodes count."""
     names = list(trained(config))
+    if config.teacher and config.teacher["name"] == "adr" and (own := config.teacher["behavior"]) not in (None, *names):
+        raise InputError(f"teacher.behavior is {own}, which is no trained policy; {suggest(own, names)}")
     for curriculum in config.environment_parameters.curricula if len(names) > 1 else ():
         for lesson in curriculum.lessons:
             if (behavior := lesson.criteria and lesson.criteria.behavior) and behavior not in names:
@@ -126,10 +129,12 @@ def _scripts(config: Config) -> dict[str, Any]:
     return {f"script_{index}": each for index, each in enumerate(config.self_play.scripts if config.self_play else ())}
 
 
-def _shown(config: Config, network: Any) -> list[str]:
-    """A model has the parameters that it was trained with, and a new network all the config's that are numbers."""
+def _shown(config: Config, name: str, network: Any) -> list[str]:
+    """A model has those that it was trained with, a student its teacher's, and any other all that are numbers."""
     if hasattr(network, "spaces"):
         return list(getattr(network.spaces.observation.get(PARAMETERS_KEY), "spaces", ()))
+    if taught := getattr(trained(config)[name].algorithm, "shown_parameters", None):
+        return list(taught)
     plan = config.environment_parameters
     names = [x for x in plan.names if x != RESET_SEED and not any(isinstance(low, str) for low, _ in plan.support(x))]
     if not names and network.sees_parameters:

@@ -1,5 +1,6 @@
 """`SavedRun`: what it takes to play a run's policies again."""
 
+import inspect
 import logging
 import os
 import re
@@ -15,6 +16,7 @@ from swath.envs.group import DEFAULT
 from swath.errors import InputError, suggest
 from swath.files.documents import Document, parse_value, read_document
 from swath.policies.saving import build_policy, read_saved
+from swath.policies.scripts import ScriptedPolicy, ScriptPerEpisode
 from swath.runs import building, changes, migrating, multi_agent
 from swath.runs.folder import RunFolder
 
@@ -85,6 +87,8 @@ class SavedRun:
 def loose_policy(source: Any, **own: Any) -> Any:
     """The policy that `source` is or names, unless it is a run's: `random`, a script, or a file of `save_policy`."""
     if isinstance(source, str | os.PathLike) and (path := Path(source).expanduser()).exists():
+        if path.suffix == ".py":
+            raise InputError(f"{source} is a Python file; name a function in it, as in {path.stem}:my_rule")
         state = read_saved(path) if path.is_file() else {}
         return build_policy(state["policies"][DEFAULT], allow_imports=True, **own) if "is_loose" in state else None
     if isinstance(source, os.PathLike) or (
@@ -94,7 +98,9 @@ def loose_policy(source: Any, **own: Any) -> Any:
             f"{os.fspath(source)} holds no run and is no file; give a run folder, a policy file, a checkpoint, "
             "module:function or random"
         )
-    return multi_agent.scripted(source)
+    policy = multi_agent.scripted(source)
+    is_object = isinstance(policy, ScriptedPolicy) and not inspect.isfunction(policy.script)
+    return ScriptPerEpisode(policy.script) if is_object else policy
 
 
 def with_room_for(config: Config, longest_episode: int) -> Config:

@@ -63,6 +63,8 @@ class Link:
                 state[key] = nested.map_leaves(lambda *x: np.concatenate(x, 1), older, state[key]) if held else older
         if "sent" in state and "is_first" not in state:
             state["is_first"] = np.zeros(count, bool)
+        if np.max(values.get(ACTION_NOISE, 0)) > 1 and not any(map(is_continuous, nested.leaves(self._actions))):
+            raise InputError(f"{ACTION_NOISE} is the chance of a random action here, so it must be from 0 to 1")
         if OBSERVATION_NOISE in values:
             self.require_fit([OBSERVATION_NOISE], False)
             if "normal" not in state:

@@ -109,10 +109,13 @@ class Variation:
 
     def update(self, update: EnvUpdate) -> None:
         if update.deal and not (self._deal and self._deal.number == update.deal.number):
-            is_first, self._deal, self._turns[:] = self._deal is None, update.deal, 0
-            for name, column in _columns(update.deal).items():
-                self._envs.check_values(name, column)
-            if is_first:
+            try:
+                for name, column in _columns(update.deal).items():
+                    self._envs.check_values(name, column)
+            except InputError as error:
+                raise InputError(f"the env cannot take what the teacher chose: {error}") from None
+            names, self._deal, self._turns[:] = self._deal and self._deal.names, update.deal, 0
+            if names != update.deal.names:
                 self._bind(self._overrides.plan)
         if update.parameters:
             merged = merge_plans(self._overrides.plan, update.parameters)

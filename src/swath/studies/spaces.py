@@ -1,5 +1,6 @@
 """What `tune` may try: a distribution for each dotted key."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from swath.settings import Schedule
 
 optuna = require("optuna", extra="tune")
 
+log = logging.getLogger("swath")
 KINDS = "uniform", "log_uniform", "integers", "choice"
 USUAL: dict[str, dict[str, list[Any]]] = {
     "learning_rate": {"log_uniform": [1e-4, 5e-3]},
@@ -95,8 +97,10 @@ def _usual(config: Config) -> dict[str, Any]:
 
 def _read(key: Any, given: Any) -> tuple[str, list[Any]]:
     form = "such as {log_uniform: [1e-5, 1e-2]} or {choice: [64, 256]}"
-    if not isinstance(key, str) or key.partition(".")[0] in ("seed", "stop", "evaluation"):
+    if not isinstance(key, str) or key.partition(".")[0] in ("seed", "stop", "evaluation", "environment_parameters"):
         raise InputError(f"{key} cannot be tuned, since it decides how trials are scored")
+    if key.partition(".")[0] == "env" or key == "sampling.max_episode_length":
+        log.warning("each trial is scored with its own %s; if that changes the rewards, the easiest task wins", key)
     if not isinstance(given, Mapping) or len(given) != 1:
         raise InputError(f"the space of {key} must be one distribution, {form}, not {given!r:.80}")
     [(kind, values)] = given.items()

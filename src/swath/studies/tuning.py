@@ -137,6 +137,8 @@ class _Search:
         )
         pruner = optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=FIRST_RUNG)
         self._study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+        if not any(each.status == "finished" for each in self._attempts):  # the cause may have been mended
+            self._attempts = [Attempt(each.number, each.drawn, each.settings) for each in self._attempts]
         ended = [each for each in self._attempts if each.status != "running"]
         for attempt in ended:
             self._ask(attempt)
@@ -144,12 +146,12 @@ class _Search:
         progress.advance(len(ended))
         for trial in launcher.train(self._upcoming(trials), self._is_hopeless):
             self._conclude(self._attempts[int(trial.folder.name)], trial)
-            if len(self._attempts) >= min(GIVING_UP, trials) and all(
-                each.status == "failed" for each in self._attempts
-            ):
+            outcomes = [each.status for each in self._attempts if each.status != "running"]
+            if len(outcomes) >= GIVING_UP and set(outcomes) == {"failed"}:
                 break
         if not any(each.status == "finished" for each in self._attempts):
-            raise SwathError(f"no trial has finished; the first, in {self._folder(0)}: {self._attempts[0].error}")
+            first = next(each for each in self._attempts if each.error)
+            raise SwathError(f"no trial has finished; the first, in {self._folder(first.number)}: {first.error}")
 
     def confirmed(self, count: int, launcher: Launcher) -> Tuning:
         """The best score of several is too high on average, however fresh its seeds. So the winner gets more."""

@@ -194,6 +194,7 @@ class Run:
             "policies": {name: trainee.describe_policy() for name, trainee in self.trainees.items()},
             "lessons": self.lessons,
             "steps": self.env_steps,
+            "has_ended": self.stop_reason not in (None, INTERRUPTED),
             "longest_episode": max(trainee.longest for trainee in self.trainees.values()),
         }
 

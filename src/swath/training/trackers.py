@@ -27,9 +27,13 @@ class MLflow:
         """Returns the tracker's id for the run, which is `earlier` if it goes on."""
         self._client = client = self._mlflow.MlflowClient(self._uri)
         if earlier is not None:
-            client.update_run(earlier, status="RUNNING")
-            self._id = earlier
-            return earlier
+            try:
+                client.update_run(earlier, status="RUNNING")
+                self._id = earlier
+                return earlier
+            except self._mlflow.MlflowException as error:
+                if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):  # gone, or deleted
+                    raise
         name = self._experiment or self._mlflow.environment_variables.MLFLOW_EXPERIMENT_NAME.get() or "swath"
         found = client.get_experiment_by_name(name)
         experiment = found.experiment_id if found else client.create_experiment(name)
@@ -75,4 +79,5 @@ TRACKERS = {"mlflow": MLflow, "wandb": WeightsAndBiases}
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name)[:250]
+    """MLflow takes a name for a relative path."""
+    return re.sub(r"[^\w./ -]|(^|(?<=/))[./]|/$", "_", name[:250])

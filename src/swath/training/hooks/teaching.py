@@ -7,23 +7,29 @@ from typing import Any
 import numpy as np
 
 from swath import seeds
+from swath.config.teachers import make_teacher
 from swath.envs.setters.built_in import RESET_SEED
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import InputError
 from swath.parameters.distributions import check_value, is_number
-from swath.parameters.teaching import Level, Teacher, Varied
+from swath.parameters.teaching import Level, Varied
 from swath.sampling.updates import Deal, EnvUpdate
 from swath.training.run import Run
 
 FEW_VALUES = 16
 """Up to so many values that a parameter has had are noted one by one, and more as their range."""
+_PLAIN = int, float, str, list, tuple, dict, type(None)
 
 
 class Teach:
     state_name = "teacher"
 
-    def __init__(self, teacher: Teacher, seed: int) -> None:
-        self.teacher, self._rng = teacher, seeds.generator(seed, "teacher")
+    def __init__(self, given: Mapping[str, Any], seed: int) -> None:
+        self.teacher, self._rng = make_teacher(given), seeds.generator(seed, "teacher")
+        self._arguments = repr(sorted((key, x) for key, x in given.items() if key != "name"))
+        self._made = {name: repr(x) for name, x in vars(self.teacher).items() if isinstance(x, _PLAIN)}
+        """Its attributes as its arguments left them."""
+        self._names: list[str] | None = None
         self._episodes: list[EpisodeSummary] = []
         self._deal: Deal | None = None
         self._saved: list[Any] = []
@@ -36,9 +42,13 @@ class Teach:
         self.teacher.parameters = {name: Varied(defaults[name], spec.distribution) for name, spec in fixed.items()}
         self.teacher.progress = run.progress
         self.teacher.start()
-        for state in self._saved:
+        for state, arguments, made in self._saved:
+            changed = [x for x in self._made if arguments != self._arguments and self._made[x] != made.get(x)]
+            anew = {name: getattr(self.teacher, name) for name in changed}
             self.teacher.set_state(state)
-        if self._deal is None:
+            vars(self.teacher).update(anew)
+        if self._deal is None or run.inexact_resume:  # the levels in hand may be what was wrong, or be out of date
+            self._names = None
             self._choose(run, min(run.config.sampling.fragment_length, 4))
         self._announce(run)
         run.sampler.call("default_parameters", [])  # so that a name which the env lacks is refused now
@@ -60,11 +70,13 @@ class Teach:
             run.log({f"teacher/{name}": value})
 
     def get_state(self) -> Any:
-        return self.teacher.get_state(), self._rng.bit_generator.state, self._deal and tuple(self._deal)
+        own = self.teacher.get_state(), self._arguments, self._made
+        return own, self._rng.bit_generator.state, self._deal and tuple(self._deal)
 
     def set_state(self, state: Any) -> None:
         own, self._rng.bit_generator.state, deal = state
         self._saved, self._deal = [own], deal and Deal(*deal)
+        self._names = self._deal.names if self._deal else None
 
     def _choose(self, run: Run, each: int) -> None:
         """About as many levels for `each` env as it is likely to begin."""
@@ -76,8 +88,14 @@ class Teach:
             raise InputError(f"{title}.choose must return a list of dicts of parameters, not {levels!r:.80}")
         if not (levels or self._deal):
             return
-        names = self._deal.names if self._deal else list(levels[0])
-        for level in levels or [{}]:
+        if not levels:
+            raise InputError(f"{title} chose nothing; a teacher that has begun to choose must go on")
+        if (names := self._names) is None:
+            names = self._names = list(levels[0])
+            plan = run.config.environment_parameters
+            for name in (x for each in plan.curricula if each.has_lessons for x in each.names if x in names):
+                raise InputError(f"{title} chooses {name}, which also has lessons; leave it to one of them")
+        for level in levels:
             if level.keys() != set(names):
                 raise InputError(f"{title} chose {list(level)} after {names}; its levels must have the same names")
         number = self._deal.number + 1 if self._deal else 0

@@ -54,16 +54,30 @@ class Track:
             )
 
     def _send(self) -> None:
+        """What failed is tried again after the next call that succeeds, and before the end."""
+        failed: list[Callable[[], None]] = []
         while (call := self._calls.get()) is not None:
-            try:
-                self._open()
-                call()
-                self._done += 1
-            except Exception as error:
-                if not self._has_failed:
-                    words = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-                    log.warning("the tracker %s failed, and training goes on: %s", self._name, words)
-                self._has_failed = True
+            is_end = getattr(call, "func", None) == self._tracker.finish
+            if not is_end and not self._try(call):
+                failed.append(call)
+                continue
+            while failed and self._try(failed[0]):
+                failed.pop(0)
+            if is_end:
+                self._try(call)
+
+    def _try(self, call: Callable[[], None]) -> bool:
+        try:
+            self._open()
+            call()
+        except Exception as error:
+            if not self._has_failed:
+                words = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+                log.warning("the tracker %s failed, and training goes on: %s", self._name, words)
+            self._has_failed = True
+            return False
+        self._done += 1
+        return True
 
     def _open(self) -> None:
         """The tracker's id for the run lies in its folder, so that it outlasts a kill."""
