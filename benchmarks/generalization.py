@@ -84,8 +84,7 @@ def distilled(config, assignments, folder):
     """The score is the student's gain over random play, as a share of its teacher's."""
     import swath
 
-    privileged = {"algorithm": {"gamma": 0.95}, "network": {"sees_parameters": True}, "stop": {"steps": 1_000_000}}
-    privileged["sampling"] = {"envs_per_worker": 64, "fragment_length": 32}
+    privileged = {"algorithm": "sac", "network": {"sees_parameters": True}, "stop": {"steps": 25_000}}
     teacher = train(config | privileged, [], Path(folder, "teacher"))
     taught = {"algorithm": {"name": "distill", "teacher": teacher.folder}, "stop": {"steps": 100_000}}
     student = train(config | taught, assignments, Path(folder, "student"))

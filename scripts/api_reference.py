@@ -53,7 +53,7 @@ TOPICS = {
     "Connectors and losses": ["connectors", "learning.extra_losses", "networks.predictions", "frameworks"],
     "Algorithms": ["algorithms", "settings", "learning", "tabular", "episodes.returns"],
     "Datasets and models": ["datasets", "evaluation.recording", "world_models", "policies.planner", "policies.advice"],
-    "Sweeps, tuning and reports": ["studies", "reports"],
+    "Studies and reports": ["studies", "reports"],
     "Errors": ["errors"],
 }
 """A name goes with the longest prefix of its module, in this order."""

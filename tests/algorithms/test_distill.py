@@ -73,7 +73,6 @@ def test_advice_is_what_the_teachers_player_does_along_the_same_episodes_however
     ("more", "message"),
     [
         ({"env": "CartPole-v1", "environment_parameters": {"length": 1}}, "is for other spaces"),
-        ({"environment_parameters": {}}, "the environment_parameters that the teacher had"),
         ({"algorithm": {"name": "distill", "teacher": "nowhere"}}, "no policy at nowhere"),
         ({"algorithm": "distill"}, "algorithm.teacher is missing"),
         ({"algorithm": "ppo", "environment_parameters": {}, "network": {"sees_parameters": True}}, "nothing to show"),
@@ -83,3 +82,17 @@ def test_a_teacher_that_does_not_fit_is_refused_before_training(more, message, t
     with pytest.raises(swath.InputError, match=message):
         train(tmp_path / "run", 64, **{"algorithm": teacher} | more)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("parameters", [{}, PARAMETERS | {"observation_noise": 0.1}])
+def test_a_student_may_have_other_parameters_than_its_teacher(parameters, teacher, tmp_path):
+    run = train(tmp_path, 64, algorithm=teacher, environment_parameters=parameters)
+    assert list(run.policy.model.spaces.observation["parameters"]) == list(PARAMETERS)
+
+
+def test_a_resumed_student_says_that_its_teacher_has_changed(tmp_path):
+    first = train(tmp_path / "teacher", 512)
+    train(tmp_path / "student", 512, algorithm={"name": "distill", "teacher": first.folder})
+    assert swath.resume(tmp_path / "student", 1024).inexact_resume is None
+    swath.resume(first, 1024)
+    assert "has other weights" in swath.resume(tmp_path / "student", 1536).inexact_resume

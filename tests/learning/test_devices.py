@@ -1,5 +1,6 @@
 """What a GPU would meet, shown with stand-ins."""
 
+import numpy as np
 import pytest
 import torch
 from learning.rigs import IMAGE, Rig, env_of, train
@@ -50,15 +51,30 @@ def test_a_broken_gpu_stops_only_a_run_that_wants_it_and_is_named(tmp_path):
     assert "the driver is too old" in errors.splitlines()[-1]
 
 
+def convolving():
+    import jax
+
+    def apply(weights, x):
+        x = x.astype(np.float32)
+        return jax.lax.conv(x, weights["kernel"], (1, 1), "SAME").reshape(len(x), -1)
+
+    return lambda key, x: {"kernel": np.full((1, x.shape[1], 1, 1), 1e-3, np.float32)}, apply
+
+
 def identity():
     return lambda key, x: {}, lambda weights, x: x
 
 
 @pytest.mark.parametrize(
     ("env", "network", "on_cpu", "calls"),
-    [(env_of(IMAGE), {}, True, 4), (env_of(IMAGE), {}, False, 1), (env_of(), {"module": identity}, True, 1)],
+    [
+        (env_of(IMAGE), {"module": convolving}, True, 4),
+        (env_of(IMAGE), {"module": convolving}, False, 1),
+        (env_of(IMAGE), {}, True, 1),
+        (env_of(), {"module": identity}, True, 1),
+    ],
 )
-def test_only_convolutions_on_the_cpu_are_stepped_from_python(env, network, on_cpu, calls):
+def test_only_xlas_own_convolutions_on_the_cpu_are_stepped_from_python(env, network, on_cpu, calls):
     rig = Rig(env, "jax", network=network, epochs=2, minibatch_size=4)
     optimizer, made = rig.learner.optimizer, []
     optimizer._on_cpu, loop = on_cpu, optimizer._loop

@@ -58,7 +58,7 @@ def test_observation_noise_is_in_deviations_under_random_play_from_the_first_obs
     episodes = sample(Echo, episodes=400, envs_per_worker=200, parameters={"observation_noise": 0.1}).episodes()
     errors = np.array([each.get_observations() for each in episodes]) - np.c_[:11, :11000:1000, [5] * 11]
     np.testing.assert_allclose(errors.std(axis=0)[:, :2] / [1, 1000], 0.1 * np.arange(10).std(), rtol=0.15)
-    assert abs(errors[..., 2]).max() < 1e-6
+    assert errors[..., 2].std() == pytest.approx(0.1 * 5, rel=0.1)
     assert abs(np.corrcoef(errors[..., 0].T) - np.eye(11)).max() < 0.2
 
 
@@ -160,3 +160,24 @@ def test_a_disturbed_run_with_a_privileged_critic_resumes_exactly_plays_plainly_
     grid = swath.evaluate_grid(whole, {"action_delay": [1, 6]}, 2)
     assert [cell.trained for cell in grid.cells] == [True, False]
     assert grid.cells[0].returns != grid.cells[1].returns
+
+
+class Still(gymnasium.Env):
+    observation_space = spaces.Box(np.float32([0, -np.inf, -np.inf]), np.float32([12**0.5 * 5, np.inf, np.inf]))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([3, -200, 0]), {}
+
+    def step(self, action):
+        return np.float32([3, -200, 0]), 0.0, False, False, {}
+
+
+def test_a_number_that_random_play_never_moves_gets_noise_too():
+    with sampler_of(Still, fragment_length=1000, parameters={"observation_noise": 1}) as sampler:
+        np.testing.assert_allclose(sampler.sample().steps().observations.std(axis=0), [5, 200, 1], rtol=0.1)
+
+
+def test_a_chance_above_one_is_refused(tmp_path):
+    with pytest.raises(swath.InputError, match="chance of a random action"):
+        swath.train({"env": Still, "environment_parameters": {"action_noise": 5}, "framework": "torch"}, tmp_path)

@@ -1,7 +1,7 @@
-import gymnasium
 import numpy as np
 import pytest
 from parameters.dials import Dial, Tagged, lessons, wrapped
+from sampling.probes import vector_of
 from toy_envs import CountingEnv
 
 import swath
@@ -166,7 +166,7 @@ def test_cart_poles_mass_changes_its_motion_through_the_sampler():
         (Dial, {"size": lessons(1, 2)}, "only training can follow a curriculum"),
         (CountingEnv, swath.EnvUpdate(task=1), "no method set_task"),
         ("CartPole-v1", {"length": {"uniform": [-1, 1]}}, "length must be above 0"),
-        (lambda: gymnasium.make_vec("CartPole-v1", 1), {"length": 1}, "use separate envs"),
+        (vector_of(CountingEnv, "NextStep"), {"pay": 1}, "separate envs"),
     ],
 )
 def test_an_update_that_cannot_be_applied_is_refused(env, update, message):

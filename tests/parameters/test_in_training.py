@@ -151,7 +151,7 @@ def test_a_whole_trainer_file_trains_and_says_what_is_not_used(tmp_path):
     [
         ("CartPole-v1", {"lenght": 1}, r"run.yaml:\d+: lenght: .* did you mean length\? It has: .*force_mag"),
         ("FrozenLake-v1", {"slip": 1}, "takes no environment parameters"),
-        ({"id": "CartPole-v1", "vector": True}, {"length": 1}, "takes no environment parameters"),
+        ({"id": "ALE/Pong-v5", "vector": True}, {"length": 1}, "takes no environment parameters"),
         (
             "CartPole-v1",
             {"length": {"uniform": [-0.001, 2]}},

@@ -74,7 +74,7 @@ def test_a_run_keeps_the_rules_of_its_file_and_a_config_has_its_own(trainer_file
 
 
 def test_a_state_of_the_first_format_keeps_the_rules_that_it_had(trainer_file):
-    hook, again = (FollowCurriculum(read_plan(trainer_file({"a": short_then_long()}))) for _ in range(2))
+    hook, again = (FollowCurriculum(read_plan(trainer_file({"a": short_then_long()})), ["default"]) for _ in range(2))
     standing = {"lesson": 0, "episodes": 0, "checked": 0, "value": None, "recent": []}
     hook.set_state({"curriculum": {"a": standing}, "advances": []})
     again.set_state(hook.get_state())

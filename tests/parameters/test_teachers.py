@@ -12,6 +12,7 @@ from swath.evaluation.estimates import worst_tenth
 from swath.parameters.distributions import ChoiceParameter, IntegersParameter, UniformParameter
 from swath.parameters.teaching import Varied
 
+SPREAD = {"id": "mpe/simple_spread-v4", "kwargs": {"max_cycles": 2, "continuous_actions": True}}
 SMALL = {
     "framework": "torch",
     "algorithm": {"name": "ppo", "epochs": 1},
@@ -66,8 +67,8 @@ def train(out, steps=480, resume=False, **more):
     [
         (Scale, ("weight", "size"), "local"),
         (Scale, ("weight", "size"), "process"),
-        (Count, ("pay", "action_noise"), "local"),
-        ({"id": "mpe/simple_spread-v4", "kwargs": {"max_cycles": 2}}, ("observation_noise", "action_noise"), "local"),
+        (Count, ("pay", "observation_noise"), "local"),
+        (SPREAD, ("observation_noise", "action_noise"), "local"),
     ],
 )
 def test_a_teacher_of_ones_own_is_obeyed_logged_and_resumed_exactly(env, names, backend, tmp_path):
@@ -176,3 +177,80 @@ def test_the_worst_tenth_is_of_all_cells_and_its_interval_covers_the_truth():
     rng = np.random.default_rng(0)
     estimates = [worst_tenth(rng.random((4, 50))) for _ in range(60)]
     assert 0.85 <= np.mean([each.low <= 0.05 <= each.high for each in estimates]) < 1
+
+
+class Constant(swath.Teacher):
+    def __init__(self, name="weight", value=2.0):
+        self.level, self.updates = {name: value}, 0
+
+    def choose(self, rng, count):
+        return [self.level] * count
+
+    def observe(self, episodes):
+        self.updates += 1
+
+    def metrics(self):
+        return {"updates": self.updates}
+
+
+def test_a_resumed_teacher_keeps_what_it_learnt_and_obeys_its_new_arguments(tmp_path):
+    train(tmp_path, 96, teacher={"name": Constant, "value": 2.0})
+    run, episodes = train(tmp_path, 192, resume=True, teacher={"name": Constant, "value": 7.0})
+    assert {each.parameters["weight"] for each in episodes[4:]} == {7}
+    assert run.metrics["teacher/updates"] == 4
+
+
+class Shrinking(swath.Teacher):
+    least, length = -1.0, 0.5
+
+    def choose(self, rng, count):
+        self.length -= 0.2
+        return [{"length": max(self.length, type(self).least)}] * count
+
+
+def test_a_run_goes_on_once_the_teacher_that_chose_a_wrong_value_is_mended(tmp_path, monkeypatch):
+    with pytest.raises(swath.InputError, match="what the teacher chose: .*length must be above 0"):
+        train(tmp_path, env="CartPole-v1", teacher=Shrinking)
+    monkeypatch.setattr(Shrinking, "least", 0.1)
+    assert train(tmp_path, resume=True, env="CartPole-v1", teacher=Shrinking)[0].env_steps == 480
+
+
+WIDE = {name: {"uniform": [0.01, 100]} for name in ("weight", "size")}
+ADR = {"name": "adr", "low": 0.3, "high": 0.7}
+
+
+def test_adr_takes_up_a_parameter_that_is_added_on_resuming_and_a_grid_knows_how_far_it_got(tmp_path, caplog):
+    train(tmp_path, 96, teacher=ADR, environment_parameters={"weight": WIDE["weight"]})
+    run, episodes = train(tmp_path, 192, resume=True, teacher=ADR, environment_parameters=WIDE)
+    assert 1 < max(each.parameters.get("size", 1) for each in episodes) < 5
+    assert not swath.evaluate_grid(run, {"size": [1.0]}, 20).cells[0].trained
+    assert "weight is drawn from beyond" in caplog.text
+    assert swath.evaluate_grid(run, {"size": [1.0], "weight": [1.0]}).cells[0].trained
+
+
+def test_levels_from_ranges_that_the_config_no_longer_has_are_not_replayed(tmp_path):
+    train(tmp_path, 240, teacher="level_replay", environment_parameters={"reset_seed": {"integers": [0, 199]}})
+    fewer = {"reset_seed": {"integers": [0, 9]}}
+    _, episodes = train(tmp_path, resume=True, teacher="level_replay", environment_parameters=fewer)
+    assert max(each.parameters["reset_seed"] for each in episodes[4:]) == 9
+
+
+def test_a_teacher_may_not_choose_what_has_lessons(tmp_path):
+    lessons = {"curriculum": [{"value": 1, "completion_criteria": {"threshold": 0.5}}, {"value": 5}]}
+    with pytest.raises(swath.InputError, match="chooses weight, which also has lessons"):
+        train(tmp_path, teacher=Constant, environment_parameters={"weight": lessons})
+
+
+@pytest.mark.parametrize(("behavior", "has_moved"), [("winner", True), (None, False)])
+def test_among_rivals_adr_follows_one_policy_or_says_that_it_is_stuck(behavior, has_moved, caplog):
+    teacher = make_teacher(in_full(ADR | {"behavior": behavior}))
+    teacher.parameters, teacher.progress = {"weight": Varied(1.0, UniformParameter(1, 9))}, 0.6
+    teacher.start()
+    teacher.observe(
+        [
+            swath.EpisodeSummary(str(game), 0, gain, 1, True, False, {}, {"weight": 1.0}, (), name, name)
+            for game in range(4)
+            for name, gain in (("winner", 1), ("loser", -1))
+        ]
+    )
+    assert (teacher.metrics()["weight/high"] > 1) == has_moved == ("moved no bound" not in caplog.text)

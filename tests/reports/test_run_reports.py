@@ -75,6 +75,23 @@ def test_what_a_run_warned_of_and_why_it_failed_lead_the_page(tmp_path):
     assert re.search("no reward in .*failed with .*<h2>Returns", (tmp_path / "page.html").read_text(), re.DOTALL)
 
 
+def test_the_summary_knows_whether_a_run_goes_on_has_ended_or_was_cut_short(tmp_path):
+    said = []
+
+    def on_metrics(run):
+        said.append(str(swath.report(run.folder)))
+        run.interrupted = True
+
+    config = {"env": "FrozenLake-v1", "algorithm": "q_learning", "logging": {"every": 1}, "stop": {"steps": 10**6}}
+    ended = str(swath.report(swath.train(config, tmp_path / "ended", hooks=[lambda run: run.stop("enough")])))
+    assert "still training" not in ended and "has stopped" not in ended
+
+    config["stop"]["return_mean"] = 99
+    with pytest.raises(KeyboardInterrupt):
+        swath.train(config, tmp_path / "cut", hooks=[on_metrics])
+    assert "still training" in said[0] and "stopped before its end" in str(swath.report(tmp_path / "cut"))
+
+
 def test_a_wrong_folder_or_page_is_refused(healthy, tmp_path):
     assert "holds no run" in command("report", tmp_path, status=2)
     assert "swath compare" in command("report", healthy.parent, status=2)

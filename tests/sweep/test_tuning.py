@@ -20,8 +20,8 @@ class Knob(gymnasium.Env):
 
     observation_space = action_space = gymnasium.spaces.Discrete(1)
 
-    def __init__(self, gain):
-        self.gain = gain
+    def __init__(self, gain, needs_no=None):
+        self.gain = 2 if needs_no and Path(needs_no).exists() else gain
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -103,3 +103,15 @@ def test_every_algorithm_has_a_usual_space_whose_values_it_takes(name):
 def test_a_wrong_space_is_refused_before_anything_is_written(space, message, config, tmp_path):
     assert message in command("tune", config, "--trials", 3, "--out", tmp_path / "out", "--space", space, status=2)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_search_gives_up_after_five_failures_and_tries_them_again_later(tmp_path, config):
+    (tmp_path / "broken").touch()
+    overrides = {"env.kwargs.needs_no": str(tmp_path / "broken"), "stop.steps": 10}
+    with pytest.raises(swath.SwathError, match=r"no trial has finished.*came off"):
+        swath.tune(config, tmp_path / "out", 20, seeds=1, overrides=overrides, jobs=2)
+    assert len(list(tmp_path.glob("out/trials/*"))) <= 7
+    (tmp_path / "broken").unlink()
+    tuning = swath.tune(config, tmp_path / "out", 2, seeds=1, overrides=overrides, jobs=2)
+    assert {each.status for each in tuning.trials} == {"finished"}

@@ -98,7 +98,6 @@ def test_going_past_the_end_of_a_schedule_to_zero_is_warned_of(tmp_path, caplog)
 @pytest.mark.parametrize(
     ("config", "change", "why"),
     [
-        (small_ppo({"id": "CartPole-v1", "vector": True}), {}, "one generator"),
         (small_ppo(toy("Unseeded")), {}, "somewhere else"),
         (small_ppo(toy()), {"env": toy(length=12)}, "env.kwargs.length was not set, and is 12"),
         (small_ppo(), {"algorithm": {"gamma": 0.5}}, "algorithm.gamma was 0.99, and is 0.5"),

@@ -44,6 +44,29 @@ def test_mlflow_gets_the_config_the_metrics_and_the_policy_and_a_resumed_run_goe
     assert swath.evaluate(fetched).env_steps == 256
 
 
+def test_mlflow_loses_nothing_to_an_odd_name_a_brief_failure_or_a_deleted_run(tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    monkeypatch.chdir(tmp_path)
+    client, log, failures = MlflowClient(uri := f"sqlite:///{tmp_path}/mlflow.db"), MLflow.log, [ConnectionError()]
+
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        log(*arguments)
+
+    def steps():
+        id_ = json.loads((tmp_path / "run/mlflow.json").read_text())["id"]
+        return id_, sorted(each.step for each in client.get_metric_history(id_, "episodes"))
+
+    monkeypatch.setattr(MLflow, "log", flaky)
+    train("run", 128, {"mlflow": {"tracking_uri": uri}}, hooks=[lambda run: run.log({"/cost//../a/": 1})])
+    assert steps()[1] == [64, 128]
+    client.delete_run(steps()[0])
+    swath.resume("run", 256)
+    assert steps()[1] == [192, 256]
+
+
 @pytest.mark.slow
 def test_wandb_gets_them_too_under_one_id(tmp_path, caplog):
     train(tmp_path, 128, {"wandb": {"project": "lakes"}})

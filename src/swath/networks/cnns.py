@@ -49,6 +49,8 @@ class CNN(Encoder):
             own = {"kernel": kernel.reshape(size, size, channels, filters), "bias": zeros}
             own |= {"scale": zeros + 1, "shift": zeros} if self._layer_norm and self._is_normalized(index) else {}
             weights, channels = weights | {f"{index}/{name}": x for name, x in own.items()}, filters
+        if self.background is not None:  # unequal thresholds, or a brighter thing would only scale the same features
+            weights["0/bias"] = np.linspace(0, -0.3, len(weights["0/bias"]), dtype=np.float32)
         return weights | self._dense.initial_weights(rng)
 
     def __call__(self, weights: Weights, x: Array) -> Array:

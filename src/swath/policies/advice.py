@@ -32,7 +32,7 @@ class Advice:
         """The steps that it needs before each chunk."""
         settings = getattr(model, "settings", None)
         is_shown = settings and (settings.sees_parameters or "parameters" in settings.critic_only)
-        self.parameters = list(getattr(self.spaces.observation.get("parameters"), "spaces", ())) if is_shown else []  # type: ignore[attr-defined]
+        self.parameters = list(getattr(self.spaces.observation.get("parameters"), "spaces", ())) if is_shown else []
         """The environment parameters that are part of its observations."""
         weights = policy.get_weights()
         self.checksum = zlib.crc32(b"".join(np.asarray(weights[name]).tobytes() for name in sorted(weights)))

@@ -13,6 +13,7 @@ from typing import Any
 from swath.config.importing import import_parts
 from swath.config.resolving import ConfigSource, resolve_config
 from swath.config.schema import Config, to_plain
+from swath.config.teachers import make_teacher
 from swath.connectors.protocol import name_of
 from swath.envs.recipes import EnvRecipe
 from swath.errors import DamagedFileError, InputError
@@ -181,7 +182,7 @@ def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[A
     if config.teacher:
         if plan.interval:
             raise InputError("a teacher chooses for each episode, so leave out the resampling interval")
-        hooks.append(Teach(config.teacher, config.seed))
+        hooks.append(Teach(make_teacher(config.teacher), config.seed, config.teacher))
     if own and config.dataset is None:
         hooks.append(NotePublished())
     gatherers: list[Any] = [kind(wanted) for kind, wanted in ((LogInfos, keys), (LogInfoSums, sums)) if wanted]

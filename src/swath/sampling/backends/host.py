@@ -46,7 +46,7 @@ class Host:
                 return getattr(self._worker, method)(*values)
             factory, index, policies, generation = values
             self._worker = factory(index, policies.get(), generation)
-            return self._worker.why_not_compiled
+            return getattr(self._worker, "why_not_compiled", None)  # a learner or a shard has none
         except SwathError as error:
             cause = "" if error.__cause__ is None or isinstance(error, InputError) else _trace(error.__cause__)
             return Failure(type(error), f"{error}{cause}")

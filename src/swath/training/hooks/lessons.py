@@ -25,7 +25,7 @@ class FollowCurriculum(Teach):
         self._infos = InfoMeans(list(plan.info_keys))
         self.curriculum = LessonTeacher(plan, self._infos.numbers, policies)
         self._advances: list[dict[str, Any]] = []
-        super().__init__(self.curriculum, seed=0)
+        super().__init__(self.curriculum, seed=0, config={})
 
     def after_update(self, run: Run) -> None:
         super().after_update(run)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from swath import seeds
-from swath.config.teachers import make_teacher
 from swath.envs.setters.built_in import RESET_SEED
 from swath.episodes.batch import EpisodeSummary
 from swath.errors import InputError
 from swath.parameters.distributions import check_value, is_number
-from swath.parameters.teaching import Level, Varied
+from swath.parameters.teaching import Level, Teacher, Varied
 from swath.sampling.updates import Deal, EnvUpdate
 from swath.training.run import Run
 
@@ -24,9 +23,9 @@ _PLAIN = int, float, str, list, tuple, dict, type(None)
 class Teach:
     state_name = "teacher"
 
-    def __init__(self, given: Mapping[str, Any], seed: int) -> None:
-        self.teacher, self._rng = make_teacher(given), seeds.generator(seed, "teacher")
-        self._arguments = repr(sorted((key, x) for key, x in given.items() if key != "name"))
+    def __init__(self, teacher: Teacher, seed: int, config: Mapping[str, Any]) -> None:
+        self.teacher, self._rng = teacher, seeds.generator(seed, "teacher")
+        self._arguments = repr(sorted((key, x) for key, x in config.items() if key != "name"))
         self._made = {name: repr(x) for name, x in vars(self.teacher).items() if isinstance(x, _PLAIN)}
         """Its attributes as its arguments left them."""
         self._names: list[str] | None = None

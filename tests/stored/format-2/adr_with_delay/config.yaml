@@ -94,6 +94,7 @@ teacher:
   episodes: 1
   moves: 2
   share: 0.5
+  behavior: null
 stop:
   steps: 64
   episodes: null
