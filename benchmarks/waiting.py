@@ -5,7 +5,7 @@
 
 Swath takes what it ships for the env, and a peer RL Baselines3 Zoo's settings. Both are scored equally often, on the
 same seeds, and the scoring is left out of the time. Tune with seeds from 100 up, so that the reported ones stay unseen.
-Runs are appended to runs/waiting.jsonl. The status is 1 if a row misses its target.
+Runs are appended to runs/waiting.jsonl, and drawn in runs/waiting.png. The status is 1 if a row misses its target.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from cores import Cores, add_run_options
 from selection import add_rows_option, chosen_rows
 
 RESULTS = Path(__file__).parents[1] / "runs" / "waiting.jsonl"
+TITLES = {"sb3": "SB3's PPO", "sbx": "SBX's SAC"}
 SCORED_SEEDS = range(1000, 1005)
 
 
@@ -129,6 +130,23 @@ def report(name, runs):
     return [run.result() for run in runs.values()]
 
 
+def draw(waits, path):
+    """`waits` has, for each task, Swath's seconds, the peer's name and seconds, and whether the peer got there."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 0.7 + 0.65 * len(waits)), layout="constrained")
+    axes = figure.subplots()
+    for place, (ours, peer, theirs, reached) in enumerate(waits.values()):
+        words = f"{peer}: {theirs:,.0f} s" if reached else f"{peer}: not there after {theirs:,.0f} s"
+        axes.bar_label(axes.barh(place - 0.19, ours, 0.36, color="#2171c2"), [f"Swath: {ours:.3g} s"], padding=4)
+        axes.bar_label(axes.barh(place + 0.19, theirs, 0.36, color="#b4bac2"), [words], padding=4)
+    axes.set_yticks(range(len(waits)), list(waits))
+    axes.set(xlabel="CPU seconds until the score is reached", ylim=(len(waits) - 0.5, -0.5))
+    axes.margins(x=0.65)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add_rows_option(parser, ROWS)
@@ -155,11 +173,16 @@ def main():
             for name, (python, seeds, assignments) in wanted.items()
         }
         results = {name: report(name, seeds) for name, seeds in runs.items()}
-    verdicts = []
+    verdicts, waits = [], {}
     for name in rows if len(set(options.libraries)) == 2 else ():
         times, row = times_sooner(results[name], results[ROWS[name].peer]), ROWS[name]
         verdicts.append(times >= row.times)
         print(f"{name}: {times:.1f} times sooner, against {row.times}: {'reached' if verdicts[-1] else 'MISSED'}")
+        if row.algorithm == "ppo" and times > 0:
+            ours, reached = wait_of(results[name]), wait_of(results[row.peer]) < math.inf
+            waits[f"{row.env} to {row.score:,}"] = ours, TITLES[row.peer[:3]], ours * times, reached
+    if waits:
+        draw(waits, RESULTS.with_suffix(".png"))
     return all(verdicts)
 
 

@@ -209,7 +209,7 @@ class Shrinking(swath.Teacher):
 
 
 def test_a_run_goes_on_once_the_teacher_that_chose_a_wrong_value_is_mended(tmp_path, monkeypatch):
-    with pytest.raises(swath.InputError, match="what the teacher chose: .*length must be above 0"):
+    with pytest.raises(swath.InputError, match=r"what the teacher chose: .*length must be above 0"):
         train(tmp_path, env="CartPole-v1", teacher=Shrinking)
     monkeypatch.setattr(Shrinking, "least", 0.1)
     assert train(tmp_path, resume=True, env="CartPole-v1", teacher=Shrinking)[0].env_steps == 480

@@ -46,7 +46,7 @@ def style_of(index: int) -> str:
 
 def line_chart(curves: Sequence[tuple[int, str, Curve]], across: str, up: str, stepped: bool = False) -> str:
     """Curves with their groups' indices and names. `stepped` is for whole numbers that hold until they change."""
-    x = Scale.around([0, *(curve.x[-1] for *_, curve in curves)], 56, _WIDTH - 18, margin=0)
+    x = Scale.around([0, *(curve.x[-1] for *_, curve in curves)], 68, _WIDTH - 18, margin=0)
     y = Scale.around([v for *_, c in curves for v in (*c.y, *(c.low or ()), *(c.high or ()))], _HEIGHT - 42, 8)
     parts = [_grid_line(x.start, y(t), x.end, y(t)) + _text(x.start - 7, y(t) + 4, t, "end") for t in y.ticks(stepped)]
     parts += [_grid_line(x(t), y.start, x(t), y.end) + _text(x(t), y.start + 16, t) for t in x.ticks()]
