@@ -4,6 +4,7 @@ strict: true
 use_directory_urls: false
 hooks: [scripts/site_pages.py]
 theme: readthedocs
+extra_css: [site.css]
 markdown_extensions: [{toc: {permalink: true}}]
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 not_in_nav: |

@@ -28,9 +28,9 @@ def uniform(**ends):
     return {"environment_parameters": {name: {"uniform": each} for name, each in ends.items()}}
 
 
-CARTPOLE = {"env": {"id": "CartPole-v1", "vector": True}, "stop": {"steps": 300_000}}
+CARTPOLE = {"env": {"id": "CartPole-v1", "vector": True}, "stop": {"steps": 1_000_000}}
 WIDE = uniform(length=[0.01, 19.01], force_mag=[0.4, 260.4])
-"""Ten times as wide as the ranges that were chosen by hand."""
+"""Ten times as wide as the ranges of the manual's first example."""
 HOPPER = {"env": "Hopper-v5", "stop": {"steps": 1_000_000}}
 SAFES = {"env": "examples.safes:Safes", "sampling": {"envs_per_worker": 64, "fragment_length": 32}}
 SAFES |= {"stop": {"steps": 500_000}}
@@ -46,7 +46,6 @@ PENDULUM = {
 }
 ROWS = {
     "cartpole_fixed": CARTPOLE,
-    "cartpole_by_hand": CARTPOLE | uniform(length=[0.1, 2], force_mag=[4, 30]),
     "cartpole_wide": CARTPOLE | WIDE,
     "cartpole_adr": CARTPOLE | WIDE | {"teacher": {"name": "adr", "low": 200, "high": 400}},
     "hopper_fixed": HOPPER,

@@ -83,15 +83,13 @@ def cpu_run(place):
 
 
 def convolutions(place):
-    """A CNN learns and acts on the device. Under JAX on a GPU, an update is one compiled call."""
+    """A CNN learns and acts on the device. Under JAX an update is one compiled call."""
     run, each = train(place, Frames, sampling={"device": place["device"]})
     if place["framework"] == "torch":
         return True, f"{each:.0f} ms a batch"
     with counting(type(run.trainer.learner.optimizer), "_run") as calls:
         train(place, Frames)
-    return calls.call_count == (
-        4 if place["device"] == "gpu" else 16
-    ), f"{each:.0f} ms a batch, {calls.call_count / 4:g} calls"
+    return calls.call_count == 4, f"{each:.0f} ms a batch, {calls.call_count / 4:g} calls"
 
 
 def own_module(place):

@@ -34,11 +34,13 @@ def test_the_curriculum_example_opens_a_lock_that_direct_training_does_not(scrip
 
 
 @pytest.mark.slow
-def test_the_experiment_prints_every_seed_and_draws_its_picture(script, capsys):
-    with pytest.raises(SystemExit):
-        script("benchmarks/generalization.py --seeds 1 --steps 256 --episodes 1 --picture grid.png")
-    assert re.findall(r"(\w+)  seed 0", capsys.readouterr().out) == ["default", "uniform", "extremes"]
-    assert Path("grid.png").is_file()
+def test_the_experiment_scores_a_run_on_the_grid_and_draws_its_picture(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    names = runpy.run_path(str(ROOT / "benchmarks/generalization.py"))
+    result = names["run_one"]("cartpole_adr", 0, ["stop.steps=256"])
+    assert result["score"] == pytest.approx(sum(result["cells"]) / 12)
+    names["draw"](dict.fromkeys(names["PICTURED"], (result,)), tmp_path / "grid.png")
+    assert (tmp_path / "grid.png").is_file()
 
 
 @pytest.mark.slow

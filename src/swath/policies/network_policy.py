@@ -128,7 +128,9 @@ class NetworkPolicy:
         # A batch of a power of two bounds how often a compiler sees a new shape.
         padded = np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)
         arguments = nested.map_leaves(lambda x: _narrow(x[padded]), arguments)
-        result = self._compiled(self._on_device[1], *ops.to_device(arguments, self._on_device[0]))
+        if self.framework != "jax":  # whose compiled call moves them to the weights sooner than device_put does
+            arguments = ops.to_device(arguments, self._on_device[0])
+        result = self._compiled(self._on_device[1], *arguments)
         outputs, state = nested.take(ops.to_numpy(result), slice(count))
         return outputs, state
 
@@ -140,12 +142,22 @@ def _narrow(x: Array) -> Array:
     return x
 
 
+def _aligned_copy(x: Any, dtype: Any) -> Array:
+    """On a CPU, JAX reads an array that starts at a multiple of 64 bytes in place, and copies any other."""
+    if (x := np.asarray(x, dtype)).nbytes < 1 << 18:
+        return x.copy("K")
+    room = np.empty(x.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: x.nbytes].view(dtype).reshape(x.shape)
+    copy[...] = x
+    return copy
+
+
 def checked_weights(weights: Mapping[str, Array], like: Weights) -> Weights:
     """A copy of `weights`, which must have the names and shapes of `like`."""
     if weights.keys() != like.keys():
         missing, extra = sorted(like.keys() - weights.keys()), sorted(weights.keys() - like.keys())
         raise InputError(f"the weights do not fit the policy: missing {missing or 'none'}, extra {extra or 'none'}")
-    copied = {name: np.array(weights[name], own.dtype) for name, own in like.items()}
+    copied = {name: _aligned_copy(weights[name], own.dtype) for name, own in like.items()}
     for name, value in copied.items():
         if value.shape != like[name].shape:
             raise InputError(f"the weight {name} has shape {value.shape}, and the policy's has {like[name].shape}")

@@ -53,7 +53,9 @@ class Env(AdaptedEnv):
         self.parameters = {key: x for key, x in vars(params).items() if key not in refused}
         refused |= dict.fromkeys(self._unread(), "nothing in the env reads it")
         self.parameters, self.refused = {key: x for key, x in self.parameters.items() if key not in refused}, refused
-        self.rules = {key: x for key in self.parameters if (x := gymnasium_rules(f"{self._kind}Env").get(key))}
+        self.parameter_rules = {
+            key: x for key in self.parameters if (x := gymnasium_rules(f"{self._kind}Env").get(key))
+        }
 
     def reset(self, key: Array, parameters: dict[str, Any]) -> tuple[Any, Array]:
         observation, state = self._env.reset_env(key, self._with(parameters))

@@ -7,6 +7,7 @@ import numpy as np
 
 from swath import nested
 from swath.envs.functional.copies import Copies, Outcome, Seen, Values, as_pairs, narrow
+from swath.envs.functional.protocol import AdaptedEnv
 from swath.envs.setters.built_in import BUILT_IN
 from swath.envs.setters.routes import NUMBER, Route, Rule, one_of
 from swath.episodes import spaces
@@ -82,8 +83,9 @@ def route_of(copies: Copies, apply: Any) -> Route:
     scalars = {name: np.asarray(x).item() for name, x in env.parameters.items() if _is_number(x)}
     rules = {name: one_of(True, False) if isinstance(x, bool) else _NUMBER for name, x in scalars.items()}
     refused = dict.fromkeys(env.parameters.keys() - scalars.keys(), "only a number or a boolean can vary in a JaxEnv")
-    refused |= getattr(env, "refused", {})
-    return Route(tuple(scalars), apply, refused, rules=rules | getattr(env, "rules", {}), defaults=scalars)
+    if isinstance(env, AdaptedEnv):
+        refused, rules = refused | dict(env.refused), rules | dict(env.parameter_rules)
+    return Route(tuple(scalars), apply, refused, rules=rules, defaults=scalars)
 
 
 def _is_number(value: Any) -> bool:

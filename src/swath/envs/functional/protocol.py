@@ -35,7 +35,7 @@ class JaxEnv(ABC):
 class AdaptedEnv(JaxEnv):
     """Another package's env, of whose parameters more is known than their defaults."""
 
-    rules: Mapping[str, Rule] = {}
+    parameter_rules: Mapping[str, Rule] = {}
     refused: Mapping[str, str] = {}
     """Why a likely name would do nothing."""
 
