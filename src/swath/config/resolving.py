@@ -44,7 +44,7 @@ def resolve_config(
     `stored` is the config of a run that goes on. It takes the place of defaults, which may have changed since.
     `trained` is the config that the run has trained with, whose sizes stand even if a limit has come since.
     """
-    layers = [_layer(source), *(Document(_nest(key, value)) for key, value in (overrides or {}).items())]
+    layers = _given_layers(source, overrides or {})
     given = _merged(layers)
     if (given.get("env") or {}).get("id") is None:
         # A misspelt key is the likelier cause.
@@ -57,11 +57,10 @@ def resolve_config(
     name, preset = _preset(built_in_parent(algorithm), given, layers, (stored or {}).get("preset"))
     if given.get("policies") or given.get("policy_for"):
         preset = {key: value for key, value in preset.items() if key != "self_play"}
-    if given.get("init_from") and "algorithm" in preset:  # a preset says how to explore from scratch
-        kept = {key: x for key, x in preset["algorithm"].items() if key not in ("exploration", "learning_starts")}
-        preset = preset | {"algorithm": kept}
-    if (given.get("algorithm") or {}).get("noisy") and "algorithm" in preset:  # the noise explores in its place
-        preset = preset | {"algorithm": {key: x for key, x in preset["algorithm"].items() if key != "explorer"}}
+    if "algorithm" in preset:  # which says how to explore from scratch, and without a noisy network
+        unfit = ["exploration", "learning_starts"] if given.get("init_from") else []
+        unfit += ["explorer"] if (given.get("algorithm") or {}).get("noisy") else []
+        preset = preset | {"algorithm": {key: x for key, x in preset["algorithm"].items() if key not in unfit}}
     if given.get("stop") and "stop" in preset:
         # The user's own conditions replace the preset's, whose total still paces schedules.
         own_total = isinstance(given["stop"], Mapping) and given["stop"].get("steps")
@@ -90,7 +89,11 @@ def resolve_config(
 
 def as_given(source: ConfigSource, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The user's own layers as one, without presets or defaults."""
-    return _merged([_layer(source), *(Document(_nest(key, value)) for key, value in overrides.items())])
+    return _merged(_given_layers(source, overrides))
+
+
+def _given_layers(source: ConfigSource, overrides: Mapping[str, Any]) -> list[Document]:
+    return [_layer(source), *(Document(_nest(key, value)) for key, value in overrides.items())]
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:

@@ -107,9 +107,13 @@ class EnvRecipe:
     @property
     def copies(self) -> Any:
         """The `Copies` of a `JaxEnv`. That a function gives one is known only once it has been called."""
-        if self._made.source is self.source and self._made.kwargs is self.kwargs:
+        if self._is_made:
             return self._made.copies
         return replace(self, wrappers=()).make().copies if self._is_jax_class else None
+
+    @property
+    def _is_made(self) -> bool:
+        return self._made.source is self.source and self._made.kwargs is self.kwargs
 
     @property
     def _is_jax_class(self) -> bool:
@@ -168,9 +172,8 @@ class EnvRecipe:
             kwargs.setdefault("frameskip", 1)  # the wrapper skips frames in the emulator's place
         if not isinstance(source, EnvSpec):
             sized = self._if_taken(num_envs=count) if self.vector and not self._is_jax_class else {}
-            is_made = self._made.source is self.source and self._made.kwargs is self.kwargs
-            env: Any = None if is_made else source(**sized | kwargs)
-            env = self._one_copy(env) if is_made or isinstance(env, JaxEnv) else env
+            env: Any = None if self._is_made else source(**sized | kwargs)
+            env = self._one_copy(env) if self._is_made or isinstance(env, JaxEnv) else env
         elif not self.vector:
             env = gymnasium.make(replace(source, **_BARE) if bare else source, **kwargs)
         else:

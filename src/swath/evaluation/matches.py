@@ -96,8 +96,9 @@ def match(
 def _host(players: Mapping[str, Entrant], env: Any) -> SavedRun:
     if env is not None:
         return SavedRun(resolve_config({"env": env, "preset": "none"}), {})
-    for each in (each for each in players.values() if each.run is not None):
-        return each.run  # type: ignore[return-value]
+    for each in players.values():
+        if each.run is not None:
+            return each.run
     raise InputError("none of the entrants is a run, so name the game: --env, or env= from Python")
 
 

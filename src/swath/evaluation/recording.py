@@ -17,7 +17,7 @@ from swath.envs.group import DEFAULT
 from swath.episodes import spaces
 from swath.episodes.episode import Episode
 from swath.errors import InputError, whole_number
-from swath.evaluation.scores import evaluation_factory, seed_of
+from swath.evaluation.scores import evaluation_factory, playing, seed_of
 from swath.files.imports import import_object
 from swath.runs import multi_agent
 from swath.runs.saved_runs import SavedRun
@@ -47,9 +47,8 @@ def record_dataset(
     factory = replace(evaluation_factory(saved.config, episodes, seed), keep_infos=True)
     if factory.agents() is not None:
         raise InputError(f"a Minari dataset holds one agent's episodes, so the game of {run} cannot be recorded")
-    policy = saved.policies[DEFAULT]
     factory = multi_agent.with_mapping(saved.config, factory, multi_agent.networks_of(saved.policies))
-    policy = policy.greedy() if greedy and hasattr(policy, "greedy") else policy
+    policy = playing(saved.policies, sampled=not greedy)[DEFAULT]
     description = f"{'Greedy' if greedy else 'Sampled'} episodes of a policy on {factory.env.name}, recorded by Swath"
     metadata = {"env_spec": _spec(factory), "description": description}
     with Sampler(factory, policy) as sampler:

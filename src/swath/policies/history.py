@@ -31,7 +31,7 @@ class Past(NamedTuple):
 
     def begun(self, observations: Nested) -> "Past":
         t, state = nested.map_leaves(namespace(self.t).zeros_like, (self.t, self.state))
-        return self._replace(observations=_pushed(self.observations, observations), t=t, state=state)
+        return self._replace(observations=pushed(self.observations, observations), t=t, state=state)
 
     def view(self, masks: Array | None, noise: Noise, action_space: Any) -> View:
         lookback = self.rewards.shape[1]
@@ -39,7 +39,7 @@ class Past(NamedTuple):
         return View(self.present, masks, recent, self.state, noise, action_space)
 
     def advanced(self, actions: Nested, state: Array | None, observations: Nested, rewards: Array) -> "Past":
-        observations, actions, rewards = _pushed(self[:3], (observations, actions, rewards))
+        observations, actions, rewards = pushed(self[:3], (observations, actions, rewards))
         return Past(observations, actions, rewards, self.t + 1, state)
 
 
@@ -130,7 +130,9 @@ class AgentHistory:
             self._masks[slots] = masks
 
 
-def _pushed(histories: Nested, newest: Nested) -> Nested:
+def pushed(histories: Nested, newest: Nested) -> Nested:
+    """`(B, time, ...)` with the newest at the end, and without the oldest."""
+
     def one(history: Array, new: Array) -> Array:
         return namespace(new).concat([history, new[:, None].astype(history.dtype)], axis=1)[:, 1:]
 

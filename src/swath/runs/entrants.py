@@ -32,8 +32,7 @@ class Entrant:
     def in_place_of(self, host: SavedRun) -> SavedRun:
         """The host's task, with these policies for its trained ones, and their own ways to see and act."""
         config = host.config
-        if self.run is not None:
-            self.warn_of_other_env(config)
+        self.warn_of_other_env(config)
         if self.run is not None or isinstance(self.policies[DEFAULT], RandomPolicy):  # a loose file has no others
             own = self.run.config.env.wrappers if self.run else ()
             if _of_task(own) != _of_task(config.env.wrappers):
@@ -42,8 +41,9 @@ class Entrant:
         return replace(host, config=config, policies=self._for_roles(host))
 
     def warn_of_other_env(self, config: Config) -> None:
-        envs = [each.env for each in (config, self.run.config if self.run else config)]
-        here, there = ({"id": x.id, "wrappers": _of_task(x.wrappers)} for x in envs)
+        if self.run is None:
+            return
+        here, there = ({"id": x.id, "wrappers": _of_task(x.wrappers)} for x in (config.env, self.run.config.env))
         for key, new, old in changes.differences(to_plain(here), to_plain(there)):
             log.warning("%s", f"{self.name} was trained with env.{key} {old:.80}, and plays with {new:.80}")
 
@@ -51,7 +51,7 @@ class Entrant:
         if len(self.policies) == 1:
             [(own, policy)], theirs = self.policies.items(), host.config.policies
             role = self.run and self.run.config.policies.get(own)
-            for name in host.policies.keys() & theirs.keys() if role else ():
+            for name in host.policies.keys() & theirs.keys():
                 if role and role.agents != theirs[name].agents:
                     log.warning("%s has trained only the policy %s, which here plays as %s", self.name, own, name)
             return dict.fromkeys(host.policies, policy)

@@ -17,6 +17,7 @@ from swath.errors import InputError
 from swath.frameworks import namespace
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
+from swath.policies.history import pushed
 from swath.policies.protocol import View, random_actions
 
 PARAMETERS_KEY = "parameters"
@@ -94,7 +95,7 @@ class Link:
         if is_first is not None:
             first = nested.map_leaves(_filled, state["sent"], actions)
             state["sent"] = nested.map_leaves(
-                lambda a, b: _where(is_first, a, b), first, _pushed(state["sent"], actions)
+                lambda a, b: _where(is_first, a, b), first, pushed(state["sent"], actions)
             )
             state["is_first"], actions = is_first & False, _earlier(state["sent"], state[ACTION_DELAY])
         if ACTION_NOISE in state:
@@ -103,7 +104,7 @@ class Link:
 
     def advanced(self, state: State, observations: Nested) -> tuple[State, Nested]:
         if "seen" in state:
-            state = state | {"seen": _pushed(state["seen"], observations)}
+            state = state | {"seen": pushed(state["seen"], observations)}
             late = _earlier(state["seen"], state[OBSERVATION_DELAY])
             has_mask = isinstance(late, dict) and spaces.MASK_KEY in late
             observations = late | {spaces.MASK_KEY: observations[spaces.MASK_KEY]} if has_mask else late
@@ -150,13 +151,6 @@ def _where(which: Array, new: Array, old: Array) -> Array:
 
 def _filled(history: Array, newest: Array) -> Array:
     return namespace(newest).repeat(newest[:, None].astype(history.dtype), history.shape[1], axis=1)
-
-
-def _pushed(histories: Nested, newest: Nested) -> Nested:
-    def one(history: Array, new: Array) -> Array:
-        return namespace(new).concat([history[:, 1:], new[:, None].astype(history.dtype)], axis=1)
-
-    return nested.map_leaves(one, histories, newest)
 
 
 def _earlier(histories: Nested, delays: Array) -> Nested:
