@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -258,3 +260,29 @@ def test_a_policy_of_ones_own_is_saved_evaluated_and_resumed(tmp_path):
     assert (run.policy.side, run.inexact_resume) == (4, None)
     with pytest.raises(swath.InputError, match="a Coin, which only its algorithm can make"):
         swath.load_policy(tmp_path)
+
+
+_SIGNALLED_THROUGHOUT = """
+import signal, sys, swath
+
+signal.signal(signal.SIGPROF, lambda *_: None)
+
+def after_update(run):
+    signal.setitimer(signal.ITIMER_PROF, 0.0002, 0.0002)
+
+algorithm = {"name": "ppo", "epochs": 50}
+config = {"env": "CartPole-v1", "algorithm": algorithm, "stop": {"steps": 10_000}, "evaluation": {"episodes": 0}}
+swath.train(config, sys.argv[1], hooks=[after_update])
+signal.setitimer(signal.ITIMER_PROF, 0)
+"""
+
+
+@pytest.mark.slow
+def test_signals_in_the_middle_of_matrix_products_change_no_weight(tmp_path):
+    """In a process of its own, since pytest gives signals a stack. Only a CPU with AVX-512 is at risk."""
+    for name, script in {
+        "signalled": _SIGNALLED_THROUGHOUT,
+        "calm": _SIGNALLED_THROUGHOUT.replace("0.0002", "0"),
+    }.items():
+        subprocess.run([sys.executable, "-c", script, tmp_path / name], check=True)
+    np.testing.assert_equal(*(swath.load_policy(tmp_path / name).get_weights() for name in ("signalled", "calm")))

@@ -1,5 +1,6 @@
 """Ending a run in good order when the process is told to end."""
 
+import faulthandler
 import signal
 import threading
 import time
@@ -18,6 +19,15 @@ def ending_signals() -> list[signal.Signals]:
     """Those to handle: none that nohup ignores or that the program has a use for, and none off the main thread."""
     others = (each for each in _OTHER_ENDINGS if signal.getsignal(each) is signal.SIG_DFL)
     return [signal.SIGINT, signal.SIGTERM, *others] if threading.current_thread() is threading.main_thread() else []
+
+
+def _give_signals_a_stack() -> None:
+    """oneDNN's matrix product, which JAX calls, points the stack at the heap while it runs, and a signal that came
+    then would overwrite other data. Python's handlers use a stack of their own if there is one, and this makes it.
+    """
+    if not faulthandler.is_enabled():
+        faulthandler.enable(2)
+        faulthandler.disable()
 
 
 @contextmanager
@@ -48,6 +58,8 @@ def stopping_on_signals(run: Run) -> Iterator[None]:
                 overdue.set()
                 signal.pthread_kill(main.ident or 0, signal.SIGINT)
 
+    if threading.current_thread() is main:
+        _give_signals_a_stack()
     watcher = threading.Thread(target=watch, daemon=True)
     before = {number: signal.signal(number, handle) for number in ending_signals()}
     try:
