@@ -22,7 +22,7 @@ COLUMNS = [
     {"ppo_lstm": ("PPO", "with an LSTM"), "dqn": ("DQN", "1 update after every 4 steps"), "sac": ("SAC", "Pendulum")},
     {"sample1": ("Sampling", "1 env"), "sample64": ("Sampling", "64 envs")},
 ]
-LABELS = {"envs alone, unchecked": "… unchecked", "SB3's ppo": "SB3, plain envs", "Rejax": "Rejax, JAX env"}
+LABELS = {"SB3's ppo": "SB3, plain envs", "Rejax": "Rejax, JAX env"}
 
 INK, QUIET, GREY = "#212529", "#565e66", "#9aa8b8"
 SWATH = {"facecolor": "#e8590c", "linewidth": 0}

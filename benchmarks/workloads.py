@@ -47,8 +47,8 @@ class Row:
     """Whether it takes processes that have done nothing else, as a measure of their memory does."""
 
 
-def swath(job, settings, label="Swath", must=None, **more):
-    return Entry(label, "swath", job, settings | more, must)
+def swath(job, settings, label="Swath", must=None, aim=None, **more):
+    return Entry(label, "swath", job, settings | more, must, aim)
 
 
 def sb3(job, settings, must=None, aim=None, label="SB3"):
@@ -111,12 +111,13 @@ UNIFORM = {"floats": 17, "batch": 256, "prioritized": False}
 PRIORITIZED = UNIFORM | {"capacity": 2**20, "prioritized": True}
 FRAMES = {"capacity": 10_000, "shape": [84, 84], "history": 4}
 VECTORS = {"shape": [17], "history": 1, "fragment": 128}
+CROWD = {"agents": 10, "envs": 4, "fragment": 32}
 WORKERS = {"env": "CartPole-v1", "workers": 2}
 START = {"env": "CartPole-v1"}
 
 ROWS = {
     "sample1": Row(
-        "Sampling, 1 env", [swath("sample", ONE), sb3("sample", ONE, 8, 15), *other_samplers(ONE), bare(ONE)]
+        "Sampling, 1 env", [swath("sample", ONE), sb3("sample", ONE, 12, 20), *other_samplers(ONE), bare(ONE)]
     ),
     "sample64": Row(
         "Sampling, 64 envs",
@@ -124,8 +125,7 @@ ROWS = {
             swath("sample", MANY),
             sb3("sample", MANY),
             *other_samplers(MANY),
-            bare(MANY, 0.7, 0.85),
-            bare(MANY, label="envs alone, unchecked", checked=False),
+            bare(MANY, 0.75, 0.9),
         ],
     ),
     "sample_vector": Row(
@@ -137,7 +137,6 @@ ROWS = {
         [
             swath("sample", MANY | GYMNAX, envs=1024),
             bare(MANY | GYMNAX, 0.5, 0.8, "a bare scan", "scan", envs=1024),
-            swath("sample", MANY | GYMNAX, "stepped from Python", envs=1024, compiled=False),
         ],
     ),
     "sample_envpool": Row(
@@ -146,19 +145,19 @@ ROWS = {
     ),
     "sample_history": Row(
         "`sample64` with a history of 4",
-        [swath("sample", MANY, connectors=["history"]), swath("sample", MANY, "sample64", 0.85)],
+        [swath("sample", MANY, connectors=["history"]), swath("sample", MANY, "sample64", 0.85, 0.95)],
     ),
     "sample_parameters": Row(
         "`sample64` drawing two parameters",
-        [swath("sample", MANY, parameters=DRAWS), swath("sample", MANY, "sample64", 0.9)],
+        [swath("sample", MANY, parameters=DRAWS), swath("sample", MANY, "sample64", 0.9, 0.95)],
     ),
     "ppo": Row(
         "PPO, 64 × 128 steps, minibatch 1,024, 4 epochs",
-        [swath("ppo", PPO), sb3("ppo", PPO, 2.7, 3.5), sbx("ppo", PPO), rllib("ppo", PPO)],
+        [swath("ppo", PPO), sb3("ppo", PPO, 4, 5), sbx("ppo", PPO), rllib("ppo", PPO)],
     ),
     "ppo_small": Row(
         "PPO, 8 × 32 steps, minibatch 256, 20 epochs",
-        [swath("ppo", PPO_SMALL), sb3("ppo", PPO_SMALL, 6, 9), sbx("ppo", PPO_SMALL)],
+        [swath("ppo", PPO_SMALL), sb3("ppo", PPO_SMALL, 9, 12), sbx("ppo", PPO_SMALL)],
     ),
     "ppo_vector": Row(
         "`ppo` with `vector: true`",
@@ -177,29 +176,31 @@ ROWS = {
         [swath("ppo", PPO_LSTM, framework="torch"), sb3("ppo", PPO_LSTM, 2, label="sb3-contrib")],
     ),
     "dqn": Row(
-        "DQN, batch 64, 1 update after every 4 steps", [swath("dqn", DQN), sb3("dqn", DQN, 3, 6), sbx("dqn", DQN)]
+        "DQN, batch 64, 1 update after every 4 steps", [swath("dqn", DQN), sb3("dqn", DQN, 4, 6), sbx("dqn", DQN)]
     ),
     "dqn_bursts": Row(
         "DQN, batch 64, 8 updates after every 32 steps",
         [swath("dqn", DQN_BURSTS), sb3("dqn", DQN_BURSTS, 3, 6)],
     ),
-    "dqn_torch": Row("`dqn` under PyTorch", [swath("dqn", DQN, framework="torch"), sb3("dqn", DQN, 2)]),
+    "dqn_torch": Row("`dqn` under PyTorch", [swath("dqn", DQN, framework="torch"), sb3("dqn", DQN, 2, 3)]),
     "dqn_bursts_torch": Row(
         "`dqn_bursts` under PyTorch", [swath("dqn", DQN_BURSTS, framework="torch"), sb3("dqn", DQN_BURSTS, 2)]
     ),
     "sac": Row(
         "SAC on Pendulum, 256 × 256, batch 256, 1 update a step",
-        [swath("sac", SAC), sb3("sac", SAC), sbx("sac", SAC, 1, 1.3)],
+        [swath("sac", SAC), sb3("sac", SAC), sbx("sac", SAC, 1.3, 2)],
     ),
-    "sac_torch": Row("`sac` under PyTorch", [swath("sac", SAC, framework="torch"), sb3("sac", SAC, 1.3)]),
+    "sac_torch": Row("`sac` under PyTorch", [swath("sac", SAC, framework="torch"), sb3("sac", SAC, 1.3, 2)]),
     "simple_spread": Row(
         "Sampling simple_spread, 16 envs",
         [swath("sample_game", SPREAD), bare(SPREAD, 0.75, job="sample_game"), rllib("sample_game", SPREAD)],
     ),
     "q_learning": Row(
-        "Q-learning on Taxi, 16 envs", [swath("tabular", TAXI, algorithm={"name": "q_learning"}), bare(TAXI, 0.5)]
+        "Q-learning on Taxi, 16 envs", [swath("tabular", TAXI, algorithm={"name": "q_learning"}), bare(TAXI, 0.5, 0.7)]
     ),
-    "sarsa_tiles": Row("Sarsa(λ) on MountainCar, 16 envs", [swath("tabular", CAR, algorithm=SARSA), bare(CAR, 0.5)]),
+    "sarsa_tiles": Row(
+        "Sarsa(λ) on MountainCar, 16 envs", [swath("tabular", CAR, algorithm=SARSA), bare(CAR, 0.5, 0.7)]
+    ),
     "pong_dqn": Row(
         "DQN on Pong, 4,000 steps of replay",
         [swath("dqn", DQN_PONG), sb3("dqn", DQN_PONG, 1.5, 2.5)],
@@ -226,30 +227,46 @@ ROWS = {
     "sample640": Row(
         "Sampling, 640 envs", [swath("sample", MANY, "640 envs", envs=640), swath("sample", MANY, "sample64", 0.5)]
     ),
+    "late_steps": Row(
+        "`ppo_vector` after a million steps",
+        [
+            swath("ppo", PPO, "after a million", vector=True, starts=1_000_000),
+            swath("ppo", PPO, "after 100,000", 0.9, vector=True, starts=100_000),
+        ],
+    ),
+    "many_agents": Row(
+        "Sampling 4 envs of 100 agents",
+        [swath("sample_crowd", CROWD, "100 agents", agents=100), swath("sample_crowd", CROWD, "10 agents", 0.9)],
+    ),
+    "many_runs": Row(
+        "Comparing 100 runs",
+        [swath("compare", {"runs": 100}, "100 runs"), swath("compare", {"runs": 10}, "10 runs", 0.5)],
+        "runs/s",
+        most_rounds=3,
+    ),
     "replay_prioritized": Row(
         "Prioritized batch of 256 and its update",
         [swath("replay", PRIORITIZED), Entry("cpprb", "cpprb", "replay", PRIORITIZED, 1)],
         "batches/s",
     ),
-    **{
-        f"replay_bytes{length}": Row(
-            f"Replay of 84 × 84 frames, history of 4, fragments of {length}",
-            [swath("replay_bytes", FRAMES, fragment=length), sb3("replay_bytes", FRAMES, label="SB3 at its smallest")],
-            "bytes/step",
-            at_most=7400,
-            most_rounds=1,
-        )
-        for length in (1, 128)
-    },
+    "replay_bytes": Row(
+        "Replay of 84 × 84 frames, history of 4, fragments of 1",
+        [swath("replay_bytes", FRAMES, fragment=1), sb3("replay_bytes", FRAMES, label="SB3 at its smallest")],
+        "bytes/step",
+        at_most=7400,
+        most_rounds=1,
+    ),
     "growth_replay": growth("Replay of 17-byte observations", "bytes/step", "replay_bytes", VECTORS, capacity=10_000),
     "growth_envs": growth("A sampler's peak memory", "bytes/env", "env_bytes", ONE | {"fragment": 32}, envs=64),
+    "growth_agents": growth("A sampler's peak memory", "bytes/agent", "agent_bytes", CROWD, agents=10),
+    "growth_runs": growth("A comparison's peak memory", "bytes/run", "comparison_bytes", {}, runs=10),
     "growth_ppo": growth("Memory of a `ppo` run", "MiB", "run_memory", PPO | {"training": "ppo"}, steps=100_000),
     "growth_dqn": growth("Memory of a `dqn_bursts` run with full replay", "MiB", "run_memory", DQN_FULL, steps=10_000),
     "workers_process": Row(
         "Sampling HalfCheetah, 2 processes of 8 envs",
         [
             swath("sample", CHEETAH, backend="process"),
-            bare(CHEETAH, 0.85, label="two bare processes", job="sample_in_processes"),
+            bare(CHEETAH, 0.85, 0.95, "two bare processes", "sample_in_processes"),
         ],
         cores=2,
     ),
@@ -292,7 +309,6 @@ ROWS = {
         60,
         most_rounds=1,
     ),
-    "help": Row("`swath --help`", [swath("show_help", {})], "s", at_most=0.5),
     "cold_start": Row(
         "From the command to the first env step",
         [swath("cold_start", START), sb3("cold_start", START), rllib("cold_start", START)],

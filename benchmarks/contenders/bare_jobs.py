@@ -2,7 +2,6 @@
 
 import importlib
 import multiprocessing
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise, repeat
 
@@ -12,11 +11,10 @@ import numpy as np
 _work = None
 
 
-def sample(meter, env, envs, fragment, vector=False, checked=True):
-    """`checked` keeps the two checking wrappers of `gymnasium.make`. Swath keeps them on one env of each worker."""
+def sample(meter, env, envs, fragment, vector=False):
     if vector:
         meter.repeat(_vector(gymnasium.make_vec(env, envs, "vector_entry_point"), fragment))
-    meter.repeat(_separate(env, envs, fragment, checked))
+    meter.repeat(_separate(env, envs, fragment))
 
 
 def sample_in_processes(meter, env, envs, fragment, workers):
@@ -88,9 +86,8 @@ def _step(_):
     return _work()
 
 
-def _separate(name, count, fragment, checked=True):
-    spec = replace(gymnasium.spec(name), order_enforce=checked, disable_env_checker=not checked)
-    envs = [gymnasium.make(spec) for _ in range(count)]
+def _separate(name, count, fragment):
+    envs = [gymnasium.make(name) for _ in range(count)]
     for seed, env in enumerate(envs):
         env.reset(seed=seed)
         env.action_space.seed(seed)

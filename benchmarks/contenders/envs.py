@@ -25,6 +25,34 @@ class Constant(gymnasium.Env):
         return self._observation, 1.0, self._t == self._length, False, {}
 
 
+def crowd(agents):
+    """A PettingZoo env whose own cost is in proportion to its agents."""
+    from pettingzoo import ParallelEnv
+
+    class Crowd(ParallelEnv):
+        metadata, possible_agents = {"name": "crowd"}, [f"agent_{index}" for index in range(agents)]
+
+        def __init__(self):
+            self.one = Constant([8], "float32", length=50)
+
+        def observation_space(self, agent):
+            return self.one.observation_space
+
+        def action_space(self, agent):
+            return self.one.action_space
+
+        def reset(self, seed=None, options=None):
+            self.agents = list(self.possible_agents)
+            return tuple(dict.fromkeys(self.agents, each) for each in self.one.reset())
+
+        def step(self, actions):
+            results = self.one.step(0)
+            self.agents = [] if results[2] else self.agents
+            return tuple(dict.fromkeys(self.possible_agents, each) for each in results)
+
+    return Crowd()
+
+
 class ExitAtFirstStep(gymnasium.Wrapper):
     def step(self, action):
         os._exit(0)

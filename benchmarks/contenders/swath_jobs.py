@@ -3,12 +3,14 @@
 import os
 import tempfile
 import tracemalloc
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import swath
-from contenders.envs import Constant
+from contenders.envs import Constant, crowd
 from contenders.meter import allocated_mib, private_mib, seconds_of_python
 from swath.envs.group import DEFAULT
 from swath.networks.network import Network
@@ -53,6 +55,22 @@ def sample_game(meter, env, envs, fragment):
             return sampler.steps - before
 
         meter.repeat(work)
+
+
+def sample_crowd(meter, agents, envs, fragment):
+    """It counts the steps of agents."""
+    sample(meter, partial(crowd, agents), envs, fragment)
+
+
+def compare(meter, runs):
+    with _runs(runs) as folder:
+        meter.repeat(lambda: _compared(folder, runs))
+
+
+def comparison_bytes(meter, runs):
+    with _runs(runs) as folder:
+        _compared(folder, runs)  # imports are no part of it
+        meter.measure(lambda: _peak_bytes(partial(_compared, folder, runs)) / runs)
 
 
 def tabular(meter, algorithm, **common):
@@ -113,21 +131,14 @@ def replay_bytes(meter, capacity, shape, history, fragment):
 def env_bytes(meter, env, envs, fragment):
     """The most that a sampler and its batch take, for each env."""
 
-    def run(count):
-        factory = swath.WorkerFactory(env, 1, count, fragment)
-        with swath.Sampler(factory, _policy(factory)) as sampler:
-            sampler.sample()
-            sampler.sample()
+    _sample_twice(env, 1, fragment)  # imports are no part of the sampler
+    meter.measure(lambda: _peak_bytes(partial(_sample_twice, env, envs, fragment)) / envs)
 
-    def take():
-        tracemalloc.start()
-        run(envs)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak / envs
 
-    run(1)  # imports are no part of the sampler
-    meter.measure(take)
+def agent_bytes(meter, agents, envs, fragment):
+    work = partial(_sample_twice, partial(crowd, agents), envs, fragment)
+    work()
+    meter.measure(lambda: _peak_bytes(work) / (envs * agents))
 
 
 def run_memory(meter, training, steps, **settings):
@@ -144,10 +155,6 @@ def worker_memory(meter, env, workers):
     with swath.Sampler(factory, _policy(factory), "process") as sampler:
         sampler.sample()
         meter.measure(lambda: max(map(private_mib, sampler.call("pid"))))
-
-
-def show_help(meter):
-    meter.measure(lambda: seconds_of_python("-m", "swath", "--help"))
 
 
 def cold_start(meter, env):
@@ -216,6 +223,38 @@ def _train(
         config |= {"preset": "none", "connectors": []}
     with tempfile.TemporaryDirectory() as out:
         swath.train(config, out, hooks=[_Timing(meter, starts)])
+
+
+def _sample_twice(env, envs, fragment):
+    factory = swath.WorkerFactory(env, 1, envs, fragment)
+    with swath.Sampler(factory, _policy(factory)) as sampler:
+        sampler.sample()
+        sampler.sample()
+
+
+def _peak_bytes(work):
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+@contextmanager
+def _runs(count):
+    """A folder of short runs, with five seeds for each learning rate."""
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(count):
+            algorithm = {"name": "q_learning", "learning_rate": 1 / (2 + index // 5)}
+            config = {"env": "Taxi-v4", "algorithm": algorithm, "seed": index % 5, "stop": {"steps": 1600}}
+            quick = {"sampling": {"fragment_length": 16}, "evaluation": {"episodes": 2}, "preset": "none"}
+            swath.train(config | quick, Path(folder, str(index)))
+        yield folder
+
+
+def _compared(folder, runs):
+    swath.compare(folder)
+    return runs
 
 
 def _policy(factory, connectors=()):
