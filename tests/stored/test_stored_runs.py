@@ -32,7 +32,7 @@ def assert_same(found, expected):
 def test_every_algorithm_is_stored_and_so_is_the_present_format():
     assert {each.name for each in STORED} == {*CONFIGS, *CASES}
     assert set(BUILT_IN) - set(CONFIGS) == {"bc", "distill"}, "which need other files, and have a learner like PPO's"
-    assert f"format-{FORMAT_VERSION}" in {each.parent.name for each in STORED}
+    assert {each.name for each in STORED if each.parent.name == f"format-{FORMAT_VERSION}"} >= set(CONFIGS)
 
 
 @each_stored
@@ -54,7 +54,10 @@ def test_a_stored_checkpoint_gives_the_stored_policy(stored, tmp_path):
 @each_stored
 @pytest.mark.parametrize("way", [by_resume, by_train])
 def test_a_stored_run_goes_on_as_it_would_have(stored, way, tmp_path):
-    assert_same(outcome(stored, way, tmp_path), read_expected(stored)["outcome"])
+    found, expected = outcome(stored, way, tmp_path), read_expected(stored)["outcome"]
+    for key in (key for key in expected if "/" in key):  # of two opposite weights, rounding decides the largest
+        found[key][-1], expected[key][-1] = abs(found[key][-1]), abs(expected[key][-1])
+    assert_same(found, expected)
     assert [line["env_steps"] for line in metrics(tmp_path / stored.name)] == [32, 64, 96, 128]
 
 
