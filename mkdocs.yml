@@ -6,6 +6,25 @@ hooks: [scripts/site_pages.py]
 theme: readthedocs
 extra_css: [site.css]
 markdown_extensions: [{toc: {permalink: true}}]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_labels: false
+            show_attribute_values: false
+            show_if_no_docstring: true
+            merge_init_into_class: true
+            members: []
+            separate_signature: true
+            show_signature_annotations: true
+            line_length: 90
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 not_in_nav: |
   /examples/

@@ -13,7 +13,8 @@ from pydantic.fields import FieldInfo
 
 from swath.config import limits, teachers
 from swath.config.algorithms import BUILT_IN, find_algorithm
-from swath.config.schema import Config, to_plain
+from swath.config.plain import to_plain
+from swath.config.schema import Config
 from swath.connectors.protocol import MAX_LOOKBACK
 from swath.learning.algorithm import Algorithm
 from swath.learning.extra_losses import MAX_STEPS

@@ -5,7 +5,9 @@ import runpy
 import sys
 from pathlib import Path
 
+import griffe
 import pytest
+from surface.listing import api_entries
 
 import swath
 
@@ -28,7 +30,8 @@ def prose(page):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    entries = api_entries() if page.name == "api.md" else ()
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings} | set(entries)
 
 
 def leads_somewhere(page, link):
@@ -64,12 +67,17 @@ def test_the_config_reference_is_current():
     assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "run scripts/config_reference.py"
 
 
-def test_the_api_reference_and_the_stub_are_current():
-    script = runpy.run_path(str(ROOT / "scripts/api_reference.py"))
-    assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "run scripts/api_reference.py"
-    assert script["STUB"].read_text(encoding="utf-8") == script["render_stub"](), "run scripts/api_reference.py"
-
-
 def test_the_api_reference_has_every_public_name():
-    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in swath.__all__ if f"`swath.{name}`" not in text] == []
+    linked = re.findall(r"\[`(swath\.\w+)`\]", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
+    assert {f"swath.{name}" for name in swath.__all__} - {*api_entries(), *linked} == set()
+
+
+def test_every_member_that_the_api_reference_lists_can_be_shown():
+    """MkDocs leaves out one that it cannot find, such as an attribute that is only set in a tuple, and says nothing."""
+    package = griffe.load("swath", search_paths=[ROOT / "src"])
+    for path, options in api_entries().items():
+        for member in options.get("members", ()):
+            thing = package[path.removeprefix("swath.")]
+            assert member in (
+                thing.inherited_members if member in options.get("inherited_members", ()) else thing.members
+            )

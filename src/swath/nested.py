@@ -1,5 +1,6 @@
 """Nested values: dicts and tuples whose leaves are arrays or scalars."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -71,6 +72,11 @@ def take(value: Nested, index: Any) -> Nested:
     if type(value) is dict:  # spelt out, because workers and replay call this in their inner loops
         return {key: part[index] if type(part) is np.ndarray else take(part, index) for key, part in value.items()}
     return map_leaves(lambda leaf: leaf[index], value)
+
+
+def put(value: Nested, index: Any, new: Nested) -> None:
+    """`leaf[index] = new` for every leaf, in place."""
+    map_leaves(lambda leaf, part: operator.setitem(leaf, index, part), value, new)
 
 
 def gather(value: Nested, rows: Array) -> Nested:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
-from swath.files.documents import write_document
+from swath.files.writing import write_document
 from swath.reports.plans import histogram
 
 PLAN = {"size": lessons({"uniform": [2, 3]}, 9, threshold=0.5, min_lesson_length=20), "label": {"choice": ["a", "b"]}}

@@ -9,7 +9,7 @@ import pytest
 from cluster.hosts import separate_hosts
 
 import swath
-from swath.files.documents import write_document
+from swath.files.writing import write_document
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 

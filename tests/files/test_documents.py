@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from swath.errors import InputError
-from swath.files import documents
-from swath.files.documents import Document, parse_value, read_document, write_document
+from swath.files.documents import Document, parse_value, read_document
 from swath.files.imports import import_object
+from swath.files.writing import is_writable, write_document
 
 CLEAN = "# café\nenv: CartPole-v1\nalgorithm:\n  rate: 1e-3\n  sizes:\n    - 64\n    - 32\n"
 DATA = {"env": "CartPole-v1", "algorithm": {"rate": 0.001, "sizes": [64, 32]}}
@@ -271,7 +271,7 @@ def typed(value):
 @given(trees)
 def test_written_values_read_back_equal_and_of_the_same_types(data):
     assert typed(parse_value(write_document(data))) == typed(data)
-    assert documents.is_writable(data)
+    assert is_writable(data)
 
 
 dtypes = ["bool", "uint8", "uint64", ">i4", "float16", "float32", "float64", "complex64", "S3", "M8[ns]", "m8[s]"]
@@ -281,7 +281,7 @@ dtypes = ["bool", "uint8", "uint64", ">i4", "float16", "float32", "float64", "co
 @given(arrays.arrays(st.sampled_from(dtypes), arrays.array_shapes(min_dims=0, min_side=0, max_side=3)))
 def test_arrays_keep_their_dtype_and_shape(array):
     np.testing.assert_array_equal(parse_value(write_document(array.T)), array.T, strict=True)
-    assert documents.is_writable(array)
+    assert is_writable(array)
 
 
 @pytest.mark.parametrize(
@@ -296,7 +296,7 @@ def test_arrays_keep_their_dtype_and_shape(array):
 def test_a_value_survives_a_file_as_a_key_and_at_depth(read, value):
     data = {"a": [{value: {value: value}}, ({value: [value]},)]}
     assert typed(read(write_document(data)).data) == typed(data)
-    assert documents.is_writable(data)
+    assert is_writable(data)
 
 
 def nest(depth, width=1):
@@ -314,8 +314,8 @@ def test_only_what_comes_back_exactly_is_writable():
         *(datetime(2024, 1, 2, fold=1), 10**5000, loop, nest(50), nest(30, 9), "é" * 600_000),
         np.broadcast_to(0.0, (10**6, 10**6)),
     ]:
-        assert not documents.is_writable({"a": value})
-    assert documents.is_writable([nest(49), np.array(["ab", ""]), range(10**30)])
+        assert not is_writable({"a": value})
+    assert is_writable([nest(49), np.array(["ab", ""]), range(10**30)])
 
 
 def test_tags_can_be_typed_by_hand():

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
-from swath.files.documents import write_document
+from swath.files.writing import write_document
 
 
 class Episodes(list):

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
-from swath.files.documents import write_document
+from swath.files.writing import write_document
 from swath.parameters.curricula import LessonTeacher
 from swath.parameters.draws import lesson_draws
 from swath.parameters.reading import read_plan

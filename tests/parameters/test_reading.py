@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from swath.errors import InputError
-from swath.files.documents import Document, parse_value, write_document
+from swath.files.documents import Document, parse_value
+from swath.files.writing import write_document
 from swath.parameters.draws import Draws
 from swath.parameters.plan import Criteria, merge_plans
 from swath.parameters.reading import parse_plan, read_plan

@@ -83,3 +83,21 @@ def test_large_stacked_layers_have_the_values_and_gradients_of_the_plain_way(rng
         (y, *torch.autograd.grad(y.mean(), [*weights.values()])) for y in (mlp(weights, x), mlp.layers(weights, x))
     )
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_narrow_layer_after_layer_norm_has_the_gradients_of_the_plain_formulas(rows):
+    import jax
+
+    mlp, rng = swath.MLP("m", [3, 16, 2], "tanh", layer_norm=True), np.random.default_rng(0)
+    weights, x = mlp.initial_weights(rng), rng.standard_normal((rows, 3), np.float32)
+
+    def plain(weights, x):
+        y = x @ weights["m/0/weight"] + weights["m/0/bias"]
+        y = (y - y.mean(1, keepdims=True)) / (y.var(1, keepdims=True) + 1e-5) ** 0.5
+        hidden = jax.numpy.tanh(y * weights["m/0/scale"] + weights["m/0/shift"])
+        return hidden @ weights["m/1/weight"] + weights["m/1/bias"]
+
+    np.testing.assert_allclose(mlp(weights, x), plain(weights, x), atol=1e-6)
+    found, wanted = (jax.grad(lambda *both, f=f: (f(*both) ** 3).sum(), (0, 1))(weights, x) for f in (mlp, plain))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, wanted)

@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app
-from swath.files.documents import read_document, write_document
+from swath.files.documents import read_document
+from swath.files.writing import write_document
 from swath.reports.comparison import compare
 from swath.reports.statistics import Estimate
 

@@ -18,7 +18,8 @@ from typer.testing import CliRunner
 
 import swath
 from swath.cli import app, sweeping
-from swath.files.documents import read_document, write_document
+from swath.files.documents import read_document
+from swath.files.writing import write_document
 from swath.reports.comparison import compare
 from swath.runs.folder import RunFolder
 from swath.sampling.backends.cluster import on_loopback

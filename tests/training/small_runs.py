@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 import swath
-from swath.files.documents import write_document
+from swath.files.writing import write_document
 from swath.policies.network_policy import NetworkPolicy
 
 TESTS = Path(__file__).parents[1]

@@ -2,8 +2,8 @@ import pytest
 from training.small_runs import Stir, small, small_ppo, weights, write_config
 
 import swath
+from swath.config.plain import to_plain
 from swath.config.resolving import PRESETS, parse_assignments, resolve_config
-from swath.config.schema import to_plain
 from swath.files.documents import read_document
 
 RECALL = "popgym-RepeatPreviousEasy-v0"

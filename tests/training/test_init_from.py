@@ -1,5 +1,7 @@
 """A warm start plays the function that it names."""
 
+import shutil
+
 import numpy as np
 import pytest
 from training.awkward_envs import Thermostat
@@ -80,3 +82,29 @@ def test_gamma_is_inherited_and_a_presets_exploration_is_not(tmp_path):
     swath.train(config | {"algorithm": {"name": "dqn", "gamma": 0.8}}, tmp_path / "first", hooks=STOP)
     run = swath.train(config | {"algorithm": "dqn", "init_from": tmp_path / "first"}, tmp_path / "next", hooks=STOP)
     assert (run.config.algorithm.gamma, run.config.algorithm.exploration) == (0.8, 0.02)
+
+
+def test_a_checkpoint_brings_the_scale_of_rewards_that_its_critics_knew(source, tmp_path):
+    checkpoint = max(source.glob("checkpoints/*"))
+    run = swath.train({"env": ENV, "framework": "torch", "init_from": checkpoint}, tmp_path, hooks=STOP)
+    assert {"scale_rewards": {"factor": 2}} in run.config.connectors
+
+
+def test_the_settings_of_the_algorithm_win_over_inherited_ones_for_every_policy(tmp_path):
+    source = swath.train(small("classic/tictactoe-v3", algorithm={"name": "ppo", "gamma": 0.5}), tmp_path / "a")
+    config = small("classic/tictactoe-v3", init_from=source.folder, policies={"player_1": {}, "player_2": {}})
+    for given, gamma in [({}, 0.5), ({"gamma": 0.9}, 0.9)]:
+        run = swath.train(config | {"algorithm": {"name": "ppo"} | given}, tmp_path / str(gamma), hooks=STOP)
+        assert [each.algorithm.gamma for each in run.config.policies.values()] == [gamma, gamma]
+
+
+def test_a_policy_that_is_moved_beside_another_config_plays_its_own_env(source, tmp_path):
+    (tmp_path / "config.yaml").write_text("env: CartPole-v1")
+    moved = shutil.copy(source / "policy.safetensors", tmp_path)
+    assert swath.evaluate(moved, episodes=2).returns == swath.evaluate(source, episodes=2).returns
+
+
+def test_a_policy_of_a_multi_agent_env_cannot_clone_without_a_dataset(tmp_path):
+    config = small("classic/tictactoe-v3", policies={"player_1": {"algorithm": "bc"}, "player_2": {}})
+    with pytest.raises(swath.InputError, match="bc learns from recorded episodes"):
+        swath.train(config, tmp_path)

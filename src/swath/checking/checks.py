@@ -11,6 +11,7 @@ from swath.checking.findings import Finding
 from swath.checking.gymnasium_checks import ask_gymnasium
 from swath.checking.playing import HoldingPolicy, OtherGlobals, Play, play
 from swath.checking.results import Check, PolicyCheck
+from swath.config.plain import changed
 from swath.config.resolving import ConfigSource, resolve_config
 from swath.config.schema import Config
 from swath.envs.multi_agent.mapping import PAST
@@ -18,7 +19,6 @@ from swath.episodes.batch import EpisodeBatch
 from swath.errors import EnvError, EnvOutputError
 from swath.policies.protocol import RandomPolicy
 from swath.runs import building, multi_agent
-from swath.runs.saved_runs import changed
 from swath.sampling.factory import WorkerFactory
 
 SHORT, LONG = (1.5, 20_000), (6.0, 200_000)

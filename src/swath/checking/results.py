@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from swath.checking.findings import FEW, LONG, Finding, ranges_seen
-from swath.config.schema import Config, PolicyConfig, as_dict, to_plain
+from swath.config.plain import as_dict, to_plain
+from swath.config.schema import Config, PolicyConfig
 from swath.envs.recipes import EnvRecipe
 from swath.episodes.batch import EpisodeBatch
 from swath.evaluation.infos import figure

@@ -1,11 +1,7 @@
 """`swath check`."""
 
-from typing import Annotated
-
-from typer import Option
-
 from swath.cli import training
-from swath.cli.reporting import print_json, quiet_stdout
+from swath.cli.reporting import JsonOption, print_json, quiet_stdout
 
 
 def check(
@@ -15,7 +11,7 @@ def check(
     steps: training.StepsOption = None,
     seed: training.SeedOption = None,
     set_: training.SetOption = None,
-    json: Annotated[bool, Option("--json", help="Print one JSON value.")] = False,
+    json: JsonOption = False,
 ) -> None:
     """Play an env at random for a few seconds, and say what is wrong with it and how it would be trained."""
     from swath.checking.checks import check_resolved

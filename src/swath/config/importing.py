@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from swath.config.schema import Config, to_plain
+from swath.config.plain import to_plain
+from swath.config.schema import Config
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError
 from swath.files.imports import import_module
@@ -25,7 +26,10 @@ def _modules(value: Any) -> Iterator[str]:
         yield match[1]
     elif isinstance(value, Mapping):
         for key, part in value.items():
-            yield from list(_modules(key)) or _modules(None if key == "kwargs" else part)
+            if named := list(_modules(key)):
+                yield from named
+            elif key != "kwargs":
+                yield from _modules(part)
     elif isinstance(value, list | tuple):
         for part in value:
             yield from _modules(part)

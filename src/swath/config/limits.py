@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from swath import nested
-from swath.config.schema import Config, as_dict
+from swath.config.plain import as_dict
+from swath.config.schema import Config
 from swath.envs.group import Spaces
 from swath.episodes import spaces
 from swath.errors import InputError

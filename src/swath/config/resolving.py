@@ -13,7 +13,8 @@ from typing import Any
 
 from swath.config import defaults, inheriting, limits
 from swath.config.algorithms import built_in_parent, find_algorithm
-from swath.config.schema import Config, as_dict, short_forms
+from swath.config.plain import as_dict, flat_settings
+from swath.config.schema import Config, short_forms
 from swath.config.validating import placed_error, validated
 from swath.errors import InputError, suggest
 from swath.files import references
@@ -105,14 +106,6 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"expected dotted.key=value, not {text!r}")
         overrides[key.strip()] = parse_value(value)
     return overrides
-
-
-def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A config's plain data by dotted key. Lists stay whole, and empty mappings say nothing."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= flat_settings(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
 
 
 def _layer(source: ConfigSource) -> Document:
@@ -240,7 +233,8 @@ def _policy(
     if stored is not None and not same:
         lower |= defaults.kept_from(stored.get("policies", {}).get(name, {}), algorithm)
     inherited = _inherited(lower | own, name, algorithm, lower) if stored is None else {}
-    chosen = {key: given[key] for key in ("network", "connectors") if key in given}
+    shared_keys = ("algorithm", "network", "connectors") if same else ("network", "connectors")
+    chosen = {key: given[key] for key in shared_keys if key in given}
     return _merged([Document(each) for each in (lower, inherited, chosen, own)])
 
 

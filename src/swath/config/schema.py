@@ -1,24 +1,17 @@
 """The typed config. Docstrings of fields are the config reference."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from swath.config import teachers
-from swath.config.algorithms import find_algorithm, name_of
-from swath.connectors.protocol import is_own
-from swath.connectors.registry import describe_connector
+from swath.config.algorithms import find_algorithm
 from swath.errors import suggest
-from swath.files.documents import is_writable
-from swath.files.references import PYTHON_ONLY, describe, describe_arguments, describe_part
+from swath.files.references import PYTHON_ONLY
 from swath.learning.algorithm import Algorithm
-from swath.learning.rules import describe_rule
 from swath.networks.cnns import CNNS
 from swath.networks.memories import MEMORIES
-from swath.networks.settings import PARTS
-from swath.parameters.plan import Plan
 from swath.settings import Count, Fraction, NonNegative, Number, Positive, Settings, Whole, fixed_path, switch
 
 
@@ -167,9 +160,8 @@ class CheckpointConfig(Settings):
 def _trackers(given: Any) -> Any:
     given = [given] if isinstance(given, str | Mapping) else given
     for each in given if isinstance(given, list | tuple) else ():
-        if (name := next(iter(each), None) if isinstance(each, Mapping) else each) not in (
-            known := ("mlflow", "wandb")
-        ):
+        name, known = next(iter(each), None) if isinstance(each, Mapping) else each, ("mlflow", "wandb")
+        if name not in known:
             raise ValueError(f"unknown tracker {name}; {suggest(str(name), known)}")
     return given
 
@@ -295,53 +287,7 @@ class Config(Settings):
 
         def __init__(self, *, env: Any, **keys: Any) -> None: ...
 
-
-def as_dict(value: Any, only_given: bool = False) -> Any:
-    """Typed settings as nested dicts; with `only_given`, without the fields left at their defaults."""
-    if type(value) is dict:  # any other mapping is somebody's argument
-        return {key: as_dict(part, only_given) for key, part in value.items()}
-    if not isinstance(value, Settings):
-        return value
-    names = [name for name in type(value).model_fields if not only_given or name in value.model_fields_set]
-    fields = {name: as_dict(getattr(value, name), only_given) for name in names}
-    return {"name": type(value)} | fields if isinstance(value, Algorithm) else fields
-
-
-_WRITERS: dict[str, Callable[[Any], Any]] = {
-    "kwargs": describe_arguments,
-    "optimizer": describe_rule,
-    "teacher": lambda x: describe_arguments(x) | {"name": describe(x["name"])} if isinstance(x, dict) else x,
-    "connectors": lambda listed: [describe_connector(each) for each in listed],
-    **dict.fromkeys((*PARTS, "wrappers", "hooks", "extra_losses", "explorer", "script", "scripts"), describe_part),
-}
-"""For the fields that hold parts and their arguments."""
-
-
-def to_plain(value: Any) -> Any:
-    """A config as data that YAML can hold."""
-    if isinstance(value, pydantic.BaseModel):
-        fields = {name: _WRITERS.get(name, to_plain)(getattr(value, name)) for name in type(value).model_fields}
-        if not isinstance(value, Algorithm):
-            return fields
-        untyped = (name for name, field in type(value).model_fields.items() if "Any" in str(field.annotation))
-        own = {name: getattr(value, name) for name in untyped if name not in _WRITERS and is_own(value)}
-        return {"name": name_of(type(value))} | fields | {name: x for name, x in own.items() if is_writable(x)}
-    if isinstance(value, dict):
-        return {key: to_plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_plain(part) for part in value]
-    return describe(value.to_config() if isinstance(value, Plan) else value)
-
-
-def identity(plain: dict[str, Any]) -> dict[str, Any]:
-    """The settings that give a checkpoint its meaning, and so cannot change when a run is resumed."""
-    kept = {"env.id": plain["env"]["id"], "dataset": plain["dataset"], "policies": list(plain["policies"])}
-    kept["teacher.name"] = (plain.get("teacher") or {}).get("name")
-    kept["self_play"] = plain["self_play"] is not None
-    for prefix, own in ({f"policies.{name}.": each for name, each in plain["policies"].items()} or {"": plain}).items():
-        kept |= {
-            f"{prefix}algorithm.name": (own["algorithm"] or {}).get("name"),
-            f"{prefix}connectors": own["connectors"],
-        }
-        kept |= {f"{prefix}network.{key}": value for key, value in (own["network"] or {}).items() if key != "log_std"}
-    return kept
+    @property
+    def returns_judge_policy(self) -> bool:
+        """Whether training returns measure the policy, and not a dataset, a teacher's choices or an opponent."""
+        return not (self.dataset or self.teacher or self.self_play)

@@ -32,6 +32,10 @@ class Dataset:
     Nothing is downloaded, and no code that the dataset names is run.
     """
 
+    num_steps: int
+    observation_space: Any
+    action_space: Any
+
     def __init__(self, source: str | os.PathLike[str]) -> None:
         minari = require("minari", extra="minari")
         storage = require("minari.dataset.minari_storage", extra="minari").MinariStorage

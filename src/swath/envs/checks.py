@@ -57,8 +57,9 @@ def store(target: Nested, place: Any, value: Any, name: str = "observation") -> 
 
 def require_finite(values: Array, name: str) -> None:
     """Refuse NaN and infinity, naming the position along the first axis."""
-    # One dot product is the cheapest test that sees every entry; only its failure needs a closer look.
-    if not math.isfinite(np.vdot(values, values)) and len(bad := np.argwhere(~np.isfinite(values))):
+    # One sum is the cheapest test that sees every entry, and for a few Python's is the quicker.
+    total = sum(values.ravel().tolist()) if values.size <= 24 else np.vdot(values, values)
+    if not math.isfinite(total) and len(bad := np.argwhere(~np.isfinite(values))):
         index = f"[{', '.join(map(str, bad[0, 1:]))}]" if values.ndim > 1 else ""
         raise BadValueError(f"{name}{index} is {values[tuple(bad[0])]}", int(bad[0, 0]))
 
@@ -85,8 +86,7 @@ def as_rewards(values: Any, count: int) -> Array:
         rewards = np.empty(0)
     if rewards.shape != (count,):
         rewards = np.array([as_reward(value, position) for position, value in enumerate(values)])
-    if count > 16 or not math.isfinite(sum(rewards.tolist())):  # for a few, Python is the quicker
-        require_finite(rewards, "reward")
+    require_finite(rewards, "reward")
     return rewards
 
 

@@ -45,6 +45,11 @@ class Event:
     action_masks: Array | None = None
     """Flat booleans, whether the observation or the info gave them."""
 
+    def end(self, terminated: Array, truncated: Array) -> None:
+        """From flags for each of `slots`."""
+        if len(ended := (terminated | truncated).nonzero()[0]):
+            self.ended, self.terminated, self.truncated = ended, terminated[ended], truncated[ended]
+
     @property
     def offers_masks(self) -> bool:
         """Whether the observations or the infos have masks, be they of use or not."""

@@ -73,9 +73,10 @@ class SeparateEnvs(EnvGroup):
             for position, index in enumerate(playing.tolist()):
                 self.calling = index
                 result = envs[index].step(chosen[position])
-                if len(result) != 5:
-                    raise BadValueError("step must return (observation, reward, terminated, truncated, info)")
-                observation, reward, terminated, truncated, info = result
+                try:
+                    observation, reward, terminated, truncated, info = result
+                except ValueError:
+                    raise BadValueError("step must return (observation, reward, terminated, truncated, info)") from None
                 if observation.shape == shape if type(observation) is ndarray else type(observation) is scalar:
                     observations[position] = observation
                 else:
@@ -88,8 +89,7 @@ class SeparateEnvs(EnvGroup):
                 if info and (keeps_infos or MASK_KEY in info):
                     infos = infos or [{} for _ in range(len(playing))]
                     infos[position] = copy_info(info if keeps_infos else {MASK_KEY: info[MASK_KEY]})
-            event = Event(DEFAULT, playing, {"observations": observations}, infos)
-            event.rewards = as_rewards(rewards, len(playing))
+            event = Event(DEFAULT, playing, {"observations": observations}, infos, as_rewards(rewards, len(playing)))
             if endings or truncate or self.max_episode_length:
                 self._mark_endings(event, endings, truncate)
             self._completed(event)

@@ -32,6 +32,9 @@ class Episode:
     (1, 2.0, [11, 12], 10)
     """
 
+    is_terminated: bool
+    is_truncated: bool
+
     def __init__(
         self,
         id_: str | None = None,

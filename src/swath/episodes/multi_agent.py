@@ -39,6 +39,9 @@ class MultiAgentEpisode:
     ({'a': [-0.75], 'b': [1.0]}, {'b': 8})
     """
 
+    observation_space: Any
+    action_space: Any
+
     def __init__(
         self,
         id_: str | None = None,

@@ -112,10 +112,11 @@ def _mask_parts(mask: Any) -> list[Array]:
 
 def legal(masks: Array) -> Array:
     """Numbers as booleans. A mask that is made to be added to logits has 0 where legal, so it is refused."""
-    if masks.dtype.kind in "if" and masks.size and not 0 <= masks.min() <= masks.max() < math.inf:
+    kind = masks.dtype.kind if masks.size else "b"
+    if kind in "if" and not (np.minimum.reduce(masks, None) >= 0 and (kind == "i" or masks.max() < math.inf)):
         value = masks[(masks < 0) | ~np.isfinite(masks)][0]
         raise InputError(f"{MASK_KEY} holds {value}; give 1 for a legal action and 0 for any other")
-    return masks != 0
+    return masks.astype(bool)
 
 
 def action_masks(columns: dict[str, Nested], rows: Any = ...) -> Array | None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from swath import progress
-from swath.config.schema import as_dict
+from swath.config.plain import as_dict, changed
 from swath.envs.closing import closing_env
 from swath.envs.recipes import EnvRecipe
 from swath.envs.setters.binding import defaults_of
@@ -23,7 +23,7 @@ from swath.evaluation.estimates import Estimate, worst_tenth
 from swath.evaluation.scores import Evaluation, episode_count, evaluation_factory, evaluator
 from swath.parameters.distributions import Range, check_value, is_number
 from swath.parameters.plan import Curriculum, DistributionSpec, Plan, merge_plans
-from swath.runs.saved_runs import SavedRun, changed
+from swath.runs.saved_runs import SavedRun
 from swath.sampling.updates import EnvUpdate
 
 log = logging.getLogger("swath")

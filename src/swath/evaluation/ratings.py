@@ -1,6 +1,7 @@
 """Ratings on Elo's scale, on which a lead of 400 means odds of ten to one. A draw is half a win."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,12 +35,9 @@ def fit_ratings(points: Array) -> list[Estimate]:
 def performance(results: Sequence[tuple[float, float, float]]) -> float:
     """The rating that explains a player's `(opponent's rating, points, games)`."""
     opponents, points, games = np.transpose(results)
-    low, high = opponents.min() - 4000, opponents.max() + 4000
-    while high - low > 0.01:
-        middle = (low + high) / 2
-        low, high = (
-            (middle, high)
-            if games @ (1 / (1 + np.exp((opponents - middle) / _SCALE))) < points.sum()
-            else (low, middle)
-        )
-    return float(low + high) / 2
+    hundredths = range(int(opponents.min() - 4000) * 100, int(opponents.max() + 4000) * 100)
+
+    def expected_points(rating: int) -> float:
+        return float(games @ (1 / (1 + np.exp((opponents - rating / 100) / _SCALE))))
+
+    return (hundredths.start + bisect_left(hundredths, points.sum(), key=expected_points)) / 100

@@ -7,13 +7,14 @@ from typing import Any
 
 import gymnasium
 
+from swath.config.plain import changed
 from swath.envs.calls import frame_of
 from swath.envs.closing import closing_env
 from swath.envs.recipes import EnvRecipe
 from swath.errors import InputError, whole_number
 from swath.evaluation.scores import Evaluation, evaluation_factory, evaluator
 from swath.files.videos import VideoFile
-from swath.runs.saved_runs import SavedRun, changed
+from swath.runs.saved_runs import SavedRun
 from swath.sampling.updates import EnvUpdate
 from swath.sampling.worker import Worker
 

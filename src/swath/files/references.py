@@ -120,7 +120,7 @@ def describe(value: Any) -> Any:
 
 
 def _is_writable(value: Any) -> bool:
-    from swath.files.documents import is_writable  # workers need not load a parser
+    from swath.files.writing import is_writable
 
     return is_writable(value)
 

@@ -114,7 +114,6 @@ def load_state(path: Path) -> Any:
 def _checksum(text: str, arrays: dict[str, Any]) -> str:
     total = zlib.crc32(text.encode())
     for name, array in sorted(arrays.items()):
-        total = zlib.crc32(
-            array.reshape(-1).view(np.uint8), zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
-        )
+        total = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8), total)
     return str(total)

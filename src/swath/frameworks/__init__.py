@@ -11,6 +11,9 @@ from typing import Any, Protocol, cast
 from swath.errors import require
 from swath.nested import Array, Nested, Weights
 
+LEAST_VARIANCE = 1e-5
+"""What layer normalization adds to a variance."""
+
 
 class Framework(Protocol):
     """What each framework's file provides."""
@@ -25,6 +28,9 @@ class Framework(Protocol):
         """`layers(weights, x)` for the stacked weights of an MLP."""
 
     def matmul(self, x: Array, weight: Array) -> Array: ...
+
+    def standardized(self, x: Array) -> Array:
+        """Layer normalization along the last axis (Ba et al., 2016), without its scale and shift."""
 
     def relu(self, x: Array) -> Array: ...
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlib import xla_client
 
 from swath.errors import InputError
-from swath.frameworks import jax_convolutions
+from swath.frameworks import LEAST_VARIANCE, jax_convolutions
 from swath.nested import Array, Nested, Weights
 
 xp = jnp
@@ -23,7 +23,40 @@ split_sizes = jax.lax.split
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
-    return x @ weight + bias
+    is_narrow = x.ndim == weight.ndim == 2 and 1 < weight.shape[1] <= weight.shape[0] // 4
+    return (_narrowing(x, weight) if is_narrow else x @ weight) + bias
+
+
+@jax.custom_vjp
+def _narrowing(x: Array, weight: Array) -> Array:
+    """On a CPU, the gradient of a layer with few outputs takes a tenth of the time if it is worked out transposed."""
+    return x @ weight
+
+
+def _narrowing_gradients(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    x, weight = inputs
+    apart: Any = jax.lax.optimization_barrier  # or XLA would fold the transposes back in
+    return (gradient @ weight.T).astype(x.dtype), apart(apart(gradient.T) @ x).T.astype(weight.dtype)
+
+
+_narrowing.defvjp(lambda x, weight: (x @ weight, (x, weight)), _narrowing_gradients)
+
+
+@jax.custom_jvp
+def standardized(x: Array) -> Array:
+    return _standardized(x)[0]
+
+
+def _standardized(x: Array) -> tuple[Array, Array]:
+    centred = x - x.mean(-1, keepdims=True)
+    factor = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + LEAST_VARIANCE)
+    return centred * factor, factor
+
+
+@standardized.defjvp
+def _standardized_change(inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    (y, factor), (change,) = _standardized(*inputs), changes
+    return y, factor * (change - change.mean(-1, keepdims=True) - y * (change * y).mean(-1, keepdims=True))
 
 
 def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Array) -> Array:

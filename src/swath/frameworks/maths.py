@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from swath import nested
 from swath.frameworks import framework_of, namespace
-from swath.nested import Array
+from swath.nested import Array, Nested
 
 
 def clip(x: Array, low: Any, high: Any) -> Array:
     """`x` within bounds. At a bound the gradient is 1; the frameworks' own `clip`s disagree there."""
+    if type(x) is np.ndarray:
+        return np.minimum(np.maximum(x, low), high)
     xp = namespace(x)
     return xp.where(x < low, low, xp.where(x > high, high, x))
 
@@ -54,6 +57,16 @@ def as_float(x: Array) -> Array:
         return x.astype(np.float32, copy=False)
     xp = namespace(x)
     return x if x.dtype == xp.float32 else xp.astype(x, xp.float32)
+
+
+def where_rows(which: Array, chosen: Nested, others: Nested) -> Nested:
+    """The rows of `chosen` where `which`, of the shape `(B,)`, is true, and elsewhere those of `others`."""
+
+    def one(x: Array, other: Array) -> Array:
+        xp = namespace(other if type(which) is np.ndarray else which)
+        return xp.where(which.reshape(-1, *[1] * (x.ndim - 1)), x, other)
+
+    return nested.map_leaves(one, chosen, others)
 
 
 def masked(x: Array, mask: Array) -> Array:

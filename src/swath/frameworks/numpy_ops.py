@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from swath import nested
+from swath.frameworks import LEAST_VARIANCE
 from swath.nested import Array, Nested, Weights
 
 xp = np
@@ -17,13 +18,18 @@ _ZERO = np.zeros((), np.float32)
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
-    result = x.dot(weight) if x.ndim == weight.ndim == 2 else x @ weight  # dot is the cheaper call, but slow on stacks
+    result = x.dot(weight) if x.ndim <= weight.ndim == 2 else x @ weight  # dot is the cheaper call, but slow on stacks
     result += bias
     return result
 
 
 def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Array) -> Array:
     return layers(weights, x)
+
+
+def standardized(x: Array) -> Array:
+    centred = x - np.add.reduce(x, -1, keepdims=True) / x.shape[-1]  # a fifth of the time of `mean`
+    return centred / np.sqrt(np.add.reduce(centred * centred, -1, keepdims=True) / x.shape[-1] + LEAST_VARIANCE)
 
 
 def relu(x: Array) -> Array:
@@ -45,6 +51,8 @@ def huber(errors: Array) -> Array:
 
 
 def pick(values: Array, indices: Array) -> Array:
+    if values.ndim == 2 and indices.shape == values.shape[:1]:
+        return values[np.arange(len(values)), indices]
     if indices.ndim != values.ndim - 1:
         shape = np.broadcast_shapes(indices.shape, values.shape[:-1])
         values, indices = np.broadcast_to(values, (*shape, values.shape[-1])), np.broadcast_to(indices, shape)
@@ -90,7 +98,7 @@ gather = nested.gather
 
 
 def assign(columns: Nested, rows: Array, values: Nested) -> Nested:
-    nested.map_leaves(lambda x, new: x.__setitem__(rows, new), columns, values)
+    nested.put(columns, rows, values)
     return columns
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import ndonnx
 from spox.opset.ai.onnx import v21
 
-from swath.frameworks import numpy_ops
+from swath.frameworks import LEAST_VARIANCE, numpy_ops
 from swath.nested import Array
 
 
@@ -30,6 +30,11 @@ def matmul(x: Array, weight: Array) -> Array:
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
     return matmul(x, weight) + bias
+
+
+def standardized(x: Array) -> Array:
+    centred = x - xp.mean(x, axis=-1, keepdims=True)
+    return centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + LEAST_VARIANCE)
 
 
 def relu(x: Array) -> Array:

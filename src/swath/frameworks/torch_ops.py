@@ -11,6 +11,7 @@ import torch
 
 from swath import nested
 from swath.errors import InputError
+from swath.frameworks import LEAST_VARIANCE
 from swath.frameworks.folding import folded_images, folded_kernel
 from swath.nested import Array, Nested, Weights
 
@@ -67,6 +68,10 @@ def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Arra
 
 def _is_for_onednn(x: Array) -> bool:
     return _onednn_linear is not None and x.is_cpu and x.dtype == torch.float32
+
+
+def standardized(x: Array) -> Array:
+    return torch.layer_norm(x, x.shape[-1:], eps=LEAST_VARIANCE)
 
 
 def log_softmax(logits: Array) -> Array:

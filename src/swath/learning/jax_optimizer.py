@@ -2,9 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache, partial, wraps
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
@@ -39,13 +38,16 @@ class State(NamedTuple):
     rules: tuple[Any, ...]
 
 
-@contextmanager
-def _compiling() -> Iterator[None]:
-    try:
-        yield
-    except jax.errors.JAXTypeError as error:
-        cure = "take array functions from model.xp, not NumPy, and use xp.where in place of if"
-        raise InputError(f"JAX cannot compile a function of the model; {cure}. {error}") from error
+def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    @wraps(function)
+    def traced(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except jax.errors.JAXTypeError as error:
+            cure = "take array functions from model.xp, not NumPy, and use xp.where in place of if"
+            raise InputError(f"JAX cannot compile a function of the model; {cure}. {error}") from error
+
+    return jax.jit(traced, **options)
 
 
 class JaxOptimizer:
@@ -66,14 +68,13 @@ class JaxOptimizer:
             self._shares = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(None, "learners"))
         options = jax_ops.compiler_options(on_cpu, objective.convolves)
         self._call_options = {} if on_cpu and not objective.convolves else options
-        self._loop = jax.jit(self._steps, static_argnums=0, compiler_options=options)
+        self._loop = _compiled(self._steps, static_argnums=0, compiler_options=options)
         self._functions: dict[Callable[..., Nested], Callable[..., Nested]] = {}
 
     def put(self, value: Nested) -> Nested:
         # On the CPU a compiled call takes a small NumPy array ten times faster than device_put does.
         return jax.tree.map(lambda x: x if x.nbytes < self._small else jax.device_put(x, self.device), value)
 
-    @_compiling()
     def run(
         self, fixed: Weights, data: Nested, minibatches: Nested, count: int, settings: dict[str, float]
     ) -> tuple[dict[str, Array], bool]:
@@ -100,10 +101,9 @@ class JaxOptimizer:
             history = {name: x for name, x in history.items() if len(x)}
         return history, bool(table[-1, 1])
 
-    @_compiling()
     def call(self, function: Callable[..., Nested], fixed: Weights, *arguments: Nested) -> Nested:
         if function not in self._functions:
-            self._functions[function] = jax.jit(
+            self._functions[function] = _compiled(
                 lambda s, f, *rest: function(self._named(s.weights, s, f), *rest),
                 compiler_options=self._call_options,
                 keep_unused=True,  # or one that reads no weight runs on the default device

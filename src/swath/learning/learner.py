@@ -65,6 +65,8 @@ class Loaded:
 class Learner:
     """Holds a model's weights and takes gradient steps on a loss, under JAX or PyTorch. `Setup.learner` makes one."""
 
+    model: Network
+    rng: np.random.Generator
     _counted: Weights
     """The statistics of observations and values, which are counted on the host."""
 

@@ -74,13 +74,9 @@ class TotalLoss:
         return replace(self, loss=loss, extras=[], trained=names, unchecked=set(), is_of_group=True)
 
     def name(self, index: int) -> str:
-        return (
-            f"the extra loss {self.extras[index - 1].name}"
-            if index
-            else "a group's loss"
-            if self.is_of_group
-            else "the loss"
-        )
+        if index:
+            return f"the extra loss {self.extras[index - 1].name}"
+        return "a group's loss" if self.is_of_group else "the loss"
 
     def _checked(self, index: int, weights: Weights, data: tuple[Any, ...]) -> Any:
         """Refuse a term that cannot train what it is meant to. Returns the term, if the check computed it."""
@@ -144,6 +140,6 @@ def scalars(metrics: Any) -> dict[str, Any]:
     if not isinstance(metrics, dict):
         raise InputError(f"an algorithm's update must return a dict of metrics, not {metrics!r}")
     for name, value in metrics.items():
-        if type(value) is not float and np.ndim(value):
+        if type(value) not in (float, int) and np.ndim(value):
             raise InputError(f"the metric {name} is an array; return a scalar, such as its mean")
     return metrics

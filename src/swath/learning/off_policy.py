@@ -23,6 +23,7 @@ from swath.nested import Array
 from swath.networks.network import Network
 from swath.networks.predictions import BoundModel
 from swath.policies.explorers import Exploring
+from swath.policies.network_policy import NetworkPolicy
 from swath.replay.buffer import NoWindowError, ReplayBuffer
 from swath.settings import Count, Fraction, NonNegative, Positive, Scheduled, Whole, switch
 
@@ -115,6 +116,9 @@ class OffPolicy(Algorithm, ExplorationSettings):
 class ReplayTrainer:
     """What `OffPolicy.trainer` makes. `replay` takes the place of the buffer that the settings describe."""
 
+    learner: Learner
+    policy: NetworkPolicy
+    replay: Any
     _relabel: Relabeller | None = None
 
     def __init__(

@@ -75,12 +75,15 @@ class Layout:
         self.sizes = [weights[name].size for name in self.names]
         self.target_size = sum(weights[name].size for name in self.names if name.startswith(targets))
         self._ends, self._stacked = list(itertools.accumulate(self.sizes)), stacked
+        self._whole = list(zip(self.names, map(slice, [0, *self._ends], self._ends), self.shapes, strict=True))
 
     def pack(self, weights: Weights) -> Array:
         return np.concatenate([np.ravel(weights[name]) for name in self.names], dtype=np.float32)
 
     def unpack(self, vector: Array, prefix: str = "") -> Weights:
         """The weights in a whole vector, or in the start of one that holds the target copies."""
+        if type(vector) is np.ndarray and len(vector) == self._ends[-1]:  # as before every fragment
+            return {prefix + name: vector[at].reshape(shape) for name, at, shape in self._whole}
         count = self._ends.index(len(vector)) + 1 if len(vector) else 0
         parts = framework_of(vector).split_sizes(vector, self.sizes[:count]) if count else []
         named = zip(self.names, parts, self.shapes, strict=False)

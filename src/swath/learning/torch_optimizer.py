@@ -93,7 +93,8 @@ class TorchOptimizer:
 
     def weights(self) -> Weights:
         statistics = {name: _to_host(x) for name, x in self._state["statistics"].items()}
-        return self._layout.unpack(_to_host(self._state["weights"])) | statistics
+        (vector := _to_host(self._state["weights"])).setflags(write=False)  # so that local workers share it
+        return self._layout.unpack(vector) | statistics
 
     def get_state(self) -> dict[str, Any]:
         rules = [_tensors(_to_host, rule.state_dict()["state"]) for rule in self._rules.values()]

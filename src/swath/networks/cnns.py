@@ -12,7 +12,7 @@ from swath.errors import InputError, whole_number
 from swath.frameworks import framework_of, namespace
 from swath.frameworks.maths import constant
 from swath.nested import Array, Weights
-from swath.networks.layers import MAX_WEIGHTS, Trunk, normalized, orthogonal
+from swath.networks.layers import MAX_WEIGHTS, Trunk, orthogonal
 from swath.networks.parts import Encoder
 
 LARGE = 36
@@ -88,7 +88,7 @@ class CNN(Encoder):
         x = ops.convolve(x, kernel, bias, self._kernels[index][2], padding)
         if f"{index}/scale" not in weights:
             return x
-        return normalized(x) * weights[f"{index}/scale"] + weights[f"{index}/shift"]
+        return framework_of(x).standardized(x) * weights[f"{index}/scale"] + weights[f"{index}/shift"]
 
 
 class Nature(CNN):

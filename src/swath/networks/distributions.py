@@ -178,7 +178,7 @@ class SquashedGaussian(Tanh):
 
     def sample(self, outputs: Array, noise: Noise) -> Array:
         xp = namespace(outputs)
-        deviation = xp.exp(xp.clip(outputs[..., self.count :], -20.0, 2.0))
+        deviation = xp.exp(clip(outputs[..., self.count :], -20.0, 2.0))
         return self._stretched(xp.tanh(outputs[..., : self.count] + deviation * noise.normal(self.count)))
 
     def log_prob(self, outputs: Array, actions: Array) -> Array:

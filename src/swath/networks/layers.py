@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from swath.errors import InputError, suggest
-from swath.frameworks import framework_of, namespace
+from swath.frameworks import Framework, framework_of, namespace
 from swath.frameworks.maths import sigmoid
 from swath.nested import Array, Weights
 
@@ -39,13 +39,6 @@ ACTIVATIONS: dict[str, Callable[[Array], Array] | None] = {
     "gelu": lambda x: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)),  # the tanh form
     "silu": lambda x: x * sigmoid(x),
 }
-
-
-def normalized(x: Array) -> Array:
-    """Layer normalization along the last axis (Ba et al., 2016)."""
-    xp = namespace(x)
-    centred = x - xp.mean(x, axis=-1, keepdims=True)
-    return centred / xp.sqrt(xp.mean(centred * centred, axis=-1, keepdims=True) + 1e-5)
 
 
 class MLP:
@@ -104,19 +97,25 @@ class MLP:
         return framework_of(x).stacked(self.layers, own, x)
 
     def activate(self, x: Array) -> Array:
-        return (ACTIVATIONS[self._activation] or getattr(framework_of(x), self._activation))(x)
+        return self._activation_in(framework_of(x))(x)
 
     def layers(self, weights: Weights, x: Array, to_the_end: bool = True) -> Array:
         """The output, or else that of the last hidden layer."""
+        if is_one := type(x) is np.ndarray and x.shape[:-1] == (1,) and self._count is None:
+            x = x[0]  # broadcasting a bias takes NumPy three times as long as adding it
         ops = framework_of(x)
-        activation = ACTIVATIONS[self._activation] or (ops.relu if self._activation == "relu" else ops.tanh)
+        activation = self._activation_in(ops)
         for weight, bias, scale, shift, adds in self._hidden:
             y = ops.dense(x, weights[weight], weights[bias])
             if self._layer_norm:
-                y = normalized(y) * weights[scale] + weights[shift]
+                y = ops.standardized(y) * weights[scale] + weights[shift]
             x = x + activation(y) if adds else activation(y)
         last = self._layers[-1]
-        return ops.dense(x, weights[last[0]], weights[last[1]]) if to_the_end else x
+        x = ops.dense(x, weights[last[0]], weights[last[1]]) if to_the_end else x
+        return x[None] if is_one else x
+
+    def _activation_in(self, ops: Framework) -> Callable[[Array], Array]:
+        return ACTIVATIONS[self._activation] or getattr(ops, self._activation)
 
     def _draw(self, rng: np.random.Generator) -> Weights:
         weights = {}

@@ -89,7 +89,7 @@ class Noise:
     def _next(self, kind: str, size: int) -> Array:
         block = self._unspent(kind, size)
         block.used += 1
-        return block.values[block.used - 1][self.slots]
+        return block.values[block.used - 1, self.slots]
 
     def _unspent(self, kind: str, size: int) -> _Block:
         block = self._blocks.get((kind, size))

@@ -44,8 +44,9 @@ class BoundModel:
     @cached_property
     def target(self) -> "BoundModel":
         """The target network. Weights that have no target copy are the current ones, with gradients stopped."""
-        frozen = self.frozen.weights
-        weights = {name: frozen.get(TARGET + name, x) for name, x in frozen.items() if not name.startswith(TARGET)}
+        own, stop = self.weights, framework_of(next(iter(self.weights.values()))).stop_gradient
+        names = (name for name in own if not name.startswith(TARGET))
+        weights = {name: own[TARGET + name] if TARGET + name in own else stop(own[name]) for name in names}
         return BoundModel(self.network, weights, self.written)
 
     def __call__(self, windows: Windows) -> "Prediction":

@@ -6,6 +6,8 @@ from typing import Any
 
 PARTS = ("module", "encoder", "memory", "head")
 """The keys that may hold the user's code."""
+PARAMETERS_KEY = "parameters"
+"""The field of an observation in which a privileged network finds the environment parameters."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class NetworkSettings:
     encoder: Any = None
     head: Any = None
     module: Any = None
+
+    @property
+    def is_shown_parameters(self) -> bool:
+        """Whether workers add the environment parameters to its observations, for the actor or the critic alone."""
+        return self.sees_parameters or PARAMETERS_KEY in self.critic_only
 
     @property
     def layers(self) -> dict[str, Any]:

@@ -58,9 +58,8 @@ class LevelReplay(Teacher):
         levels, known = list(zip(*columns, strict=True)), list(self._levels)
         # While few are known, replaying them would only teach those few.
         again = np.flatnonzero(rng.random(count) < self._settings.share * min(len(known) / 100, 1))
-        for index, pick in zip(
-            again, rng.choice(len(known), len(again), p=self._chances()) if known else (), strict=True
-        ):
+        picks = rng.choice(len(known), len(again), p=self._chances()) if known else ()
+        for index, pick in zip(again, picks, strict=True):
             levels[index] = known[pick]
         return [dict(zip(self._names, each, strict=True)) for each in levels]
 
@@ -95,9 +94,8 @@ class LevelReplay(Teacher):
         _, scores, played = np.array(list(self._levels.values())).T
         ranks = len(scores) + 1 - np.sort(scores).searchsorted(scores, "right")
         by_rank, by_age = (1 / ranks) ** (1 / self._settings.temperature), self._episodes + 1 - played
-        return (
-            1 - self._settings.staleness
-        ) * by_rank / by_rank.sum() + self._settings.staleness * by_age / by_age.sum()
+        staleness = self._settings.staleness
+        return (1 - staleness) * by_rank / by_rank.sum() + staleness * by_age / by_age.sum()
 
 
 def _agent(episode: EpisodeSummary) -> str:

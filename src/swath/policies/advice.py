@@ -14,6 +14,7 @@ from swath.episodes.batch import EpisodeBatch
 from swath.errors import InputError
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
+from swath.networks.settings import PARAMETERS_KEY
 from swath.policies.protocol import View
 from swath.policies.saving import load_policy
 
@@ -30,9 +31,8 @@ class Advice:
         self.spaces: Spaces = policy.spaces if model is None else model.spaces
         self.lookback: int = getattr(policy, "lookback", 0)
         """The steps that it needs before each chunk."""
-        settings = getattr(model, "settings", None)
-        is_shown = settings and (settings.sees_parameters or "parameters" in settings.critic_only)
-        self.parameters = list(getattr(self.spaces.observation.get("parameters"), "spaces", ())) if is_shown else []
+        is_shown = model is not None and model.settings.is_shown_parameters
+        self.parameters = list(getattr(self.spaces.observation.get(PARAMETERS_KEY), "spaces", ())) if is_shown else []
         """The environment parameters that are part of its observations."""
         weights = policy.get_weights()
         self.checksum = zlib.crc32(b"".join(np.asarray(weights[name]).tobytes() for name in sorted(weights)))
@@ -88,5 +88,5 @@ class Advice:
             View(seen, None if masks is None else masks[at], recent, state, noise, space)
         )
         actions = self._policy.to_env(actions) if getattr(self._policy, "to_env", None) else actions
-        nested.map_leaves(lambda column, new: column.__setitem__(at, new), advice, actions)
+        nested.put(advice, at, actions)
         return extras.get(rows.STATE)

@@ -6,7 +6,7 @@ An explorer gives actions from a `Choice` and an amount, which is the present va
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import gymnasium
@@ -18,6 +18,7 @@ from swath.errors import InputError
 from swath.files import references
 from swath.files.signatures import require_function
 from swath.frameworks import namespace
+from swath.frameworks.maths import where_rows
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
 from swath.policies.protocol import View, arrays_of, random_actions, require_pure
@@ -87,7 +88,8 @@ def _holding(view: View) -> View:
     count = 1 if view.action_masks is None else 1 + view.action_masks.shape[1]
     if type(view.action_space) is not gymnasium.spaces.Discrete:
         count += sum(math.prod(each.shape) for each in nested.leaves(spaces.fields(view.action_space, "action")))
-    return replace(view, noise=cast(Noise, _Dealt(view.noise.held(count), view.noise)))
+    noise = cast(Noise, _Dealt(view.noise.held(count), view.noise))
+    return View(view.observations, view.action_masks, view.recent, view.state, noise, view.action_space)
 
 
 class _Dealt:
@@ -113,12 +115,7 @@ def _sometimes_random(view: View, actions: Nested, epsilon: float) -> Nested:
         if len(rows := explores.nonzero()[0]):
             actions[rows] = _legal_action(draws[rows] / epsilon, None if masks is None else masks[rows], space)
         return actions
-
-    def pick(random: Array, best: Array) -> Array:
-        rows = explores if best.ndim == 1 else explores.reshape(-1, *[1] * (best.ndim - 1))
-        return namespace(best).where(rows, random, best)
-
-    return nested.map_leaves(pick, random_actions(view), actions)
+    return where_rows(explores, random_actions(view), actions)
 
 
 def _legal_action(shares: Array, masks: Array | None, space: Any) -> Array:

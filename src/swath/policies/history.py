@@ -97,7 +97,7 @@ class AgentHistory:
         return Past(observations, actions, rewards, self._t, self._state)
 
     def continue_from(self, past: Past, masks: Array | None) -> None:
-        nested.map_leaves(lambda own, new: own.__setitem__(..., new), self.past, past)
+        nested.put(self.past, ..., past)
         self._masks = masks
 
     def grow(self, count: int) -> None:

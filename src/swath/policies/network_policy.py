@@ -142,10 +142,12 @@ def _narrow(x: Array) -> Array:
     return x
 
 
-def _aligned_copy(x: Any, dtype: Any) -> Array:
-    """On a CPU, JAX reads an array that starts at a multiple of 64 bytes in place, and copies any other."""
+def _kept(x: Any, dtype: Any) -> Array:
+    """An array that nobody else will change. On a CPU, JAX copies any that does not start at a multiple of 64 bytes."""
     if (x := np.asarray(x, dtype)).nbytes < 1 << 18:
-        return x.copy("K")
+        return x.copy("K") if x.flags.writeable else x
+    if not x.flags.writeable and x.ctypes.data % 64 == 0:
+        return x
     room = np.empty(x.nbytes + 64, np.uint8)
     copy = room[-room.ctypes.data % 64 :][: x.nbytes].view(dtype).reshape(x.shape)
     copy[...] = x
@@ -153,11 +155,11 @@ def _aligned_copy(x: Any, dtype: Any) -> Array:
 
 
 def checked_weights(weights: Mapping[str, Array], like: Weights) -> Weights:
-    """A copy of `weights`, which must have the names and shapes of `like`."""
+    """A copy of `weights`, which must have the names and shapes of `like`. Read-only arrays are shared."""
     if weights.keys() != like.keys():
         missing, extra = sorted(like.keys() - weights.keys()), sorted(weights.keys() - like.keys())
         raise InputError(f"the weights do not fit the policy: missing {missing or 'none'}, extra {extra or 'none'}")
-    copied = {name: _aligned_copy(weights[name], own.dtype) for name, own in like.items()}
+    copied = {name: _kept(weights[name], own.dtype) for name, own in like.items()}
     for name, value in copied.items():
         if value.shape != like[name].shape:
             raise InputError(f"the weight {name} has shape {value.shape}, and the policy's has {like[name].shape}")

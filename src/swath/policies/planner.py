@@ -29,6 +29,8 @@ class Planner:
     Its trial noise is a constant, so the same episode always gets the same actions.
     """
 
+    spaces: Spaces
+
     def __init__(
         self,
         env: Spaces,

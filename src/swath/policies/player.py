@@ -64,9 +64,8 @@ class Player:
         if self._optional:
             wanted = {key: column for key, column in observations.items() if key not in self._optional}
             if list(wanted) == ["observation"] and not isinstance(observation, dict):
-                observation = {
-                    "observation": observation
-                }  # a game's state or the parameters were put beside it for the critic
+                # A multi-agent env's state or the parameters were put beside it for the critic.
+                observation = {"observation": observation}
         store(wanted, 0, observation)
         self._checker.check(observations)
         if not self._env.masked:

@@ -1,6 +1,8 @@
 """What a worker needs from a policy, and the simplest policy there is."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
@@ -13,6 +15,7 @@ from swath.episodes import spaces
 from swath.episodes.rows import Recent
 from swath.errors import InputError
 from swath.frameworks import namespace
+from swath.frameworks.maths import clip
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
 
@@ -98,12 +101,14 @@ def random_actions(view: View) -> Nested:
         scores = view.noise.uniform(int(space.n))
         return namespace(scores).where(view.action_masks, scores, -1).argmax(axis=1) + space.start
     fields = spaces.fields(view.action_space, "action")
+    if view.action_masks is None:
+        return nested.map_leaves(lambda space: _random(space, None, view.noise), fields)
     masks = spaces.split_masks(view.action_masks, fields)
     return nested.map_leaves(lambda space, mask: _random(space, mask, view.noise), fields, masks)
 
 
 def _random(space: Any, mask: Array | None, noise: Noise) -> Array:
-    size = int(np.prod(space.shape))
+    size = math.prod(space.shape)
     if choices := spaces.choices(space):
         counts, starts = np.array(choices).T
         if mask is None:
@@ -116,13 +121,21 @@ def _random(space: Any, mask: Array | None, noise: Noise) -> Array:
     elif isinstance(space, gymnasium.spaces.MultiBinary):
         values = noise.uniform(size) < 0.5
     else:
-        low, high = map(np.ravel, true_bounds(space))
-        bounded, share = np.isfinite(low) & np.isfinite(high), noise.uniform(size)
-        xp, whole = namespace(share), space.dtype.kind != "f"
-        values = np.where(bounded, low, 0) * (1 - share) + np.where(bounded, high + whole, 0) * share
-        if not bounded.all():
+        low, high, start, end, bounded = _ranges(space.low.tobytes(), space.high.tobytes(), space.dtype)
+        xp, values = namespace(share := noise.uniform(size)), start * (1 - share) + end * share
+        if bounded is not None:
             normal = noise.normal(size)
             one_sided = xp.where(np.isfinite(low), low + abs(normal), high - abs(normal))
             values = xp.where(bounded, values, xp.where(xp.isfinite(one_sided), one_sided, normal))
-        values = xp.clip(xp.floor(values) if whole else values, low, high)
+        values = clip(values if space.dtype.kind == "f" else xp.floor(values), low, high)
     return values.astype(space.dtype).reshape(-1, *space.shape)
+
+
+@lru_cache(64)
+def _ranges(low_bytes: bytes, high_bytes: bytes, dtype: Any) -> tuple[Array, Array, Array, Array, Array | None]:
+    """A Box's bounds, the ends of uniform draws, and which entries take such draws, unless all do."""
+    box = gymnasium.spaces.Box(np.frombuffer(low_bytes, dtype), np.frombuffer(high_bytes, dtype), dtype=dtype)
+    low, high = true_bounds(box)
+    bounded = np.isfinite(low) & np.isfinite(high)
+    start, end = np.where(bounded, low, 0), np.where(bounded, high + (dtype.kind != "f"), 0)
+    return low, high, start, end, None if bounded.all() else bounded

@@ -53,9 +53,8 @@ def save_policy(policy: Any, path: str | os.PathLike[str]) -> None:
     described = describe_policy(policy) if hasattr(policy, "get_weights") else {"kind": "own"}
     if described["kind"] == "own":
         raise InputError(f"only a policy of Swath's, such as run.policy, can be saved; not a {type(policy).__name__}")
-    if (file := atomic.destination(path)).name in (POLICY_FILE, BEST_POLICY_FILE) and file.with_name(
-        "metrics.jsonl"
-    ).exists():
+    file = atomic.destination(path)
+    if file.name in (POLICY_FILE, BEST_POLICY_FILE) and file.with_name("metrics.jsonl").exists():
         raise InputError(f"{path} is a run's own file; choose another name")
     save_state(file, {"policies": {DEFAULT: described}, "is_loose": True})
 
@@ -190,7 +189,7 @@ def _describe_table(policy: Table) -> dict[str, Any]:
 
 
 def _describe_network(model: Network) -> dict[str, Any]:
-    from swath.files.documents import write_document  # which keeps the types of a part's arguments
+    from swath.files.writing import write_document
 
     settings = vars(model.settings)
     recipe = {

@@ -1,7 +1,5 @@
 """Run folders read as plain data: no code that a config names is imported."""
 
-import json
-import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from swath.config.resolving import flat_settings
+from swath.config.plain import flat_settings
 from swath.config.schema import short_forms
-from swath.errors import DamagedFileError, InputError
-from swath.files.documents import read_document, write_document
+from swath.errors import InputError
+from swath.files.documents import read_document
+from swath.files.writing import write_document
 from swath.nested import Array
 from swath.runs.folder import RunFolder
 
@@ -100,7 +99,7 @@ def read_record(run: RunFolder) -> Record:
     settings = flat_settings({key: short_forms(key, value) for key, value in config.items()})
     env, seed = str(settings.pop("env.id", "")), settings.pop("seed", None)
     parameters = given if isinstance(given := config.get("environment_parameters"), dict) else {}
-    return Record(run.path, env, seed, settings, parameters, _lines(run.metrics) if run.metrics.exists() else [])
+    return Record(run.path, env, seed, settings, parameters, run.read_metrics())
 
 
 def _as_json(value: Any) -> Any:
@@ -110,18 +109,3 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, list):
         return [_as_json(part) for part in value]
     return value if value is None or type(value) in (str, int, float, bool) else write_document(value).strip()
-
-
-def _lines(path: Path) -> list[dict[str, float]]:
-    """The last line may be torn, by a kill or because the run is still writing it."""
-    texts, lines = path.read_bytes().rstrip().splitlines(), []
-    for number, text in enumerate(texts, 1):
-        try:
-            line = {name: x for name, x in json.loads(text).items() if isinstance(x, int | float) and math.isfinite(x)}
-        except (ValueError, AttributeError):
-            line = {}
-        if "env_steps" in line and "seconds" in line:
-            lines.append(line)
-        elif text.strip() and number < len(texts):
-            raise DamagedFileError(f"{path}:{number}: this is not a line of metrics, with env_steps and seconds")
-    return lines

@@ -9,7 +9,8 @@ from typing import Any
 
 from swath import seeds
 from swath.config import limits
-from swath.config.schema import Config, as_dict, to_plain
+from swath.config.plain import as_dict, to_plain
+from swath.config.schema import Config
 from swath.datasets.dataset import Dataset
 from swath.datasets.passes import DatasetSampler
 from swath.envs.calibration import Calibration
@@ -25,7 +26,7 @@ from swath.runs import multi_agent, warm_starts
 from swath.runs.trainees import Trainee
 from swath.sampling.factory import WorkerFactory
 from swath.sampling.sampler import Sampler
-from swath.sampling.stages import WORKER_STAGES, stages_of
+from swath.sampling.stages import runs_in_workers
 from swath.sampling.worker import Worker
 from swath.settings import Schedule
 
@@ -46,7 +47,7 @@ def worker_factory(config: Config, hooks: Sequence[Any] = ()) -> WorkerFactory:
         parameters=config.environment_parameters,
         keep_infos=sampling.keep_infos,
         keep_frames=sampling.keep_frames,
-        hooks=[hook for hook in hooks if stages_of(hook).keys() & WORKER_STAGES],
+        hooks=list(filter(runs_in_workers, hooks)),
         compiled=sampling.compiled and not sampling.episodes,
         device=sampling.device,
     )
@@ -63,28 +64,28 @@ def players(config: Config, hooks: Sequence[Any]) -> tuple[Config, WorkerFactory
     config = multi_agent.with_policies(config, factory)
     multi_agent.require_behaviors(config)
     others = multi_agent.untrained(config)
-    networks = {name: each.network for name, each in multi_agent.trained(config).items()} | multi_agent.networks_of(
-        others
-    )
+    networks = {name: each.network for name, each in multi_agent.trained(config).items()}
+    networks |= multi_agent.networks_of(others)
     return config, multi_agent.with_mapping(config, factory, networks), others
 
 
 def dataset(config: Config, hooks: Sequence[Any]) -> Dataset | None:
     """The run's dataset, if it has one. Settings that would mean nothing with it, or without, are refused."""
-    name, sources = to_plain(config.algorithm)["name"], config.algorithm.learns_from
-    if config.dataset is None:
-        if "env" not in sources:
+    for algorithm in (own.algorithm for own in multi_agent.trained(config).values() if own.algorithm):
+        name = to_plain(algorithm)["name"]
+        if config.dataset is None and "env" not in algorithm.learns_from:
             raise InputError(f"{name} learns from recorded episodes; set dataset to a Minari id or folder")
+        if config.dataset is not None and "dataset" not in algorithm.learns_from:
+            raise InputError(f"{name} learns from episodes that it plays itself; with a dataset, use iql or bc")
+    if config.dataset is None:
         return None
-    if "dataset" not in sources:
-        raise InputError(f"{name} learns from episodes that it plays itself; with a dataset, use iql or bc")
     needs_play = {
         "stop.return_mean": config.stop.return_mean is not None,
         "stop.patience": config.stop.patience is not None,
         "sampling.overlap": config.sampling.overlap,
         "a curriculum": config.environment_parameters.has_curriculum,
         "a teacher": config.teacher is not None,
-        "a hook that runs in workers": any(stages_of(hook).keys() & WORKER_STAGES for hook in hooks),
+        "a hook that runs in workers": any(map(runs_in_workers, hooks)),
     }
     for what, is_given in needs_play.items():
         if is_given:
@@ -118,9 +119,9 @@ def trainees(
         if (env := envs.get(name) or (envs.get(PAST) if config.self_play else None)) is None:
             agents = ", ".join(map(str, factory.agents() or ()))
             raise InputError(f"the policy {name} plays no agent; the agents are {agents}")
-        source, weights = (
-            warm_starts.source_of(own.init_from, name) if own.init_from and saved is None else (None, None)
-        )
+        source, weights = None, None
+        if own.init_from and saved is None:
+            source, weights = warm_starts.source_of(own.init_from, name)
         warm_starts.require_parts(source, own.network, str(own.init_from))
         if (earlier := source if saved is None else saved[name]) is not None:
             env = _calibrated_as(earlier, env)

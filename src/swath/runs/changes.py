@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from swath.config.schema import identity
 from swath.errors import InputError
 from swath.files import references
-from swath.files.documents import parse_value, write_document
+from swath.files.documents import parse_value
+from swath.files.writing import write_document
 from swath.runs.folder import RunFolder
 from swath.settings import fixed_path
 
@@ -23,9 +23,9 @@ _USERS_OWN = re.compile(r"kwargs\.|environment_parameters\.|:")
 def changes(plain: dict[str, Any], state: dict[str, Any], files: RunFolder) -> list[str]:
     """The settings that differ from the checkpoint's, in words. Those that give it its meaning must not."""
     stored = None if state["config"] is None else parse_value(state["config"])
-    kept = state["identity"] if stored is None else identity(stored)
+    kept = state["identity"] if stored is None else _identity(stored)
     kept["dataset"] = fixed_path(kept["dataset"])
-    for key, after in references.describe(identity(plain)).items():
+    for key, after in references.describe(_identity(plain)).items():
         if (before := references.describe(kept.get(key, after))) != after and are_known(before, after):
             raise InputError(f"cannot resume {files} with {key} {after}: the run has {before}")
     return [
@@ -60,3 +60,17 @@ def as_texts(plain: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def are_known(*values: Any) -> bool:
     return references.PYTHON_ONLY not in str(values)
+
+
+def _identity(plain: dict[str, Any]) -> dict[str, Any]:
+    """The settings that give a checkpoint its meaning, and so cannot change when a run is resumed."""
+    kept = {"env.id": plain["env"]["id"], "dataset": plain["dataset"], "policies": list(plain["policies"])}
+    kept["teacher.name"] = (plain.get("teacher") or {}).get("name")
+    kept["self_play"] = plain["self_play"] is not None
+    for prefix, own in ({f"policies.{name}.": each for name, each in plain["policies"].items()} or {"": plain}).items():
+        kept |= {
+            f"{prefix}algorithm.name": (own["algorithm"] or {}).get("name"),
+            f"{prefix}connectors": own["connectors"],
+        }
+        kept |= {f"{prefix}network.{key}": value for key, value in (own["network"] or {}).items() if key != "log_std"}
+    return kept

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from swath.config.schema import Config, to_plain
+from swath.config.plain import changed, to_plain
+from swath.config.schema import Config
 from swath.connectors.protocol import name_of
 from swath.envs.group import DEFAULT
 from swath.envs.multi_agent.mapping import policy_mapping
@@ -15,7 +16,7 @@ from swath.errors import InputError
 from swath.files import references
 from swath.policies.protocol import RandomPolicy
 from swath.runs import changes
-from swath.runs.saved_runs import SavedRun, changed, loose_policy
+from swath.runs.saved_runs import SavedRun, loose_policy
 
 log = logging.getLogger("swath")
 _AGENTS_OWN = re.compile(

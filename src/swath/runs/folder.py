@@ -1,7 +1,9 @@
 """`RunFolder`: the files of one run, which only one process may write."""
 
 import fcntl
+import json
 import logging
+import math
 import os
 import re
 import time
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from swath.errors import DamagedFileError, InputError
+from swath.files.documents import Document, read_document
 from swath.files.states import load_state, save_state
 from swath.policies.saving import POLICY_FILE
 
@@ -37,7 +40,7 @@ class RunFolder:
 
     def new_folder(self, name: str) -> "RunFolder":
         """One inside this one. Making it is what claims its name, so runs that start together get one each."""
-        stem = f"{''.join(c if c.isalnum() or c in '-_.' else '_' for c in name)}-{time.strftime('%Y%m%d-%H%M%S')}"
+        stem = re.sub(r"[^\w.-]", "_", name) + time.strftime("-%Y%m%d-%H%M%S")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             for number in count(1):
@@ -104,6 +107,27 @@ class RunFolder:
             (self.path / name).unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
+
+    def read_config(self) -> Document:
+        if not isinstance((document := read_document(self.config)).data, dict):
+            raise document.error((), "this is not a run's config")
+        return document
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """The finite numbers of each line. The last may be torn, by a kill or because the run is still writing it."""
+        texts, lines = self.metrics.read_bytes().rstrip().splitlines() if self.metrics.exists() else [], []
+        for number, text in enumerate(texts, 1):
+            try:
+                line = {k: x for k, x in json.loads(text).items() if isinstance(x, int | float) and math.isfinite(x)}
+            except (ValueError, AttributeError):
+                line = {}
+            if "env_steps" in line and "seconds" in line:
+                lines.append(line)
+            elif text.strip() and number < len(texts):
+                raise DamagedFileError(
+                    f"{self.metrics}:{number}: this is not a line of metrics, with env_steps and seconds"
+                )
+        return lines
 
     def checkpoints(self) -> dict[int, Path]:
         """By step, oldest first."""

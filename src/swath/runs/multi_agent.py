@@ -13,11 +13,11 @@ from swath.envs.multi_agent.mapping import PAST, AgainstThePast, matches, policy
 from swath.envs.setters.built_in import RESET_SEED
 from swath.errors import InputError, suggest
 from swath.files import references
+from swath.networks.settings import PARAMETERS_KEY
 from swath.policies.protocol import RandomPolicy
 from swath.policies.saving import load_policy, read_policies
 from swath.policies.scripts import ScriptedPolicy
 from swath.sampling.factory import WorkerFactory
-from swath.sampling.link import PARAMETERS_KEY
 
 log = logging.getLogger("swath")
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from swath.config.plain import changed
 from swath.config.resolving import resolve_config
 from swath.config.schema import Config, EvaluationConfig
 from swath.envs.group import DEFAULT
 from swath.errors import InputError, suggest
-from swath.files.documents import Document, parse_value, read_document
+from swath.files.documents import Document, parse_value
 from swath.policies.saving import build_policy, read_saved
 from swath.policies.scripts import ScriptedPolicy, ScriptPerEpisode
 from swath.runs import building, changes, migrating, multi_agent
@@ -53,15 +54,11 @@ class SavedRun:
         if not (path := RunFolder(source).path).is_file():
             RunFolder(source).require_run()
         state = read_saved(source)
-        folder = RunFolder(path.parents[path.parent.name == "checkpoints"] if path.is_file() else path)
-        # A file that was moved away from its run has the run's config with it.
-        stored = (
-            read_document(folder.config)
-            if folder.config.is_file()
-            else Document(parse_value(state.get("config", "{}")))
-        )
-        if not isinstance(stored.data, dict):
-            raise stored.error((), "this is not a run's config")
+        home = path.parent if path.is_file() else path
+        folder = RunFolder(home.parent if path.is_file() and home.name == "checkpoints" else home)
+        # A file that was moved away from its run has the run's config with it, and may lie beside another.
+        is_at_home = folder.config.is_file() and (path.is_dir() or folder.metrics.exists() or "config" not in state)
+        stored = folder.read_config() if is_at_home else Document(parse_value(state.get("config", "{}")))
         data = _only(stored.data, _KEYS) | {"preset": "none"}
         data["policies"] = {name: _only(each, _POLICY_KEYS) for name, each in stored.data.get("policies", {}).items()}
         trained = migrating.trained_with(stored.data, state)
@@ -108,10 +105,6 @@ def with_room_for(config: Config, longest_episode: int) -> Config:
     if longest_episode >= config.evaluation.max_episode_length == EvaluationConfig().max_episode_length:
         return changed(config, "evaluation", max_episode_length=longest_episode + 1)
     return config
-
-
-def changed(config: Config, section: str, **values: Any) -> Config:
-    return config.model_copy(update={section: getattr(config, section).model_copy(update=values)})
 
 
 def _made_by_algorithms(config: Config, described: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,13 +15,13 @@ from swath.envs.setters.built_in import ACTION_DELAY, ACTION_NOISE, OBSERVATION_
 from swath.episodes import spaces
 from swath.errors import InputError
 from swath.frameworks import namespace
+from swath.frameworks.maths import where_rows
 from swath.nested import Array, Nested
 from swath.networks.noise import Noise
+from swath.networks.settings import PARAMETERS_KEY
 from swath.policies.history import pushed
 from swath.policies.protocol import View, random_actions
 
-PARAMETERS_KEY = "parameters"
-"""The field of an observation in which a privileged network finds the environment parameters."""
 State = dict[str, Any]
 """Arrays with an entry for each slot: parameters by name, what was `seen` and `sent`, and `normal` numbers."""
 
@@ -94,9 +94,7 @@ class Link:
             state["normal"] = view.noise.normal(2 * self._size)
         if is_first is not None:
             first = nested.map_leaves(_filled, state["sent"], actions)
-            state["sent"] = nested.map_leaves(
-                lambda a, b: _where(is_first, a, b), first, pushed(state["sent"], actions)
-            )
+            state["sent"] = where_rows(is_first, first, pushed(state["sent"], actions))
             state["is_first"], actions = is_first & False, _earlier(state["sent"], state[ACTION_DELAY])
         if ACTION_NOISE in state:
             actions = self._shaken(actions, state[ACTION_NOISE], replace(view, action_space=self._env.action_space))
@@ -133,7 +131,7 @@ class Link:
     def _shaken(self, actions: Nested, amounts: Array, view: View) -> Nested:
         def one(space: Any, x: Array, random: Array) -> Array:
             if not is_continuous(space):
-                return _where(view.noise.uniform(1)[:, 0] < amounts, random, x).astype(x.dtype)
+                return where_rows(view.noise.uniform(1)[:, 0] < amounts, random, x).astype(x.dtype)
             noise = amounts[:, None] * action_range(space)[1] * view.noise.normal(math.prod(space.shape))
             return (x + noise.reshape(x.shape)).clip(space.low, space.high).astype(x.dtype)
 
@@ -143,10 +141,6 @@ class Link:
 
 def can_be_noisy(space: Any) -> bool:
     return is_continuous(space) or (isinstance(space, gymnasium.spaces.Box) and is_pixels(space, stacks=True))
-
-
-def _where(which: Array, new: Array, old: Array) -> Array:
-    return namespace(which).where(which.reshape(-1, *[1] * (new.ndim - 1)), new, old)
 
 
 def _filled(history: Array, newest: Array) -> Array:

@@ -146,7 +146,7 @@ class PolicyRunner:
     def _through(self, passage: Callable[..., tuple[State, Nested]], slots: Any, *arguments: Any) -> Nested:
         state, result = passage(before := nested.take(self.linked, slots), *arguments)
         for key in (key for key in state if state[key] is not before[key]):
-            nested.map_leaves(lambda own, new: own.__setitem__(slots, new), self.linked[key], state[key])
+            nested.put(self.linked[key], slots, state[key])
         return result
 
     def _see_through(self, event: Event, passage: Callable[..., tuple[State, Nested]], *arguments: Any) -> None:

@@ -64,6 +64,8 @@ class Sampler:
     that dies, raises or hangs is replaced, up to `max_restarts` times in all. `options` go to the backend.
     """
 
+    factory: WorkerFactory
+
     def __init__(
         self,
         factory: WorkerFactory,

@@ -45,6 +45,5 @@ def _unit(seen: Moments, space: Any) -> Array:
     """A number that stood still counts as spread evenly over its bounds. Without any, the unit is its size, or 1."""
     low, high = true_bounds(space)
     size = np.where(seen.mean == 0, 1, abs(seen.mean))
-    return np.where(seen.varies, seen.std, np.where(np.isfinite(high - low), (high - low) / 12**0.5, size)).astype(
-        seen.std.dtype
-    )
+    assumed = np.where(np.isfinite(high - low), (high - low) / 12**0.5, size)
+    return np.where(seen.varies, seen.std, assumed).astype(seen.std.dtype)

@@ -47,6 +47,10 @@ def stages_of(each: Any) -> dict[str, Callable[..., Any]]:
     return {getattr(each, "stage", name if name in STAGES else "after_update"): each}
 
 
+def runs_in_workers(each: Any) -> bool:
+    return not stages_of(each).keys().isdisjoint(WORKER_STAGES)
+
+
 def by_stage(hooks: Iterable[Any]) -> dict[str, list[Callable[..., Any]]]:
     """For each stage, what to call, in order. An unused stage is an empty list, and costs nothing."""
     found = [stages_of(each) for each in hooks]
@@ -65,4 +69,4 @@ def taking_any_arguments(hook: Callable[..., Any], stage: str) -> Callable[..., 
     if count > (offered := 1 if stage in ("on_run_start", "on_run_end") else 2):
         name = getattr(hook, "__qualname__", type(hook).__name__)
         raise InputError(f"the hook {name} takes {count} arguments, but {stage} gives {offered}")
-    return hook if count > 1 else lambda *arguments: hook(*arguments[:count])
+    return hook if count == offered else lambda *arguments: hook(*arguments[:count])

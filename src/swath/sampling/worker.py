@@ -55,6 +55,9 @@ class Order:
 class Worker:
     """Subclass it to change how a worker starts, applies updates or collects, and pass it as `worker_class`."""
 
+    index: int
+    factory: Any
+
     def __init__(self, factory: Any, index: int, policies: Mapping[str, Any], generation: int) -> None:
         """`factory` is the `WorkerFactory` that makes it."""
         self.factory, self.index, self.generation = factory, index, generation
@@ -344,9 +347,8 @@ class Worker:
                 whose["agent_id"] = event.agents
                 self._make_room(event.policy)
             runner, variation = self.runners[event.policy], self.variation
-            runner.begin(
-                event, variation.records(envs), variation.columns(variation.linked(runner.link.shown), envs), **whose
-            )
+            linked = variation.linked(runner.link.shown)
+            runner.begin(event, variation.records(envs), variation.columns(linked, envs) if linked else {}, **whose)
 
     def _make_room(self, name: str) -> None:
         """In a game, a policy may meet its first agent, or more agents than ever before, at any time."""

@@ -14,11 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from swath.config.plain import to_plain
 from swath.config.resolving import ConfigSource, resolve_config
-from swath.config.schema import Config, to_plain
+from swath.config.schema import Config
 from swath.errors import InputError
 from swath.files import references
-from swath.files.documents import is_writable, read_document, write_document
+from swath.files.documents import read_document
+from swath.files.writing import is_writable, write_document
 from swath.policies.saving import POLICY_FILE, read_saved
 from swath.runs import building, changes, multi_agent
 

@@ -11,13 +11,15 @@ from statistics import fmean
 from typing import Any
 
 from swath import progress, seeds
-from swath.config.resolving import ConfigSource, as_given, flat_settings, resolve_config
-from swath.config.schema import Config, to_plain
+from swath.config.plain import flat_settings, to_plain
+from swath.config.resolving import ConfigSource, as_given, resolve_config
+from swath.config.schema import Config
 from swath.errors import InputError, SwathError, require, whole_number
 from swath.evaluation.estimates import Estimate, estimate_mean
 from swath.evaluation.infos import figure
 from swath.files import atomic
-from swath.files.documents import read_document, write_document
+from swath.files.documents import read_document
+from swath.files.writing import write_document
 from swath.runs import changes
 from swath.runs.folder import RunFolder
 from swath.studies.launching import Launcher, open_launcher, require_options
@@ -222,10 +224,12 @@ class _Search:
     def _climb(self, attempt: Attempt, trial: Trial) -> bool:
         """Whether it has reached a further rung. Where training returns say nothing of a policy, there are none."""
         config, before = trial.config, len(attempt.rungs)
-        moves = config.teacher or config.self_play or config.policies or config.environment_parameters.has_curriculum
-        for line in () if moves or config.dataset or not config.stop.steps else _lines(trial.folder):
-            reached = min(RUNGS * line["env_steps"] // (config.stop.steps or 1), RUNGS - 1)
-            while len(attempt.rungs) < reached and line["episode_return_mean"] is not None:
+        task_moves = config.policies or config.environment_parameters.has_curriculum
+        if task_moves or not config.returns_judge_policy or not config.stop.steps:
+            return False
+        for line in RunFolder(trial.folder).read_metrics():
+            reached = min(RUNGS * line["env_steps"] // config.stop.steps, RUNGS - 1)
+            while len(attempt.rungs) < reached and "episode_return_mean" in line:
                 attempt.rungs.append(line["episode_return_mean"])
                 self._asked[attempt.number].report(attempt.rungs[-1], len(attempt.rungs))
         return len(attempt.rungs) > before
@@ -268,11 +272,5 @@ class _Search:
         atomic.write_text(self._folder(attempt.number) / TRIAL_FILE, json.dumps(asdict(attempt)))
 
 
-def _lines(folder: Path) -> list[dict[str, Any]]:
-    """The whole ones, of a run that may be writing."""
-    file = RunFolder(folder).metrics
-    return list(map(json.loads, file.read_bytes().split(b"\n")[:-1])) if file.exists() else []
-
-
 def _score(folder: Path) -> float:
-    return float(_lines(folder)[-1]["evaluation_return_mean"])
+    return float(RunFolder(folder).read_metrics()[-1]["evaluation_return_mean"])

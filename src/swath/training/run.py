@@ -36,6 +36,9 @@ _OWN_METRICS = frozenset(
 class Run:
     """What hooks are given, and what `swath.train` returns."""
 
+    config: Config
+    sampler: Sampler
+
     def __init__(
         self, config: Config, files: RunFolder, trainees: dict[str, Trainee], sampler: Sampler, hooks: Sequence[Any]
     ) -> None:

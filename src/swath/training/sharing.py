@@ -10,12 +10,12 @@ from swath.files import references
 from swath.networks.settings import PARTS
 from swath.runs import multi_agent
 from swath.runs.trainees import Trainee
-from swath.sampling.stages import WORKER_STAGES, stages_of
+from swath.sampling.stages import runs_in_workers
 
 
 def require_no_copies(config: Config, trainees: Mapping[str, Trainee], hooks: Sequence[Any]) -> None:
     """Only a learner connector, or a loss that runs eagerly, is used as the very object that was given."""
-    in_workers = [hook for hook in hooks if stages_of(hook).keys() & WORKER_STAGES]
+    in_workers = list(filter(runs_in_workers, hooks))
     for name, own in multi_agent.trained(config).items():
         losses = [getattr(each, "loss", each) for each in getattr(own.algorithm, "extra_losses", ())]
         copied = [getattr(own.algorithm, "explorer", None), *(getattr(own.network, key, None) for key in PARTS)]

@@ -11,37 +11,21 @@ from dataclasses import replace
 from typing import Any
 
 from swath.config.importing import import_parts
+from swath.config.plain import to_plain
 from swath.config.resolving import ConfigSource, resolve_config
-from swath.config.schema import Config, to_plain
-from swath.config.teachers import make_teacher
+from swath.config.schema import Config
 from swath.connectors.protocol import name_of
-from swath.envs.recipes import EnvRecipe
 from swath.errors import DamagedFileError, InputError
 from swath.files import atomic, references
-from swath.files.documents import read_document, write_document
 from swath.files.states import load_state
+from swath.files.writing import write_document
 from swath.learning.threads import use_threads
 from swath.policies.saving import POLICY_FILE
 from swath.runs import building, changes, migrating
 from swath.runs.folder import RunFolder
-from swath.runs.trainees import Trainee
 from swath.settings import Schedule
 from swath.training import sharing
-from swath.training.hooks.best_policy import SaveBestPolicy
-from swath.training.hooks.checkpoints import SaveCheckpoints
-from swath.training.hooks.evaluating import Evaluate
-from swath.training.hooks.hand_over import HandOver
-from swath.training.hooks.infos import LogInfos, LogInfoSums
-from swath.training.hooks.lessons import FollowCurriculum
-from swath.training.hooks.metrics import WriteMetrics
-from swath.training.hooks.outset import Outset
-from swath.training.hooks.published import NotePublished
-from swath.training.hooks.self_play import SelfPlay
-from swath.training.hooks.steps import LogSteps
-from swath.training.hooks.stopping import stop_conditions
-from swath.training.hooks.teaching import Teach
-from swath.training.hooks.tracking import Track
-from swath.training.hooks.trouble import WarnOfTrouble
+from swath.training.hooks.built_in import progress_bar, with_built_in
 from swath.training.run import Run
 from swath.training.signals import stopping_on_signals
 
@@ -101,13 +85,13 @@ def start(
         if config.sampling.backend == "ray":  # nodes get the modules that are imported when the cluster is joined
             import_parts(config)
         probe = factory if goes_on else replace(factory, env=factory.env.for_new_run())
-        bar = _progress_bar(progress, factory.env)
+        bar = progress_bar(progress, factory.env)
         with bar.while_building() if bar else nullcontext():
             config, trainees = building.trainees(config, probe, others, cleanup, state and state["policies"], dataset)
         sharing.require_no_copies(config, trainees, hooks)
         generation = 0 if state is None else state["sampler"]["generation"] + 1
         sampler = cleanup.enter_context(building.sampler(config, factory, trainees, others, dataset, generation))
-        run = Run(config, files, trainees, sampler, _with_built_in(config, trainees, hooks, bar))
+        run = Run(config, files, trainees, sampler, with_built_in(config, trainees, hooks, bar))
         sharing.mark_shared(plain := to_plain(config), config, hooks)
         run.notes |= {"config": write_document(plain), "given_hooks": given}
         if state is not None:
@@ -158,61 +142,9 @@ def _hook_name(hook: Any) -> str:
     return str(getattr(hook, "state_name", name_of(hook)))
 
 
-def _progress_bar(wanted: bool | None, env: EnvRecipe) -> Any:
-    """By default there is one in a terminal or a notebook."""
-    if not (wanted or (wanted is None and ("ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())))):
-        return None
-    from swath.training.hooks.progress import ShowProgress
-
-    return ShowProgress(None if env.copies is None else env.name)
-
-
-def _with_built_in(config: Config, trainees: dict[str, Trainee], own: Sequence[Any], bar: Any) -> list[Any]:
-    """The order matters: whatever can stop the run comes before what must know, and saving comes last."""
-    plan, hooks = config.environment_parameters, [*own, *stop_conditions(config.stop)]
-    lists = (config.connectors, *(each.connectors for each in config.policies.values()))
-    has_column = any(references.split(each)[0] == "info_column" for listed in lists for each in listed)
-    keys, sums = config.logging.info_keys, config.logging.info_sums
-    if (keys or sums or plan.info_keys or has_column) and not config.sampling.keep_infos:
-        raise InputError("values from the infos are asked for, but sampling.keep_infos is false")
-    if config.self_play:
-        hooks.append(SelfPlay(config.self_play, config.seed))
-    if plan.has_curriculum:
-        hooks.append(FollowCurriculum(plan, list(trainees)))
-    if config.teacher:
-        if plan.interval:
-            raise InputError("a teacher chooses for each episode, so leave out the resampling interval")
-        hooks.append(Teach(make_teacher(config.teacher), config.seed, config.teacher))
-    if own and config.dataset is None:
-        hooks.append(NotePublished())
-    gatherers: list[Any] = [kind(wanted) for kind, wanted in ((LogInfos, keys), (LogInfoSums, sums)) if wanted]
-    outset, watchers = Outset(), []
-    if config.dataset is None:
-        gatherers.append(steps := LogSteps(trainees))
-        hooks.append(outset)
-        watchers.append(WarnOfTrouble(steps, outset))
-    hooks += gatherers
-    hooks += [bar] if bar else []
-    hand_over = HandOver(best := SaveBestPolicy(), outset)
-    checkpoints = SaveCheckpoints(best, hand_over)
-    if config.evaluation.episodes:
-        hooks.append(Evaluate(checkpoints.save, hand_over))
-    return [
-        *hooks,
-        best,
-        WriteMetrics(gatherers),
-        *watchers,
-        checkpoints,
-        hand_over,
-        *map(Track, config.logging.trackers),
-    ]
-
-
 def _config_to_resume(files: RunFolder, source: ConfigSource, overrides: dict[str, Any]) -> Config:
     files.require_run()
-    data = (document := read_document(files.config)).data
-    if not isinstance(data, dict):
-        raise document.error((), "this is not a run's config")
+    data = files.read_config().data
     kept, trained = {} if source is files.config else {"horizon": data.get("horizon")}, None
     with suppress(DamagedFileError):  # the checkpoint will make the policy file anew
         policy = load_state(files.path / POLICY_FILE)
@@ -254,8 +186,9 @@ def _announce(run: Run) -> None:
         log.warning("the run has had its %s steps; give a larger total to go further", f"{config.stop.steps:,}")
     if run.inexact_resume:
         log.warning("this run will differ from one that never stopped: %s", run.inexact_resume)
-    rate, last = config.algorithm.schedulable().get("learning_rate"), (config.stop.steps or sys.maxsize) - 1
-    if isinstance(rate, Schedule) and rate.at(last, config.horizon) == 0:
+    rates = (trainee.algorithm.schedulable().get("learning_rate") for trainee in run.trainees.values())
+    last = (config.stop.steps or sys.maxsize) - 1
+    if any(isinstance(rate, Schedule) and rate.at(last, config.horizon) == 0 for rate in rates):
         log.warning("the learning rate reaches 0 before the run ends; raise horizon in config.yaml to stretch it")
     for trainee in run.trainees.values():
         for name in trainee.calibration.codes:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from swath.config.resolving import flat_settings
+from swath.config.plain import flat_settings
 from swath.errors import require
 
 

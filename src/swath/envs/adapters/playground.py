@@ -43,12 +43,8 @@ class Env(AdaptedEnv):
         boxes = jax.tree.map(lambda x: gymnasium.spaces.Box(-np.inf, np.inf, x.shape), first)
         self.observation_space = gymnasium.spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
         self.metadata = {"render_fps": 1 / (env.dt * self._repeat)}
-        self._physics = ScaledModel(env.mj_model, is_planar=False)
-        self.parameters, self.parameter_rules, self.refused = (
-            self._physics.defaults,
-            self._physics.rules,
-            self._physics.refused,
-        )
+        self._physics = physics = ScaledModel(env.mj_model, is_planar=False)
+        self.parameters, self.parameter_rules, self.refused = physics.defaults, physics.rules, physics.refused
         names = "opt.gravity", *_FROM_MASSES, *(name for each in self._physics.original.values() for name in each)
         arrays = {name: reduce(lambda x, key: getattr(x, key, None), name.split("."), env.mjx_model) for name in names}
         self._originals = {name: x for name, x in arrays.items() if isinstance(x, jax.Array)}

@@ -118,7 +118,7 @@ class VectorEnvs(EnvGroup):
     def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
         playing = self.playing
         if DEFAULT in actions:
-            nested.map_leaves(lambda full, part: full.__setitem__(playing, part), self._actions, actions[DEFAULT])
+            nested.put(self._actions, playing, actions[DEFAULT])
         self.ticks += 1
         self.calls += 1
         try:
@@ -209,11 +209,8 @@ class VectorEnvs(EnvGroup):
         self, truncate: bool, infos: Any, observations: Nested, rewards: Array, terminated: Array, truncated: Array
     ) -> Event:
         playing = self.playing
-        rewards, terminated, truncated = (
-            np.ravel(rewards),
-            _flags(terminated, "terminated"),
-            _flags(truncated, "truncated"),
-        )
+        rewards = np.ravel(rewards)
+        terminated, truncated = _flags(terminated, "terminated"), _flags(truncated, "truncated")
         if not rewards.shape == terminated.shape == truncated.shape == (self.count,):
             raise BadValueError(f"rewards, terminated and truncated must each have shape ({self.count},)")
         done = terminated | truncated
@@ -230,11 +227,10 @@ class VectorEnvs(EnvGroup):
         terminated, truncated = terminated[playing], truncated[playing]
         if (at_limit := self._at_limit(playing, truncate)) is not None:
             truncated |= at_limit & ~terminated
-        if len(ended := (terminated | truncated).nonzero()[0]):
-            event.ended, event.terminated, event.truncated = ended, terminated[ended], truncated[ended]
-            if self._has_masks:  # as on separate envs, a final observation without a mask allows every action
-                given = info_columns.take(seen[1], playing, self.count).get(spaces.MASK_KEY, [()])[0]
-                event.columns["action_masks"][np.setdiff1d(ended, given)] = True
+        event.end(terminated, truncated)
+        if event.ended is not None and self._has_masks:  # a final observation without a mask allows every action
+            given = info_columns.take(seen[1], playing, self.count).get(spaces.MASK_KEY, [()])[0]
+            event.columns["action_masks"][np.setdiff1d(event.ended, given)] = True
         return self._checked(event)
 
     def _with_finals(self, observations: Nested, columns: Infos, infos: Any, done: Array) -> tuple[Nested, Infos]:
@@ -247,7 +243,7 @@ class VectorEnvs(EnvGroup):
             )
         if all(type(leaf) is np.ndarray and leaf.dtype != object for leaf in nested.leaves(finals)):
             store(last := self._checker.empty(done.sum()), ..., nested.take(finals, done), "final_obs")
-            nested.map_leaves(lambda full, part: full.__setitem__(done, part), observations, last)
+            nested.put(observations, done, last)
         else:
             for index in done.nonzero()[0]:
                 store(observations, index, nested.take(finals, index), "final_obs")

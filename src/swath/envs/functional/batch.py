@@ -48,7 +48,7 @@ class JaxBatch:
 
     def step(self, envs: Array, ids: Array, t: Array, actions: Nested) -> Outcome:
         """`actions` are those of `envs`, and `ids` and `t` those of all copies."""
-        nested.map_leaves(lambda full, part: full.__setitem__(envs, part), self._actions, actions)
+        nested.put(self._actions, envs, actions)
         arguments = as_pairs(ids), t.astype(np.int32), self._actions, self.values
         with jax.default_device(self.device):
             self.states, outcome = self.copies.step_some(self._among(envs), self.states, *arguments)

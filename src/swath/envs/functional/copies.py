@@ -4,6 +4,7 @@ import pickle
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -17,6 +18,7 @@ from swath.envs.functional.protocol import JaxEnv, JaxGame
 from swath.envs.setters.built_in import RESET_SEED
 from swath.episodes import spaces
 from swath.errors import EnvError, EnvOutputError, InputError, SwathError, whole_number
+from swath.frameworks.maths import where_rows
 from swath.nested import Array, Nested
 
 States = list[Array]
@@ -145,10 +147,8 @@ class Copies:
         """It runs only once, to be traced, so whatever it does beside computing would be lost."""
         # `~True` is -2 in Python, so a boolean that is not varied would mean something else.
         defaults = {name: np.bool_(x) if type(x) is bool else x for name, x in self.env.parameters.items()}
-        before, result = (
-            _side_state(self.env),
-            method(*arguments, defaults | {name: x for name, x in values.items() if name in defaults}),
-        )
+        before = _side_state(self.env)
+        result = method(*arguments, defaults | {name: x for name, x in values.items() if name in defaults})
         for name, now in _side_state(self.env).items():
             if before.get(name, now) != now:
                 raise BadValueError(
@@ -192,8 +192,8 @@ def as_pairs(ids: Array) -> Array:
 
 
 def where(which: Array, new: Nested, old: Nested) -> Nested:
-    """For each copy along the first axis, `new` if `which` is true, and else `old`."""
-    return jax.tree.map(lambda a, b: jnp.where(which.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
+    """`where_rows` for any of JAX's trees, such as an env's state."""
+    return jax.tree.map(partial(where_rows, which), new, old)
 
 
 def _side_state(env: JaxEnv) -> dict[str, Any]:

@@ -55,8 +55,7 @@ class JaxGroup(EnvGroup):
         if endings is not None:
             rewards, terminated, truncated = endings
             event.rewards = as_rewards(rewards, len(slots))
-            if len(ended := (terminated | truncated).nonzero()[0]):
-                event.ended, event.terminated, event.truncated = ended, terminated[ended], truncated[ended]
+            event.end(terminated, truncated)
         return self._checked(event)
 
 

@@ -56,7 +56,7 @@ class Backend:
 
 
 class _Copy:
-    """Each worker gets a copy of its own, as it would in another process."""
+    """Each worker gets a copy of its own, as it would in another process. Read-only arrays need none."""
 
     def __init__(self, value: Any, is_shared: bool) -> None:
         self._value, self._is_shared = self._copy(value), is_shared
@@ -67,5 +67,8 @@ class _Copy:
     @staticmethod
     def _copy(value: Any) -> Any:
         if type(value) is dict:  # mostly weights, for which deepcopy is several times slower
-            return {name: x.copy() if type(x) is np.ndarray else copy.deepcopy(x) for name, x in value.items()}
+            return {
+                name: (x.copy() if x.flags.writeable else x) if type(x) is np.ndarray else copy.deepcopy(x)
+                for name, x in value.items()
+            }
         return copy.deepcopy(value)

@@ -72,6 +72,6 @@ class Evaluate:
 def _falls_short(greedy: Evaluation, run: Run) -> bool:
     """Whether policies that could sample play over three standard errors worse than they did in training."""
     samples = any(not getattr(trainee.trainer.policy, "is_greedy", True) for trainee in run.trainees.values())
-    if not samples or run.config.dataset or run.config.self_play or run.config.teacher or len(run.lesson_returns) < 2:
+    if not samples or not run.config.returns_judge_policy or len(run.lesson_returns) < 2:
         return False
     return standard_errors(run.lesson_returns, greedy.returns) > 3

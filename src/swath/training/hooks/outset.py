@@ -46,10 +46,12 @@ class Outset:
     def after_sampling(self, run: Run) -> None:
         if not (wanted := self._wanted) or (batch := run.batches.get(next(iter(run.trainees)))) is None:
             return
+        if not len(ended := batch.chunks.done.nonzero()[0]):
+            return
         chunks, returns = batch.chunks, batch.returns()
         progress = run.env_steps / (run.config.horizon or run.config.algorithm.usual_steps)
         is_early = progress <= EARLY or not run.iterations
-        for index in np.flatnonzero(chunks.done).tolist():
+        for index in ended.tolist():
             if wanted[env := chunks.env[index]]:
                 if not is_early or len(self.returns) >= MOST_EPISODES:
                     wanted[env] = 0 if progress > LATE else wanted[env] - 1

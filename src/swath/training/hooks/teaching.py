@@ -79,10 +79,8 @@ class Teach:
 
     def _choose(self, run: Run, each: int) -> None:
         """About as many levels for `each` env as it is likely to begin."""
-        levels, title = (
-            self.teacher.choose(self._rng, each * run.sampler.factory.total_envs),
-            type(self.teacher).__name__,
-        )
+        envs, title = run.sampler.factory.total_envs, type(self.teacher).__name__
+        levels = self.teacher.choose(self._rng, each * envs)
         if not isinstance(levels, Sequence) or not all(isinstance(level, Mapping) for level in levels):
             raise InputError(f"{title}.choose must return a list of dicts of parameters, not {levels!r:.80}")
         if not (levels or self._deal):
@@ -98,9 +96,7 @@ class Teach:
             if level.keys() != set(names):
                 raise InputError(f"{title} chose {list(level)} after {names}; its levels must have the same names")
         number = self._deal.number + 1 if self._deal else 0
-        self._deal = Deal(
-            number, names, [_values(title, level, names) for level in levels], run.sampler.factory.total_envs
-        )
+        self._deal = Deal(number, names, [_values(title, level, names) for level in levels], envs)
 
     def _announce(self, run: Run, reset: bool = False) -> None:
         run.lessons = self.teacher.lessons or run.lessons

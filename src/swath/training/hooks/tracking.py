@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from swath.config.schema import to_plain
+from swath.config.plain import to_plain
 from swath.files import atomic, references
 from swath.policies.saving import POLICY_FILE
 from swath.training.run import Run
@@ -43,7 +43,7 @@ class Track:
         if self._thread.ident is None:
             return
         status = "failed" if run.failed else "interrupted" if run.interrupted else "finished"
-        self._calls.put(partial(self._tracker.finish, [run.files.config, run.folder / POLICY_FILE], status))
+        self._finish = partial(self._tracker.finish, [run.files.config, run.folder / POLICY_FILE], status)
         self._calls.put(None)
         done = None
         while self._thread.is_alive() and done != (done := self._done):
@@ -56,15 +56,18 @@ class Track:
     def _send(self) -> None:
         """What failed is tried again after the next call that succeeds, and before the end."""
         failed: list[Callable[[], None]] = []
-        while (call := self._calls.get()) is not None:
-            is_end = getattr(call, "func", None) == self._tracker.finish
-            if not is_end and not self._try(call):
-                failed.append(call)
-                continue
+
+        def catch_up() -> None:
             while failed and self._try(failed[0]):
                 failed.pop(0)
-            if is_end:
-                self._try(call)
+
+        while (call := self._calls.get()) is not None:
+            if self._try(call):
+                catch_up()
+            else:
+                failed.append(call)
+        catch_up()
+        self._try(self._finish)
 
     def _try(self, call: Callable[[], None]) -> bool:
         try:
