@@ -40,17 +40,18 @@ stop: {steps: 2e5}
 
 ## Layers
 
-Each layer overrides those below it. Mappings merge key by key, and a list replaces a list. An optimizer or a
-part of another name takes no arguments from the one that it replaces.
+Each layer overrides those below it. Mappings merge key by key, and a list replaces a list. If a layer names a
+different optimizer or part, such as another CNN, the arguments of the one that it replaces are dropped.
 
 1. Flags: `--env`, `--algo`, `--steps` and `--seed`, then `--set dotted.key=value`, whose value is YAML.
-2. The file, dict or `Config`. A typed object counts only for the fields that it was given.
-3. The algorithm's preset for the env. A run says which it took. A `stop` of your own replaces the preset's.
-   Where a preset's schedule falls to 0, a run that goes on past it takes a tenth of the schedule's start.
-4. The defaults on this page. Some follow from the run's length. In a run that has no `horizon`, they and their
-   schedules are those for a million steps, or for 100,000 in DQN, SAC and MBPO.
+2. The file, dict or `Config`. A typed object such as `swath.PPO(epochs=4)` sets only the fields that you pass.
+3. The algorithm's preset: its tuned hyperparameters for the env. A run reports which preset it uses. Your own `stop`
+   replaces the preset's. If a run outlasts a preset's schedule that falls to 0, it goes on at a tenth of the
+   schedule's starting value.
+4. The defaults on this page. Some depend on the run's length. If the run has no `horizon`, they and their schedules
+   assume a million steps, or 100,000 in DQN, SAC, TD3, CrossQ and MBPO, 200,000 in `distill` and 400,000 in IQL.
 
-The result is `run.config`, and `config.yaml` in the [run folder](runs.md).
+The merged config is `run.config`, and is saved as `config.yaml` in the [run folder](runs.md).
 
 ```python
 import swath
@@ -64,10 +65,10 @@ Files and the values of flags are YAML 1.2, which includes JSON. `1e-4` and `5_0
 dates are text. `<<` merges mappings, and each alias is a copy. A file named `.json` may have `//` and `/* */` comments.
 
 A file is in UTF-8, UTF-16 or UTF-32. It may be 1 MB long and 50 levels deep, and its aliases may repeat 1 MB. A
-duplicate key is an error. So is a look-alike that would change an unquoted value unseen, such as a no-break space after
-a colon or curly quotes around a name. Text in straight quotes is kept as it is.
+duplicate key is an error. So is a look-alike character that would silently change an unquoted value, such as a no-break
+space after a colon or curly quotes around a name. Text in straight quotes is kept as it is.
 
-Tags give the Python values that YAML lacks. None of them imports or runs code, and one that is hashable can be a key.
+Tags give the Python values that YAML lacks. None of them imports or runs code, and a hashable value can be a key.
 
 | Type | Written as |
 |---|---|
@@ -88,7 +89,7 @@ A size past its limit is refused before training starts. So is a batch, a replay
 that cannot fit the machine's memory. An MLP has at most {limits.MAX_LAYERS:,} layers and {MAX_WEIGHTS:,} weights,
 and a connector such as `history` looks back at most {MAX_LOOKBACK:,} steps. An extra loss's `window`, `stride` and
 `count` × `window` are at most {MAX_STEPS:,}. For a list, the limit below is that of each entry.
-A run that has trained with a size keeps it when it is resumed.
+A resumed run keeps the sizes that it has trained with, even if they are past these limits.
 """
 NOUNS = {int: "integer", float: "number", bool: "boolean", str: "text", dict: "mapping", Any: ""}
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
@@ -107,7 +108,7 @@ def render() -> str:
         parts += [table(algorithm, "algorithm."), *subsections(algorithm, "algorithm.", "###")]
     for name, settings in teachers.BUILT_IN.items():
         parts += [f"## `teacher: {name}`\n", summary(settings), table(settings, "teacher.")]
-    parts += ["## Schedules\n", summary(Schedule), "[Hooks](hooks.md) can change any setting that takes one.\n"]
+    parts += ["## Schedules\n", summary(Schedule), "[Hooks](hooks.md) can change any setting that takes a schedule.\n"]
     return "\n".join(filter(None, [*parts, table(Schedule, ""), LIMITS_TEXT, limits_table()]))
 
 

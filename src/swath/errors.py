@@ -11,7 +11,7 @@ from typing import Any
 
 
 class SwathError(Exception):
-    """The parent of every error that Swath raises on purpose."""
+    """The base class of every error that Swath raises on purpose."""
 
 
 class InputError(SwathError, ValueError):
@@ -35,7 +35,7 @@ class WorkerError(SwathError, RuntimeError):
 
 
 class LearningError(SwathError, RuntimeError):
-    """An update gave numbers that are not finite."""
+    """An update produced NaN or infinite numbers."""
 
 
 def suggest(name: object, known: Iterable[object]) -> str:

@@ -51,14 +51,18 @@ Count = Annotated[Whole, Field(ge=1)]
 
 
 class Schedule(Settings):
-    """A straight line from `start` to `end`, over `steps` or else over a `fraction` of the run's horizon."""
+    """A linear schedule from `start` to `end`, over `steps` or else over a `fraction` of the run's horizon."""
 
     start: NonNegative
+    """The value at step 0."""
     end: NonNegative
+    """The value at the end of the schedule."""
     steps: Count | None = None
+    """The length of the schedule, in env steps."""
     fraction: Annotated[Fraction, Field(gt=0)] = 1.0
+    """The length of the schedule as a fraction of the horizon, if `steps` is not given."""
     then: NonNegative | None = None
-    """The value from the line's end on, if it is not `end`."""
+    """The value once the schedule has ended. By default it stays at `end`."""
 
     def at(self, steps: int, horizon: int | None) -> float:
         share = min(steps / (self.steps or self.fraction * (horizon or 1)), 1.0)

@@ -8,15 +8,17 @@ from swath import DQN, Count, NonNegative, Positive, Scheduled, Setup, ShardedTr
 
 
 class ApeX(DQN):
-    """DQN with asynchronous workers, each with its own ε, and on Ray with sharded replay."""
+    """Ape-X: DQN with asynchronous workers, each with its own ε. On Ray, the replay buffer is sharded."""
 
     exploration: Scheduled = 0.4
-    """The first worker's ε."""
+    """The exploration rate ε of the first worker. `ladder` gives those of the others."""
     ladder: NonNegative = 7.0
-    """Worker `i` of `N` has ε to the power `1 + ladder * i / (N - 1)`."""
+    """How fast ε falls from worker to worker: worker `i` of `N` uses ε to the power `1 + ladder * i / (N - 1)`."""
     shards: Count = 2
-    """Ray actors that share `buffer_size`, at most one per worker. Other backends use one local buffer."""
+    """The number of Ray actors that share `buffer_size`, at most one per worker. Other backends use one local
+    buffer."""
     prioritized: Literal[True] = True
+    """Ape-X always uses prioritized experience replay."""
     dueling: bool = True
     batch_size: Count = 256
     updates_per_step: Positive = 1 / 32

@@ -18,19 +18,22 @@ from swath import (
 
 
 class BC(Algorithm):
-    """Behaviour cloning: make a dataset's actions likely."""
+    """Behaviour cloning: maximize the likelihood of a dataset's actions."""
 
     learning_rate: Scheduled = 1e-3
+    """The optimizer's learning rate."""
     epochs: Count = 1
-    """Passes over each batch, before the next is read."""
+    """The number of passes over each batch before the next is read from the dataset."""
     minibatch_size: Count = 128
-    """In steps."""
+    """The number of steps in each minibatch."""
     entropy_weight: Scheduled = 0.0
+    """The coefficient of the entropy bonus in the loss."""
     max_grad_norm: Positive | None = 1.0
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     sequence_length: Count = 16
-    """With memory: how many steps gradients flow back through."""
+    """With a recurrent network (`network.memory`), the number of steps that gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
-    """Functions of `(model, windows)` to add to the loss."""
+    """Auxiliary losses to add to the algorithm's own. Each is a function of `(model, windows)`."""
 
     defaults: ClassVar[dict[str, Any]] = {"connectors": ["normalize"]}
     learns_from: ClassVar[tuple[str, ...]] = ("dataset",)

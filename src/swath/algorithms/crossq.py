@@ -78,7 +78,7 @@ class CrossQ(SAC):
 
     optimizer: Any = {"name": "adam", "betas": (0.5, 0.999)}  # noqa: RUF012
     tau: Literal[1] = 1
-    """There is no target network to move."""
+    """This is fixed at 1, because CrossQ has no target network."""
     policy_delay: Count = 3
 
     q_critics: ClassVar[Critics] = RenormalizedCritics(2, reads_actions=True)

@@ -22,22 +22,25 @@ from swath import (
 
 
 class Distill(Algorithm):
-    """Make a saved policy's actions likely, in the states that the student itself gets into."""
+    """Policy distillation, as in DAgger: a student imitates a saved policy in the states that the student visits."""
 
     teacher: FilePath
-    """A run folder, policy file or checkpoint. If it sees the environment parameters, the student does not."""
+    """The policy to imitate: a run folder, policy file or checkpoint. If the teacher sees the environment parameters,
+    the student still does not."""
     teacher_name: str | None = None
-    """Which of its policies, if it has several."""
+    """The name of the policy to imitate, if `teacher` holds several."""
     learning_rate: Scheduled = Schedule(start=3e-3, end=0, then=3e-4)
+    """The optimizer's learning rate."""
     epochs: Count = 4
-    """Passes over each batch."""
+    """The number of passes over each batch of experience."""
     minibatch_size: Count = 128
-    """In steps."""
+    """The number of steps in each minibatch."""
     max_grad_norm: Positive | None = 1.0
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     sequence_length: Count = 16
-    """With memory: how many steps gradients flow back through."""
+    """With a recurrent network (`network.memory`), the number of steps that gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
-    """Functions of `(model, windows)` to add to the loss."""
+    """Auxiliary losses to add to the algorithm's own. Each is a function of `(model, windows)`."""
 
     usual_steps: ClassVar[int] = 200_000
     defaults: ClassVar[dict[str, Any]] = {
@@ -48,7 +51,7 @@ class Distill(Algorithm):
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
-        """For a teacher that sees the environment parameters, `network.critic_only` is `[parameters]`."""
+        """If the teacher sees the environment parameters, `network.critic_only` defaults to `[parameters]`."""
         own = given.get("algorithm", {})
         is_shown = own.get("teacher") and Advice(own["teacher"], own.get("teacher_name")).parameters
         return {"network": {"critic_only": ["parameters"]}} if is_shown else {}

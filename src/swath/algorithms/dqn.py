@@ -42,20 +42,23 @@ class DQN(Maximizing):
     explorer: Any = "persistent"
     exploration: Scheduled = Schedule(start=1.0, end=0.02, fraction=0.3)
     normalize_values: bool = True
-    """Have the network learn Q-values in units of a usual return, which it takes from the rewards in replay."""
+    """Learn Q-values in units of a typical return, which is estimated from the rewards in the replay buffer."""
     double: bool = True
-    """Let the trained network choose the next action, and the target network value it."""
+    """Use double Q-learning: the online network chooses the next action, and the target network values it."""
     dueling: bool = False
+    """Use a dueling head, which estimates a state value and each action's advantage separately."""
     quantiles: Count | None = None
-    """Learn so many quantiles of each action's return (Dabney et al., 2018), and act by their mean."""
+    """Learn this many quantiles of each action's return, as in QR-DQN (Dabney et al., 2018), and act on their mean."""
     noisy: bool = False
-    """Explore by learnt noise on the dense layers' weights (Fortunato et al., 2018), drawn anew for each fragment.
-    The `explorer` is then `greedy` by default."""
+    """Explore with noisy networks (Fortunato et al., 2018): learnt noise on the dense layers' weights, drawn anew for
+    each fragment. `explorer` then defaults to `greedy`."""
     target_every: Count = 50
-    """Updates between moves of the target network."""
+    """The number of gradient steps between updates of the target network."""
     tau: Fraction = 1.0
-    """How far it then moves towards the trained one."""
+    """The Polyak coefficient: how far the target network moves towards the online one when updated. 1 is a full
+    copy."""
     max_grad_norm: Positive | None = 10.0
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
 
     defaults: ClassVar[dict[str, Any]] = Maximizing.defaults | {
         "network": {"hidden": [128, 128], "activation": "relu", "layer_norm": True},
@@ -64,7 +67,7 @@ class DQN(Maximizing):
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
-        """With `init_from`, `exploration` is 0.02 from the start."""
+        """With `init_from`, `exploration` defaults to a constant 0.02."""
         settings: dict[str, Any] = {"exploration": 0.02} if given.get("init_from") else {}
         settings |= {"explorer": "greedy"} if given.get("algorithm", {}).get("noisy") else {}
         return {"algorithm": settings | super().defaults_for(steps, given)["algorithm"]}

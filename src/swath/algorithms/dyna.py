@@ -23,35 +23,36 @@ Pair = tuple[int, int]
 
 class _Planning(TabularControl):
     planning_steps: Whole = 10
-    """Updates from the model after each real step."""
+    """The number of planning updates, on steps drawn from the model, after each real step."""
     outcomes: Count = 1
-    """How many of the latest outcomes of each state and action the model keeps. A random env needs several."""
+    """How many recent outcomes the model keeps for each state-action pair. A stochastic env needs several."""
 
 
 class DynaQ(_Planning):
-    """Q-learning from each real step, and then from steps that a model imagines."""
+    """Dyna-Q: tabular Q-learning from each real step, and then from steps simulated by a learnt model of the env."""
 
     def start(self, setup: Setup) -> Trainer:
         return _dyna(self, setup, bonus=0.0)
 
 
 class DynaQPlus(_Planning):
-    """Dyna-Q whose plans favour what has not been tried for long, and so notice when the env changes."""
+    """Dyna-Q+: Dyna-Q with an exploration bonus for actions not tried for long, so it notices when the env changes."""
 
     bonus: Positive = 1e-3
-    """κ: an imagined reward grows by this times the root of the steps since its action was last tried."""
+    """The exploration bonus κ: a simulated reward grows by κ times the square root of the number of steps since its
+    action was last tried."""
 
     def start(self, setup: Setup) -> Trainer:
         return _dyna(self, setup, self.bonus)
 
 
 class PrioritizedSweeping(_Planning):
-    """Planning that works backwards from the values that have changed, the largest error first."""
+    """Prioritized sweeping: planning that works backwards from changed values, the largest TD error first."""
 
     planning_steps: Count = 10
-    """The most updates after each real step. There are no others."""
+    """The maximum number of planning updates after each real step. These are the only updates."""
     threshold: NonNegative = 1e-4
-    """θ: only a larger error joins the queue."""
+    """The threshold θ: a state-action pair joins the priority queue only if its TD error is larger."""
 
     def start(self, setup: Setup) -> Trainer:
         model = TabularModel(policy := self.table(setup), self.outcomes, 0.0, setup.seed)

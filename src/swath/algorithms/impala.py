@@ -24,24 +24,31 @@ from swath import (
 
 
 class IMPALA(Algorithm):
-    """An actor-critic whose workers never wait, corrected by V-trace."""
+    """An asynchronous actor-critic: workers never wait for the learner, and V-trace corrects for their policy lag."""
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
+    """The optimizer's learning rate."""
     gamma: Fraction = 0.99
+    """The discount factor."""
     vtrace_lambda: Fraction = 1.0
+    """V-trace's lambda, which trades bias for variance as GAE's lambda does."""
     vtrace_clip: Positive = 1.0
-    """The largest importance ratio that weighs an error."""
+    """The upper bound on the importance ratios that weight V-trace's TD errors."""
     minibatch_size: Count | None = None
-    """In steps. By default each worker's batch is one gradient step."""
+    """The number of steps in each minibatch. By default each worker's batch makes one gradient step."""
     entropy_weight: Scheduled = 0.01
+    """The coefficient of the entropy bonus in the loss."""
     value_weight: Scheduled = 0.5
+    """The coefficient of the value loss."""
     max_grad_norm: Positive | None = 0.5
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     normalize_rewards: bool | None = None
-    """As in PPO."""
+    """Divide rewards by the running standard deviation of returns, for learning only. By default this is on, unless a
+    connector scales or normalizes the rewards."""
     sequence_length: Count = 16
-    """With memory: how many steps gradients flow back through."""
+    """With a recurrent network (`network.memory`), the number of steps that gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
-    """Functions of `(model, windows)` to add to the loss."""
+    """Auxiliary losses to add to the algorithm's own. Each is a function of `(model, windows)`."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "connectors": ["normalize"],

@@ -26,19 +26,21 @@ MOST_LOG_WEIGHT = 4.6
 
 
 class IQL(OffPolicy):
-    """Implicit Q-learning: imitate the better of a dataset's actions. It can go on online, with `init_from`."""
+    """Implicit Q-learning, for offline RL: imitate a dataset's better actions. To fine-tune online, use `init_from`."""
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
     normalize_values: bool = True
-    """As in DQN."""
+    """Learn Q-values in units of a typical return, which is estimated from the rewards in the replay buffer."""
     expectile: Fraction = 0.7
-    """Of a state's Q-values, which its value follows. At 0.5 that is their mean, and towards 1 the best."""
+    """The expectile of a state's Q-values that its value is fitted to: 0.5 gives their mean, and near 1 their
+    maximum."""
     inverse_temperature: NonNegative = 2.0
-    """An action is imitated with the weight `exp(this × advantage)`, where the advantages of an update are divided by
-    their root mean square. At 0 this is behaviour cloning."""
+    """The β of advantage-weighted regression: an action is imitated with the weight `exp(β × advantage)`, where each
+    minibatch's advantages are divided by their root mean square. 0 gives behaviour cloning."""
     tau: Fraction = 0.02
-    """How far the target critics move towards the trained ones after each update."""
+    """The Polyak coefficient: how far the target critics move towards the trained critics after each update."""
     max_grad_norm: Positive | None = None
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     batch_size: Count = 256
     explorer: Any = "stochastic"
     exploration: Scheduled = 0.0

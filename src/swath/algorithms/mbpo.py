@@ -21,26 +21,31 @@ from swath import (
 
 
 class MBPO(SAC):
-    """SAC on short rollouts of an ensemble of learnt dynamics."""
+    """Model-based policy optimization: SAC trained on short rollouts imagined by an ensemble of dynamics models."""
 
     updates_per_step: Positive = 10.0
     learning_starts: Whole = 1000
     real_share: Fraction = 0.1
-    """Of the windows in each update. The rest are imagined."""
+    """The share of each minibatch that is real experience. The rest is imagined by the dynamics models."""
     rollout_length: Scheduled = 1
-    """Imagined steps from each real observation, rounded, and at least 1."""
+    """The number of steps imagined from each real observation. It is rounded, and is at least 1."""
     imagined_per_step: Positive = 200
-    """Steps to imagine for each real one."""
+    """The number of steps imagined for each real step."""
     imagined_buffer_size: Count = 100_000
-    """In steps. A smaller one holds only what recent models and policies imagined."""
+    """The capacity of the replay buffer of imagined steps. A smaller one holds only what recent models and policies
+    imagined."""
     ensemble_size: Count = 5
+    """The number of dynamics models in the ensemble."""
     model_hidden: tuple[Count, ...] = (200, 200, 200)
+    """The sizes of the hidden layers of each dynamics model."""
     model_window: Count = 1
-    """The steps that a model unrolls in training, each from its own last prediction."""
+    """The number of steps that a dynamics model is unrolled for in training, each from its own last prediction."""
     model_batch_size: Count = 128
-    """Windows for each member in an update of the ensemble."""
+    """The minibatch size of each dynamics model, in windows of `model_window` steps."""
     model_learning_rate: Scheduled = 1e-3
+    """The learning rate of the dynamics models."""
     model_updates_per_step: Positive = 2.0
+    """The number of gradient steps that the dynamics models take for each env step."""
 
     def start(self, setup: Setup) -> "MBPOTrainer":
         unsupported = {

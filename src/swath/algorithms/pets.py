@@ -22,25 +22,32 @@ from swath import (
 
 
 class PETS(Algorithm):
-    """Learn a model of the env, and choose each action by planning in it. For bounded Box actions."""
+    """Model-predictive control, for bounded Box actions: learn an ensemble of dynamics models, and choose each action
+    by planning in it with the cross-entropy method."""
 
     learning_rate: Scheduled = 3e-3
+    """The learning rate of the dynamics models."""
     batch_size: Count = 64
-    """Steps for each member in an update."""
+    """The minibatch size of each dynamics model, in steps."""
     buffer_size: Count = 1_000_000
-    """In steps."""
+    """The capacity of the replay buffer, in steps."""
     learning_starts: Whole = 50
-    """Steps of random actions before the first update."""
+    """The number of steps with random actions before the first update."""
     updates_per_step: Positive = 10.0
+    """The number of gradient steps that the dynamics models take for each env step."""
     ensemble_size: Count = 4
+    """The number of dynamics models in the ensemble."""
     model_hidden: tuple[Count, ...] = (64, 64)
+    """The sizes of the hidden layers of each dynamics model."""
     plan_length: Count = 25
-    """The steps that it looks ahead. A reward that comes later than this does not count."""
+    """The planning horizon, in steps. A reward that comes later than this does not count."""
     candidates: Annotated[Count, Field(ge=2)] = 64
-    """The plans that are tried in each round."""
+    """The number of action sequences that are tried in each round of planning."""
     rounds: Count = 2
-    """Each draws its candidates around the best eighth of the last."""
+    """The number of rounds of the cross-entropy method. Each draws its candidates around the best eighth of the
+    last."""
     gamma: Fraction = 0.99
+    """The discount factor used in planning."""
 
     usual_steps: ClassVar[int] = 5000
     defaults: ClassVar[dict[str, Any]] = {"sampling": {"envs_per_worker": 1, "fragment_length": 10}}

@@ -31,34 +31,39 @@ class PPO(Algorithm):
     """Proximal policy optimization."""
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
+    """The optimizer's learning rate."""
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount factor."""
     gae_lambda: Fraction = 0.95
-    """From 0, which trusts the values, to 1, which trusts the rewards."""
+    """GAE's lambda, which trades bias for variance: 0 gives one-step TD errors, and 1 Monte Carlo advantages."""
     epochs: Count = 10
-    """Passes over each batch."""
+    """The number of passes over each batch of experience."""
     minibatch_size: Count = 256
-    """In steps."""
+    """The number of steps in each minibatch."""
     clip_range: Scheduled = 0.2
-    """How far a step's probability ratio may move from 1 before it stops earning."""
+    """The clipping parameter ε: the objective clips each probability ratio to between 1 - ε and 1 + ε."""
     entropy_weight: Scheduled = 0.007
+    """The coefficient of the entropy bonus in the loss."""
     value_weight: Scheduled = 0.5
+    """The coefficient of the value loss."""
     max_grad_norm: Positive | None = 1.0
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     target_kl: Positive | None = None
-    """End an update once a minibatch's KL divergence from the policy that acted passes 1.5 times this."""
+    """Stop an update early once a minibatch's KL divergence from the policy that acted exceeds 1.5 times this."""
     normalize_advantages: bool = True
+    """Normalize the advantages of each batch to a mean of 0 and a standard deviation of 1."""
     normalize_rewards: bool | None = None
-    """Divide rewards by the running deviation of returns, for learning only. By default it is done unless a
-    connector scales or normalizes them."""
+    """Divide rewards by the running standard deviation of returns, for learning only. By default this is on, unless a
+    connector scales or normalizes the rewards."""
     normalize_values: bool = True
-    """Have the critic learn values less the mean of its latest targets, and divided by their deviation."""
+    """Have the critic learn values standardized by the mean and standard deviation of its latest targets."""
     seek_novelty: bool = True
-    """With `normalize_values`: until rewards vary or an episode terminates, prefer actions that lead to unusual
-    observations. With `init_from` it is off by default."""
+    """Explore by preferring actions that lead to unusual observations, until rewards vary or an episode terminates. It
+    needs `normalize_values`, and is off by default with `init_from`."""
     sequence_length: Count = 16
-    """With memory: how many steps gradients flow back through."""
+    """With a recurrent network (`network.memory`), the number of steps that gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
-    """Functions of `(model, windows)` to add to the loss."""
+    """Auxiliary losses to add to the algorithm's own. Each is a function of `(model, windows)`."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "connectors": ["normalize"],
@@ -67,8 +72,9 @@ class PPO(Algorithm):
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A short run takes smaller batches, so that its policy still improves some hundreds of times: fragments of
-        32 steps in a run of under 300,000, and of 64 under 600,000. A longer run has a `gamma` of 0.995."""
+        """A short run uses smaller batches, so that it still makes hundreds of updates: `sampling.fragment_length`
+        defaults to 32 in a run of under 300,000 steps, and to 64 under 600,000. In a longer run, `gamma` defaults to
+        0.995."""
         settings = {"seek_novelty": not given.get("init_from")}
         if steps >= 600_000:
             return {"algorithm": settings | {"gamma": 0.995}}

@@ -27,25 +27,29 @@ from swath import (
 
 
 class PQN(Algorithm, ExplorationSettings):
-    """Q-learning from many envs at once, for Discrete actions. Layer normalization keeps it stable."""
+    """The parallelised Q-network: Q-learning from many envs at once, for Discrete actions. It has no replay buffer or
+    target network, and layer normalization keeps it stable."""
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
+    """The optimizer's learning rate."""
     gamma: Fraction = 0.99
+    """The discount factor."""
     q_lambda: Fraction = 0.65
-    """From 0, which trusts the next step's best value, to 1, which trusts the rewards that the explorer got."""
+    """The lambda of the Q(λ) targets: 0 bootstraps from the next step's best Q-value, and 1 sums the actual rewards."""
     epochs: Count = 4
-    """Passes over each batch."""
+    """The number of passes over each batch of experience."""
     minibatch_size: Count = 128
-    """In steps."""
+    """The number of steps in each minibatch."""
     explorer: Any = "persistent"
     exploration: Scheduled = Schedule(start=1.0, end=0.02, fraction=0.3)
     max_grad_norm: Positive | None = 10.0
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     normalize_values: bool = True
-    """Have the network learn Q-values in units of a usual return, which it takes from the rewards."""
+    """Learn Q-values in units of a typical return, which is estimated from the rewards."""
     sequence_length: Count = 16
-    """With memory: how many steps gradients flow back through."""
+    """With a recurrent network (`network.memory`), the number of steps that gradients flow back through."""
     extra_losses: tuple[Any, ...] = ()
-    """Functions of `(model, windows)` to add to the loss."""
+    """Auxiliary losses to add to the algorithm's own. Each is a function of `(model, windows)`."""
 
     defaults: ClassVar[dict[str, Any]] = {
         "connectors": ["normalize"],
@@ -54,8 +58,8 @@ class PQN(Algorithm, ExplorationSettings):
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Fragments have 32 steps, in 8 envs for a run of under 300,000 steps, in 32 for one under 3 million, and
-        else in 128. With `init_from`, `exploration` is 0.02 from the start."""
+        """By default fragments have 32 steps, and a worker has 8 envs in a run of under 300,000 steps, 32 under 3
+        million, and otherwise 128. With `init_from`, `exploration` defaults to a constant 0.02."""
         envs = 8 if steps < 300_000 else 32 if steps < 3_000_000 else 128
         settings = {"exploration": 0.02} if given.get("init_from") else {}
         return {"algorithm": settings, "sampling": {"envs_per_worker": envs, "fragment_length": 32}}

@@ -10,10 +10,11 @@ from swath import Setup, TableStep, TableValues, TabularPrediction, TraceSetting
 
 
 class TDPrediction(TraceSettings, TabularPrediction):
-    """The state values of a fixed policy, by TD(0), n-step TD or TD(λ)."""
+    """Estimate the state values of a fixed policy by TD(0), n-step TD or TD(λ)."""
 
     online: bool = True
-    """Otherwise an episode's changes are made at its end, and accumulating traces give exactly the λ-return's."""
+    """Update the values at every step. Otherwise an episode's updates are applied when it ends, and accumulating traces
+    then give exactly the updates of the λ-return."""
 
     def start(self, setup: Setup) -> Trainer:
         td = self.td(self.gamma, online=self.online)
@@ -25,12 +26,13 @@ class TDPrediction(TraceSettings, TabularPrediction):
 
 
 class MonteCarlo(TabularPrediction):
-    """The state values of a fixed policy, from whole returns. Only an episode that is truncated bootstraps."""
+    """Estimate the state values of a fixed policy from Monte Carlo returns. Only a truncated episode bootstraps."""
 
     first_visit: bool = False
     """Learn only from each episode's first visit to a state."""
     averages: bool = False
-    """Step by 1 / visits while that is above `learning_rate`. With a rate of 0, a value is the mean of its returns."""
+    """Use a step size of 1 / visits while that is above `learning_rate`. With a `learning_rate` of 0, each value is the
+    mean of its returns."""
 
     def start(self, setup: Setup) -> Trainer:
         policy = self.table(setup)

@@ -35,19 +35,20 @@ class SAC(Maximizing):
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
     normalize_values: bool = True
-    """As in DQN."""
+    """Learn Q-values in units of a typical return, which is estimated from the rewards in the replay buffer."""
     tau: Fraction = 0.02
-    """How far the target critics move towards the trained ones after each update."""
+    """The Polyak coefficient: how far the target critics move towards the trained critics after each update."""
     policy_delay: Count = 1
-    """Updates of the critics for each of the actor and the entropy weight."""
+    """The number of critic updates for each update of the actor and the entropy weight."""
     entropy_weight: NonNegative | None = None
-    """In units of the reward. Null tunes it, from `initial_entropy_weight`, to hold the policy's entropy at
-    `target_entropy`."""
+    """The entropy coefficient α, in units of the reward. With `null` it is tuned automatically, starting from
+    `initial_entropy_weight`, to hold the policy's entropy at `target_entropy`."""
     initial_entropy_weight: Positive = 0.05
-    """With `normalize_values`, in units of a usual return."""
+    """The starting value of a tuned entropy coefficient. With `normalize_values` it is in units of a typical return."""
     target_entropy: Number | None = None
-    """By default minus the number of action dimensions."""
+    """The entropy that automatic tuning aims for. The default is minus the number of action dimensions."""
     max_grad_norm: Positive | None = None
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     batch_size: Count = 128
     learning_starts: Whole = 500
     updates_per_step: Positive = 1.0
@@ -63,8 +64,9 @@ class SAC(Maximizing):
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
-        """In a run of under 5,000 steps, SAC's `learning_starts` is 100. With the explorer `persistent`, `exploration`
-        falls from 1 to 0 over 10,000 steps in SAC and 1,000 in MBPO, or over half the run if that is less."""
+        """In SAC and CrossQ, `learning_starts` defaults to 100 in a run of under 5,000 steps. With the `persistent`
+        explorer, `exploration` by default falls from 1 to 0 over 10,000 steps (1,000 in MBPO), or over half the run if
+        that is less. With `init_from` it is 0 throughout."""
         settings: dict[str, Any] = {"learning_starts": 100} if steps < 5000 else {}
         if given.get("algorithm", {}).get("explorer", cls.model_fields["explorer"].default) == "persistent":
             length = math.ceil(min(steps / 2, 10_000 / cls.model_fields["updates_per_step"].default))

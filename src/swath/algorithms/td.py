@@ -22,14 +22,14 @@ class _Control(TileSettings, TraceSettings, TabularControl):
 
 
 class QLearning(_Control):
-    """Q-learning in a table. Traces and n-step returns stop at an action that is not greedy (Watkins's cut)."""
+    """Tabular Q-learning. Eligibility traces and n-step returns stop at a non-greedy action, as in Watkins's Q(λ)."""
 
     def start(self, setup: Setup) -> Trainer:
         return self.learning(setup, "greedy", stops_at_exploration=True)
 
 
 class Sarsa(_Control):
-    """Sarsa in a table. A step's update waits for the next action."""
+    """Tabular Sarsa. Each step is updated once the next action is known."""
 
     def start(self, setup: Setup) -> Trainer:
         # A time-out leaves no next action, so the mean over those that might have come stands in for it.
@@ -38,7 +38,8 @@ class Sarsa(_Control):
 
 
 class ExpectedSarsa(_Control):
-    """Sarsa in a table, with the mean over the explorer's next actions in place of the one that it takes."""
+    """Tabular expected Sarsa: it bootstraps from the expected value of the explorer's next action, not the one
+    taken."""
 
     def start(self, setup: Setup) -> Trainer:
         trainer = self.learning(setup, self.explorer)

@@ -26,20 +26,21 @@ from swath import (
 
 
 class TD3(Maximizing):
-    """A deterministic policy with two critics, for bounded Box actions."""
+    """Twin delayed DDPG: a deterministic policy with two critics, for bounded Box actions."""
 
     learning_rate: Scheduled = Schedule(start=1e-3, end=0, then=1e-4)
     normalize_values: bool = True
-    """As in DQN."""
+    """Learn Q-values in units of a typical return, which is estimated from the rewards in the replay buffer."""
     policy_delay: Count = 2
-    """Updates of the critics for each of the actor and the target networks."""
+    """The number of critic updates for each update of the actor and the target networks."""
     tau: Fraction = 0.02
-    """How far the target networks then move towards the trained ones."""
+    """The Polyak coefficient: how far the target networks move towards the trained ones when they are updated."""
     target_noise: NonNegative = 0.2
-    """The deviation of the noise on a target's action, in half-ranges."""
+    """The standard deviation of the target policy smoothing noise, in units of half the action's range."""
     target_noise_clip: NonNegative = 0.5
-    """The most that this noise may be."""
+    """The limit on the absolute value of the smoothing noise, in the same units."""
     max_grad_norm: Positive | None = None
+    """Gradients are clipped to this global norm. `null` turns clipping off."""
     batch_size: Count = 128
     updates_per_step: Positive = 1.0
     explorer: Any = "gaussian"

@@ -26,7 +26,8 @@ SHORT, LONG = (1.5, 20_000), (6.0, 200_000)
 
 
 def check(config: ConfigSource) -> Check:
-    """Play the env of a config at random for a few seconds. Nothing is trained or written."""
+    """Check a config's env for faults by playing it with random actions for a few seconds. Nothing is trained or
+    written."""
     return check_resolved(resolve_config(config))
 
 

@@ -56,15 +56,15 @@ class PolicyCheck:
 
 @dataclass(frozen=True)
 class Check:
-    """What `check` found. Printed, it is the report of `swath check`."""
+    """The result of `check`. Printing it gives the report of `swath check`."""
 
     config: Config
     findings: list[Finding]
-    """Each has a `code` and a `message`. A sound env has none."""
+    """The problems that were found, each with a `code` and a `message`. A sound env has none."""
     policies: Mapping[str, PolicyCheck] = field(default_factory=dict)
-    """By name. Each has the `batch` of its random episodes."""
+    """The results for each policy, by name. Each has a `batch` of its random episodes."""
     remarks: list[str] = field(default_factory=list)
-    """What is amiss and need not hinder training, such as most of what Gymnasium's checker objects to."""
+    """Minor problems that need not hinder training, such as most warnings of Gymnasium's env checker."""
     steps: int = 0
     steps_per_second: float | None = None
 

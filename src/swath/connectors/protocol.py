@@ -13,7 +13,7 @@ MAX_LOOKBACK = 10_000
 def connector(
     *, lookback: int = 0, place: Place = "env_to_model", on_episodes: bool = False, pure: bool = False
 ) -> Callable[[Function], Function]:
-    """Declare how a function is used as a connector. A class sets attributes of the same names.
+    """A decorator that declares how a function is used as a connector. A class sets attributes of the same names.
 
     | place | it takes | it gives |
     |---|---|---|

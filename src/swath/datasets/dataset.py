@@ -27,7 +27,8 @@ def datasets_folder() -> Path:
 
 
 class Dataset:
-    """A sequence of whole episodes, each read from disk when it is asked for. `source` is an id or a folder.
+    """A local Minari dataset, as a sequence of whole episodes that are read from disk on demand. `source` is its id or
+    its folder.
 
     Nothing is downloaded, and no code that the dataset names is run.
     """
@@ -41,6 +42,7 @@ class Dataset:
         storage = require("minari.dataset.minari_storage", extra="minari").MinariStorage
         self.name = os.fspath(source)
         self.path = _find(self.name)
+        """The folder that holds the dataset's files."""
         with self._reading(METADATA):
             self.metadata: dict[str, Any] = storage.read_raw_metadata(self.path)
             self._count, self.num_steps = int(self.metadata["total_episodes"]), int(self.metadata["total_steps"])
@@ -103,7 +105,8 @@ class Dataset:
             )
 
     def batches(self, steps: int = 10_000) -> Iterator[EpisodeBatch]:
-        """All episodes in order, whole, in batches of at least `steps` steps but for the last."""
+        """Iterate over all episodes in order, in batches of whole episodes. Each but the last has at least `steps`
+        steps."""
         steps, episodes = whole_number(steps, "steps", 1), iter(self)
         while taken := take_steps(episodes, steps):
             yield EpisodeBatch.from_episodes(taken)

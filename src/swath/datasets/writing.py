@@ -37,10 +37,10 @@ def place_for(dataset_id: str, root: Path) -> Path:
 def write_dataset(
     dataset_id: str, episodes: Iterable[Episode], env_spec: EnvSpec | None = None, **metadata: Any
 ) -> Dataset:
-    """Write episodes that start at their reset and know their spaces, a few at a time. Images are lossless.
+    """Write episodes as a Minari dataset, a few at a time. Each must start at its reset and have its spaces set.
 
-    An unfinished episode is marked truncated. Of the infos, what is kept is the action mask, and numbers that
-    come with every observation of an episode. `metadata` is Minari's, such as `description`.
+    Images are stored losslessly, and an unfinished episode is marked truncated. From the infos, only the action mask is
+    kept, and numbers that come with every observation of an episode. `metadata` is Minari's, such as `description`.
     """
     if isinstance(episodes, Episode | EpisodeBatch | Mapping) or not isinstance(episodes, Iterable):
         raise InputError(f"episodes is a list such as batch.episodes(), not one {type(episodes).__name__}")

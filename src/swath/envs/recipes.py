@@ -27,9 +27,9 @@ _BARE: dict[str, Any] = {"order_enforce": False, "disable_env_checker": True}
 
 
 def make_env(env: Any, **kwargs: Any) -> Any:
-    """One env as training makes it, with its wrappers, from what `env:` takes or from `run.config.env`.
+    """Make one env as training does, with its wrappers. `env` is what a config's `env` takes, or `run.config.env`.
 
-    `kwargs`, such as `render_mode`, are laid over its own. An id with `vector: true` gives its single env.
+    `kwargs`, such as `render_mode`, override the env's own. An id with `vector: true` gives a single env too.
     """
     recipe = EnvRecipe.of(dict(env) if hasattr(env, "model_dump") else env)
     if not recipe.has_single_env:

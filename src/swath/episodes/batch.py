@@ -27,31 +27,38 @@ def require_free_names(names: Iterable[str], reserved: frozenset[str]) -> None:
 
 @dataclass(frozen=True)
 class EpisodeSummary:
-    """A finished episode, however many chunks it came in."""
+    """A summary of one finished episode, over all its chunks."""
 
     id_: str
     env: int
+    """The index, over all workers, of the env that played the episode."""
     return_: float
+    """The undiscounted sum of the episode's rewards."""
     length: int
     terminated: bool
     truncated: bool
     info: dict[str, Any]
     """The last step's info."""
     parameters: dict[str, Any]
+    """The episode's environment parameters, by name."""
     lessons: tuple[int, ...]
+    """The lesson that each curriculum was in when the episode began."""
     agent_id: Any = None
-    """In a game: whose episode it was."""
+    """In a multi-agent env, the agent whose episode this was."""
     policy: str | None = None
-    """In a game: which policy played it."""
+    """In a multi-agent env, the name of the policy that played the episode."""
 
 
 @dataclass(frozen=True, eq=False)
 class EpisodeBatch:
-    """Chunks of episodes as flat NumPy columns. A chunk's rows are its lookback, its steps and an end row."""
+    """A batch of experience: chunks of episodes, stored in flat NumPy columns. Each chunk has a row for each lookback
+    step, a row for each step, and an end row for its last observation."""
 
     columns: dict[str, Nested]
-    """`observations`, `actions`, `rewards`, `versions` and extra model outputs, with one entry per row."""
+    """The data by name, with one entry per row: `observations`, `actions`, `rewards`, `versions` and extra model
+    outputs."""
     chunks: Chunks
+    """The table of chunks, which says where each lies in the rows and how it ended."""
     infos: Infos = field(default_factory=dict)
     observation_space: gymnasium.Space[Any] | None = None
     action_space: gymnasium.Space[Any] | None = None
@@ -63,10 +70,12 @@ class EpisodeBatch:
 
     @property
     def num_steps(self) -> int:
+        """The number of steps, without lookback and end rows."""
         return self.chunks.num_steps
 
     @property
     def num_rows(self) -> int:
+        """The length of each column, which includes lookback and end rows."""
         return len(self.columns["rewards"])
 
     @cached_property
@@ -75,7 +84,7 @@ class EpisodeBatch:
         return self.columns | self.chunks.boundaries()
 
     def with_columns(self, **columns: Nested) -> "EpisodeBatch":
-        """A batch with these columns added or replaced. The others are shared."""
+        """Return a batch with these columns added or replaced. The other columns are shared, not copied."""
         for name, leaf in nested.named_leaves(columns):
             if np.shape(leaf)[:1] != (self.num_rows,):
                 raise InputError(f"column {name} has shape {np.shape(leaf)}; the batch has {self.num_rows} rows")
@@ -84,20 +93,21 @@ class EpisodeBatch:
     # Views
 
     def steps(self) -> Windows:
-        """Every step once, in order: fields are `(num_steps, ...)`."""
+        """Return every step once, in order. Fields have the shape `(num_steps, ...)`."""
         return Windows(self.table, self.chunks.step_rows, np.ones(self.num_steps, bool))
 
     def windows(self, size: int, stride: int = 1, pad: bool = False) -> Windows:
-        """Runs of `size` consecutive steps of one episode: fields are `(N_windows, size, ...)`.
+        """Return windows of `size` consecutive steps of one episode. Fields have the shape `(N_windows, size, ...)`.
 
-        Windows start where the episode's time is a multiple of `stride`, belong to the batch that holds
-        their last step, and may reach into lookback. With a lookback of `size - 1` they therefore do not
-        depend on where episodes were cut. `pad` adds those that run past an episode's end.
+        A window starts where the episode's time step is a multiple of `stride`, belongs to the batch that holds its
+        last step, and may reach into the lookback. So with a lookback of `size - 1`, the windows do not depend on where
+        episodes were cut. `pad` adds the windows that run past an episode's end.
         """
         return Windows(self.table, *rows.windows(self.chunks, size, stride, pad))
 
     def padded(self, length: int | None = None) -> Windows:
-        """One window per episode, of all its steps in this batch, padded to `length` or the longest."""
+        """Return one window per episode, with all its steps in this batch, padded to `length` or else to the
+        longest."""
         return Windows(self.table, *rows.padded(self.chunks, length))
 
     def minibatches(
@@ -110,7 +120,7 @@ class EpisodeBatch:
         pad: bool = False,
         seed: int | np.random.Generator | None = None,
     ) -> Iterator[Windows]:
-        """One shuffled pass in groups of `size` steps, windows or episodes. The last may be smaller."""
+        """Make one shuffled pass, in minibatches of `size` steps, windows or episodes. The last may be smaller."""
         if by not in (kinds := ("steps", "windows", "episodes")):
             raise InputError(f"cannot make minibatches by {by}; {suggest(by, kinds)}")
         if size < 1:
@@ -128,7 +138,7 @@ class EpisodeBatch:
     # Splitting and joining
 
     def select(self, index: Any) -> "EpisodeBatch":
-        """A copy of the chunks at `index`: a slice, integers or a mask."""
+        """Return a copy of the chunks at `index`, which is a slice, integers or a mask."""
         index = np.atleast_1d(np.arange(len(self.chunks))[index])
         return self._rearranged(self.chunks.take(index), self.chunks.rows_of(index))
 
@@ -136,11 +146,11 @@ class EpisodeBatch:
         return self if np.count_nonzero(self.chunks.length) == len(self.chunks) else self.select(self.chunks.length > 0)
 
     def joined(self) -> "EpisodeBatch":
-        """A copy in which chunks that continue each other are one."""
+        """Return a copy in which consecutive chunks of the same episode are merged."""
         return self._rearranged(*rows.joined(self.chunks))
 
     def split(self) -> list["EpisodeBatch"]:
-        """One batch per episode."""
+        """Split the batch into one batch per episode."""
         whole = self.joined()
         return [whole.select(index) for index in range(len(whole.chunks))]
 
@@ -150,7 +160,8 @@ class EpisodeBatch:
 
     @staticmethod
     def concatenate(batches: Sequence["EpisodeBatch"]) -> "EpisodeBatch":
-        """All chunks of `batches`, in order. An extra output that some lack is NaN, or zero, there."""
+        """Join the chunks of `batches`, in order. An extra model output that a batch lacks is filled with NaN or
+        zero."""
         if not batches:
             raise InputError("cannot concatenate an empty list of batches")
         if len(batches) == 1:
@@ -168,7 +179,7 @@ class EpisodeBatch:
     # To and from episodes
 
     def finished(self) -> list[EpisodeSummary]:
-        """The episodes that ended in this batch."""
+        """Return summaries of the episodes that ended in this batch."""
         index = np.flatnonzero(self.chunks.done)
         ended = self.chunks.take(index)
         infos = info_columns.take(self.infos, self.chunks.end_rows[index], self.num_rows)
@@ -192,7 +203,7 @@ class EpisodeBatch:
         return self.chunks.earlier_return + self.chunks.sums(self.columns["rewards"])
 
     def episodes(self) -> list[Episode]:
-        """One `Episode` per chunk, each with its own copy of the data."""
+        """Return one `Episode` per chunk, each with its own copy of the data."""
         chunks, infos = self.chunks, info_columns.to_dicts(self.infos, self.num_rows)
         for info, mask in zip(infos, self.columns.get("action_masks", ()), strict=False):
             info.setdefault(MASK_KEY, mask.astype(np.int8))
@@ -227,7 +238,7 @@ class EpisodeBatch:
 
     @staticmethod
     def from_episodes(episodes: Sequence[Episode]) -> "EpisodeBatch":
-        """Pack episodes as one chunk each. Those with neither steps nor lookback are left out."""
+        """Make a batch with one chunk per episode. Episodes with neither steps nor lookback are left out."""
         parts = [_pack(episode) for episode in episodes if len(episode) + episode.lookback]
         if not parts:
             raise InputError("from_episodes needs at least one episode with a step")

@@ -18,7 +18,7 @@ _DATA = ("observations", "actions", "rewards", "infos", "extra_model_outputs", "
 
 
 class Episode:
-    """Consecutive steps of one agent's episode, after `lookback` earlier steps that never count as its own.
+    """One agent's episode, or a chunk of it. It may also hold `lookback` earlier steps, which do not count as its own.
 
     Step i is observation i, the action taken on it, the reward that followed and the model's extra outputs.
     Observations, infos and frames have one item more, for what was seen after the last step. Lists given to
@@ -57,8 +57,10 @@ class Episode:
         self.id_ = uuid.uuid4().hex if id_ is None else str(id_)
         self.agent_id = agent_id
         self.t_started = whole_number(t_started, "t_started", 0)
+        """The time step in the whole episode at which this chunk starts."""
         self.is_terminated, self.is_truncated = bool(terminated), bool(truncated)
         self.parameters = deepcopy(dict(parameters)) if parameters else {}
+        """The episode's environment parameters, by name."""
         self.observations = Series("observations", [], space=observation_space)
         self.actions = Series("actions", [], space=action_space)
         self._load(
@@ -100,7 +102,7 @@ class Episode:
         self.validate()
 
     def validate(self) -> None:
-        """Raise `InputError` unless the lengths of all the series fit together."""
+        """Raise `InputError` unless the numbers of observations, actions, rewards and other items fit together."""
         steps = self.actions.size
         rows = steps + 1 if steps or self.is_reset else 0
         for side, size in ((self._observation_side(), rows), (self._action_side(), steps)):
@@ -125,7 +127,7 @@ class Episode:
 
     @property
     def t(self) -> int:
-        """The time of the last observation, in steps since the reset."""
+        """The time step of the last observation, counted from the reset."""
         return self.t_started + len(self)
 
     @property
@@ -135,6 +137,7 @@ class Episode:
 
     @property
     def is_reset(self) -> bool:
+        """Whether the episode has its first observation."""
         return self.observations.size > 0
 
     @property
@@ -143,6 +146,7 @@ class Episode:
 
     @property
     def is_numpy(self) -> bool:
+        """Whether the data is held in batched arrays, as after `to_numpy`, and not in lists."""
         return self.rewards.is_numpy
 
     @property
@@ -182,7 +186,7 @@ class Episode:
         extra_model_outputs: Mapping[str, Nested] | None = None,
         frame: Any = None,
     ) -> None:
-        """Store a copy of `action`, of the model's outputs that came with it, and of what the env replied."""
+        """Store a copy of one step: `action`, the model's extra outputs for it, and what `env.step` returned."""
         self._need_open()
         self._need(not self.is_numpy, "is in NumPy form, so nothing can be added; continue on its cut()")
         given = extra_model_outputs or {}
@@ -198,25 +202,27 @@ class Episode:
         self.is_terminated, self.is_truncated = bool(terminated), bool(truncated)
 
     def get_observations(self, indices: Index = None, *, one_hot_discrete: bool = False, **options: Unpack[Get]) -> Any:
-        """Observations. One-hot parts are float32 vectors, which are all zeros where filled."""
+        """Return the observations at `indices`. One-hot parts are float32 vectors, and all zeros where `fill`
+        applies."""
         return self.observations.get(indices, one_hot_discrete=one_hot_discrete, **options)
 
     def get_actions(self, indices: Index = None, *, one_hot_discrete: bool = False, **options: Unpack[Get]) -> Any:
-        """Actions. One-hot parts are float32 vectors, which are all zeros where filled."""
+        """Return the actions at `indices`. One-hot parts are float32 vectors, and all zeros where `fill` applies."""
         return self.actions.get(indices, one_hot_discrete=one_hot_discrete, **options)
 
     def get_rewards(self, indices: Index = None, **options: Unpack[Get]) -> Any:
         return self.rewards.get(indices, **options)
 
     def get_infos(self, indices: Index = None, **options: Unpack[Get]) -> Any:
-        """Infos. Several come as a list, in NumPy form too."""
+        """Return the infos at `indices`. Several come as a list, even after `to_numpy`."""
         return self.infos.get(indices, **options)
 
     def get_extra_model_outputs(self, key: str, indices: Index = None, **options: Unpack[Get]) -> Any:
+        """Return the extra model output `key`, such as `log_probs`, at `indices`."""
         return self._extra(key).get(indices, **options)
 
     def get_frames(self, indices: Index = None, **options: Unpack[Get]) -> Any:
-        """Rendered frames, one for each observation."""
+        """Return the rendered frames at `indices`. There is one for each observation."""
         return self._frames().get(indices, **options)
 
     def get_return(self) -> float:
@@ -239,7 +245,7 @@ class Episode:
         self._frames().set(new_data, **options)
 
     def set_extra_model_outputs(self, *, key: str, new_data: Any, **options: Unpack[Set]) -> None:
-        """Overwrite outputs, or add a new key with a value for each step. Its lookback is then zeros."""
+        """Overwrite an extra model output, or add a new `key` with a value for each step and zeros in its lookback."""
         if key in self.extra_model_outputs or options.get("at_indices") is not None:
             self._extra(key).set(new_data, **options)
             return
@@ -250,7 +256,8 @@ class Episode:
         self.extra_model_outputs[key] = Series(key, data, self.lookback)
 
     def cut(self, len_lookback_buffer: int = 0) -> Self:
-        """The chunk that continues this one: in list form, without steps, and with up to this lookback."""
+        """Return the empty chunk that continues this one, in list form, with up to `len_lookback_buffer` steps of
+        lookback."""
         self._need_open()
         return self._part(len(self), len(self), len_lookback_buffer, as_list=True)
 
@@ -258,7 +265,7 @@ class Episode:
         return self.slice(steps)
 
     def slice(self, steps: builtins.slice, *, len_lookback_buffer: int | None = None) -> Self:
-        """A copy of some steps. Its lookback is as long as this chunk's, unless another is asked for."""
+        """Return a copy of a range of steps. By default its lookback is as long as this chunk's."""
         if not isinstance(steps, slice) or steps.step not in (None, 1):
             raise InputError(f"an episode takes a slice of consecutive steps, such as [2:5], not {steps!r}")
         self._need(self.is_reset, "has no observation; call add_env_reset first")
@@ -281,7 +288,8 @@ class Episode:
         return part
 
     def concat_episode(self, other: "Episode") -> None:
-        """Append a copy of the steps of `other`, which starts where this chunk ends, in either form."""
+        """Append a copy of the steps of `other`, which must start where this chunk ends. It may hold lists or
+        arrays."""
         self._need_open()
         self._need(other.id_ == self.id_, f"cannot be joined to a chunk with the id {other.id_}")
         self._need(other.agent_id == self.agent_id, f"is not of the next chunk's agent, {other.agent_id!r}")
@@ -317,7 +325,7 @@ class Episode:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        """The episode that `get_state` describes, in the form that it had."""
+        """Rebuild an episode from the result of `get_state`, with lists or arrays as it had before."""
         keywords = dict(state)
         return cls.from_arrays(**deepcopy(keywords)) if keywords.pop("is_numpy") else cls(**keywords)
 

@@ -26,10 +26,11 @@ class GetByAgent(Get, total=False):
 
 
 class MultiAgentEpisode:
-    """An agent's step runs from one of its observations to its next, and is pending until then.
+    """An episode of a multi-agent env, or a chunk of one, held as an `Episode` for each agent.
 
-    It earns every reward that the agent gets meanwhile; the first step also those from before. Getters give
-    `{agent: value}`, and know only complete steps. A step counts at the env step where its action was taken.
+    An agent's step runs from one of its observations to its next, and is pending until then. Its reward is the sum of
+    all that the agent gets meanwhile, and for the first step, before it too. Getters return `{agent: value}`, and see
+    only complete steps. A step is indexed by the env step at which its action was taken.
 
     >>> game = MultiAgentEpisode()
     >>> game.add_env_reset({"a": 0})
@@ -52,9 +53,13 @@ class MultiAgentEpisode:
         self.id_ = uuid.uuid4().hex if id_ is None else str(id_)
         self.observation_space, self.action_space = dict(observation_space or {}), dict(action_space or {})
         self.agent_episodes: dict[Any, Episode] = {}
+        """Each agent's own `Episode`, by agent id."""
         self.env_t_started = self.env_t = 0
+        """`env_t_started` is the env step at which this chunk starts, and `env_t` the one that it has reached."""
         self.pending_actions: dict[Any, Any] = {}
+        """By agent, the action of a step that is still waiting for its next observation."""
         self.pending_rewards: dict[Any, float] = {}
+        """By agent, the sum of the rewards that belong to no complete step yet."""
         self._pending_outputs: dict[Any, dict[str, Any]] = {}
         self._times: dict[Any, list[int]] = {}
         """The env step of each of an agent's observations, lookback included."""
@@ -64,9 +69,9 @@ class MultiAgentEpisode:
 
     @classmethod
     def from_batches(cls, batches: Batches | Iterable[Batches]) -> list[Self]:
-        """One for each game in a sampler's result, or in a list of consecutive results.
+        """Build one `MultiAgentEpisode` for each episode in a sampler's result, or in a list of consecutive results.
 
-        Pending steps stay in the workers, so a game that was cut lacks them, and cannot be played on.
+        Pending steps stay in the workers, so an episode that was cut lacks them, and `add_env_step` cannot continue it.
         """
         games: dict[str, Self] = {}
         for result in [batches] if isinstance(batches, EpisodeBatch | Mapping) else batches:
@@ -92,9 +97,11 @@ class MultiAgentEpisode:
         return f"MultiAgentEpisode({self.id_!r}, {steps}, returns={self.get_agent_returns()}{', done' * self.is_done})"
 
     def env_steps(self) -> int:
+        """The number of env steps in this chunk."""
         return len(self)
 
     def agent_steps(self) -> int:
+        """The number of complete steps in this chunk, summed over the agents."""
         return sum(map(len, self.agent_episodes.values()))
 
     @property
@@ -119,13 +126,13 @@ class MultiAgentEpisode:
         return self.is_done and any(truncated for _, truncated in self._endings.values())
 
     def get_agents_to_act(self) -> list[Any]:
-        """Those that the last step gave an observation, and that are not done."""
+        """The agents that act next: those that got an observation in the last step, and are not done."""
         return [agent for agent in self._living() if self._times[agent][-1] == self.env_t]
 
     # Building
 
     def add_env_reset(self, observations: ByAgent, infos: ByAgent | None = None) -> None:
-        """Store a copy of what the agents that act first were shown."""
+        """Store a copy of the observations and infos of the agents that act first."""
         self._need(not self.is_reset, "was already reset; start a new MultiAgentEpisode")
         observations, infos = _by_agent(observations=observations, infos=infos)
         self._need(bool(observations), "needs an observation for at least one agent")
@@ -143,10 +150,10 @@ class MultiAgentEpisode:
         truncateds: ByAgent | None = None,
         extra_model_outputs: Mapping[Any, Mapping[str, Any]] | None = None,
     ) -> None:
-        """Store a copy of the `actions` of `get_agents_to_act`, and of what the env replied.
+        """Store a copy of one env step: the `actions` of the agents in `get_agents_to_act`, and what the env returned.
 
-        `observations` are for the agents that act next, new ones too, and those that end. One that ends
-        without an observation repeats its last; one that ends before it has acted gets no episode.
+        `observations` are for the agents that act next, including new ones, and for those that end. An agent that ends
+        without an observation repeats its last one. An agent that ends before it has acted gets no episode.
         """
         self._need_open()
         observations, actions, rewards, infos = _by_agent(
@@ -216,7 +223,8 @@ class MultiAgentEpisode:
         one_hot_discrete: bool = False,
         **options: Unpack[GetByAgent],
     ) -> dict[Any, Any]:
-        """`agent_ids` is one agent or a list. Without `fill`, agents with nothing at `indices` are left out."""
+        """Return observations by agent, for one or a list of `agent_ids`. Without `fill`, agents that have nothing at
+        `indices` are left out."""
         return self._get(lambda episode: episode.observations, indices, agent_ids, 1, one_hot_discrete, **options)
 
     def get_actions(
@@ -240,7 +248,7 @@ class MultiAgentEpisode:
     def get_extra_model_outputs(
         self, key: str, indices: Index = None, agent_ids: Any = None, **options: Unpack[GetByAgent]
     ) -> dict[Any, Any]:
-        """Of the agents whose model gives that output."""
+        """Return the extra model output `key`, for each agent whose model gives it."""
         known = {name for episode in self.agent_episodes.values() for name in episode.extra_model_outputs}
         if key not in known:
             raise InputError(f"unknown extra model output {key}; {suggest(key, known)}")
@@ -254,7 +262,7 @@ class MultiAgentEpisode:
         return returns
 
     def get_return(self, include_pending: bool = False) -> float:
-        """The sum over all agents."""
+        """The undiscounted sum of all agents' rewards in this chunk."""
         return float(sum(self.get_agent_returns(include_pending).values()))
 
     def _get(
@@ -301,7 +309,8 @@ class MultiAgentEpisode:
     # Cutting, joining and saving
 
     def cut(self, len_lookback_buffer: int = 0) -> Self:
-        """The chunk that continues this one, with what is pending and up to so many of each agent's own steps."""
+        """Return the chunk that continues this one, with the pending steps and up to `len_lookback_buffer` of each
+        agent's own steps as lookback."""
         self._need_open()
         lookback, chunk = whole_number(len_lookback_buffer, "len_lookback_buffer", 0), type(self)()
         vars(chunk).update(self._copy_without("agent_episodes", "_times"), env_t_started=self.env_t)

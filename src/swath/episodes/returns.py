@@ -21,7 +21,7 @@ def gae(chunks: Chunks, rewards: Array, values: Array, gamma: float, lambda_: fl
 
 
 def discounted_returns(chunks: Chunks, rewards: Array, gamma: float, values: Array | None = None) -> Array:
-    """The discounted sum of rewards to each chunk's end, bootstrapped from `values` if they are given."""
+    """The discounted sum of rewards from each step to its chunk's end, bootstrapped from `values` if they are given."""
     at_ends = np.zeros(len(rewards))
     if values is not None:
         at_ends[chunks.end_rows] = values[chunks.end_rows]
@@ -39,8 +39,8 @@ def vtrace(
 ) -> tuple[Array, Array]:
     """V-trace value targets and policy advantages (Espeholt et al., 2018).
 
-    `log_ratios` are the learner's log-probabilities less those that acted. The ratios are cut off at `clip`
-    where they weigh an error, and at 1 where they pass one back.
+    `log_ratios` are the learner's log-probabilities minus those of the policy that acted. The importance ratios are
+    clipped at `clip` where they weight a TD error (ρ), and at 1 where they carry it back to earlier steps (c).
     """
     steps = chunks.step_rows
     ratios = np.exp(np.minimum(log_ratios[steps], np.log(max(clip, 1.0))))
@@ -53,10 +53,10 @@ def vtrace(
 
 
 def n_step(windows: Windows, n: int, gamma: float) -> tuple[Windows, Array, Array, Windows]:
-    """From padded windows of `size + n - 1` steps: the first `size`, and the parts of their n-step targets.
+    """Compute n-step returns from padded windows of `size + n - 1` steps, as `(steps, returns, discounts, later)`.
 
-    A step's target is `returns + discounts * value(later)`. Near an episode's end fewer rewards are summed,
-    and the discount is zero only if the episode terminated. This one runs in any framework.
+    `steps` are the first `size` steps, and their targets are `returns + discounts * value(later)`. Near an episode's
+    end fewer rewards are summed, and the discount is zero only if the episode terminated. It runs in any framework.
     """
     xp, size = namespace(windows.rows), windows.rows.shape[1] - n + 1
     if n == 1:
@@ -70,12 +70,13 @@ def n_step(windows: Windows, n: int, gamma: float) -> tuple[Windows, Array, Arra
 
 
 def explained_variance(predictions: Array, targets: Array) -> float | None:
-    """1 for perfect predictions, 0 for a constant's; None if the targets do not vary."""
+    """The share of the targets' variance that is explained: 1 for perfect predictions, and 0 for constant ones. It is
+    None if the targets do not vary."""
     variance = np.var(targets)
     return float(1 - np.var(targets - predictions) / variance) if variance > 0 else None
 
 
 def novelty(features: Array) -> Array:
-    """How far each row lies from the mean of all: the root mean square of its standardised numbers."""
+    """How unusual each row of `features` is: the root mean square of its values, once each feature is standardised."""
     squares = (features - np.mean(features, axis=0, dtype=np.float64)).reshape(len(features), -1) ** 2
     return np.sqrt(np.mean(squares / (np.mean(squares, axis=0) + 1e-12), axis=1))

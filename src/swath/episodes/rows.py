@@ -65,19 +65,20 @@ def join_tables(tables: Sequence[dict[str, Nested]], sizes: Sequence[int]) -> di
 
 @dataclass(eq=False)
 class Chunks:
-    """One entry per chunk: a run of consecutive rows from one agent's episode."""
+    """The table of a batch's chunks, with one entry per chunk. A chunk is consecutive steps of one agent's episode."""
 
     episode_id: Array
     env: Array
     """The index, over all workers, of the env that played the episode."""
     t_started: Array
-    """The episode's time at the chunk's first step."""
+    """The episode's time step at the chunk's first step."""
     lookback: Array
-    """How many rows precede the first step. They count towards no length, return or loss."""
+    """The number of lookback rows before the first step. They count towards no length, return or loss."""
     length: Array
+    """The number of steps in each chunk."""
     terminated: Array
     truncated: Array
-    """A chunk that is neither terminated nor truncated was cut by the sampler."""
+    """Whether the chunk ends in a truncation. If it is neither terminated nor truncated, the sampler cut it."""
     earlier_return: Array
     """What the episode earned before this chunk."""
     agent_id: Array | None = None
@@ -126,6 +127,7 @@ class Chunks:
 
     @cached_property
     def end_rows(self) -> Array:
+        """The row of each chunk's last observation."""
         return self.sizes.cumsum() - 1
 
     @cached_property
@@ -135,7 +137,7 @@ class Chunks:
 
     @cached_property
     def step_rows(self) -> Array:
-        """The row of every step, in order."""
+        """The row index of every step, in order."""
         return ranges(self.first_rows, self.length)
 
     @property
@@ -268,20 +270,20 @@ def continues(rows: Array) -> Array:
 
 
 class Recent(NamedTuple):
-    """The last `lookback` steps of `B` episodes and the observations that followed, oldest first."""
+    """The last `lookback` steps of `B` episodes, and the observation that followed them, oldest first."""
 
     observations: Nested
-    """`(B, lookback + 1, ...)`. The last is the present one."""
+    """The observations, `(B, lookback + 1, ...)`. The last is the current one."""
     actions: Nested
-    """`(B, lookback, ...)`."""
+    """The actions, `(B, lookback, ...)`."""
     rewards: Array
-    """`(B, lookback)`."""
+    """The rewards, `(B, lookback)`."""
     t: Array
-    """`(B, lookback + 1)`: each observation's time, negative before the episode's start."""
+    """The time step of each observation, `(B, lookback + 1)`. It is negative before the episode's start."""
 
     @property
     def mask(self) -> Array:
-        """`(B, lookback + 1)`: which observations belong to the episode."""
+        """Which observations belong to the episode and are not padding, `(B, lookback + 1)`."""
         return self.t >= 0
 
 

@@ -16,7 +16,7 @@ from swath.nested import Array, Nested
 
 @dataclass(frozen=True)
 class Windows:
-    """`N` runs of consecutive steps. Each field is a copy, `(N, size, ...)`, with zeros as padding.
+    """`N` sequences of consecutive steps. Each field is a copy with the shape `(N, size, ...)`, padded with zeros.
 
     A field is gathered when it is first read, by whichever framework holds the columns. A minibatch of
     single steps is the same type without the `size` axis.
@@ -25,11 +25,11 @@ class Windows:
     columns: dict[str, Nested]
     rows: Array
     mask: Array
-    """False for padding."""
+    """True for real steps, and false for padding."""
     indices: Array | None = None
-    """From replay: what `update_priorities` takes."""
+    """For windows from a replay buffer, the indices to pass to `update_priorities`."""
     weights: Array | None = None
-    """From replay: importance weights."""
+    """For windows from a replay buffer, the importance-sampling weights."""
     span: Array | None = None
     """From replay, for memory: `(N, C)` consecutive rows from a stored state to the last next observation."""
     burn_in: int = 0
@@ -55,7 +55,7 @@ class Windows:
         return f"Windows(shape={tuple(self.rows.shape)}, columns={sorted(self.columns)})"
 
     def __getitem__(self, name: str) -> Nested:
-        """Any column, such as an extra model output."""
+        """Read any column by name, such as an extra model output."""
         if name not in self.columns:
             raise InputError(f"there is no column {name}; {suggest(name, self.columns)}")
         take = framework_of(self.rows).take
@@ -87,7 +87,7 @@ class Windows:
 
     @cached_property
     def t(self) -> Array:
-        """Each step's time in its episode."""
+        """Each step's time step in its episode."""
         return self["t"]
 
     @cached_property
@@ -96,7 +96,7 @@ class Windows:
 
     @property
     def next(self) -> "Windows":
-        """The same windows one observation later, for a model to read."""
+        """The same windows shifted by one step, so that a model reads the next observations."""
         return self.later(1)
 
     def first(self, size: int) -> "Windows":
@@ -109,7 +109,7 @@ class Windows:
         return Windows(self.columns, self.rows + steps, self.mask, None, None, self.span, self.burn_in, self.is_full)
 
     def with_columns(self, **values: Array) -> "Windows":
-        """A copy in which `rewards`, or columns of your own, have these values `(N, size, ...)`."""
+        """Return a copy in which `rewards`, or columns of your own, have these values of shape `(N, size, ...)`."""
         ops, count = framework_of(self.rows), len(self.columns["rewards"])
         mask, rows = ops.to_numpy((self.mask, self.rows))
         rows = np.where(mask, rows, count).ravel()  # padding goes to a spare row
@@ -126,9 +126,9 @@ class Windows:
         return replace(self, columns=self.columns | {name: column(name, new) for name, new in values.items()})
 
     def mean(self, values: Array) -> Array:
-        """The mean of one value per step, leaving out padding."""
+        """Average `values`, which has one value per step, leaving out the padding."""
         return values.mean() if self.is_full else masked_mean(values, self.mask)
 
     def masked(self, values: Array) -> Array:
-        """`values` with zeros in the padding."""
+        """Return `values` with zeros in the padding."""
         return values if self.is_full else masked(values, self.mask)

@@ -14,7 +14,7 @@ RESAMPLINGS = 2000
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its 95% interval. There is none if there is too little to tell."""
+    """A value and its 95% confidence interval. `low` and `high` are None if there is too little data."""
 
     value: float
     low: float | None = None

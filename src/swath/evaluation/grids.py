@@ -68,12 +68,15 @@ class Cell:
 
 @dataclass(frozen=True)
 class GridEvaluation:
-    """Returns by parameter values. If `is_binned`, the values were drawn, and cells that got none are left out."""
+    """The result of `evaluate_grid`: a policy's returns for each combination of parameter values."""
 
     axes: list[Axis]
     cells: list[Cell]
+    """The cells of the grid. Each has its `parameters`, `returns` and `return_mean`."""
     overall: Evaluation
+    """The evaluation over the episodes of all cells."""
     is_binned: bool = False
+    """Whether the values were drawn at random and sorted into bins. Bins that got no episode are then left out."""
     others_trained: bool = True
     """Whether the parameters that were drawn beside the grid's stay in the trained range."""
 
@@ -109,10 +112,10 @@ def evaluate_grid(
     sampled: bool = False,
     **parts: Any,
 ) -> GridEvaluation:
-    """Play a run's policy for `episodes` at each combination of the grid's values, all on the same seeds.
+    """Evaluate a run's policy for `episodes` episodes at each combination of the grid's values, on the same seeds.
 
-    `parameters` (values, distributions or a file) replace those of the same name in training, and the grid
-    wins over both. Without a grid, `episodes` are played in all, and sorted into ranges of what they drew.
+    `parameters` (values, distributions or a file) replace the training parameters of the same name, and the grid
+    overrides both. Without a grid, `episodes` is the total, and episodes are binned by the values that they drew.
     """
     return score_on_grid(SavedRun.open(run, **parts), grid, episodes, parameters, seed, sampled)
 

@@ -28,12 +28,12 @@ MOST_ENTRANTS, MOST_GAMES = 100, 1_000_000
 
 @dataclass(frozen=True)
 class Match:
-    """Who beat whom, and the ratings that explain it best."""
+    """The result of `match`: the outcomes of the games, and the Elo ratings fitted to them."""
 
     ratings: dict[str, Estimate]
-    """By name, the strongest first. Their mean is 1,000."""
+    """Each entrant's Elo rating by name, the strongest first. The mean rating is 1,000."""
     results: dict[str, dict[str, tuple[int, int, int]]]
-    """`[a][b]` has the wins, draws and losses of `a` against `b`."""
+    """`results[a][b]` has the wins, draws and losses of `a` against `b`."""
 
     def __repr__(self) -> str:
         return f"Match({', '.join(f'{name}: {each.value:.0f}' for name, each in self.ratings.items())})"
@@ -58,11 +58,12 @@ def match(
     seed: int | None = None,
     sampled: bool = True,
 ) -> Match:
-    """Have each pair play `games`, rounded up so that both take every seat as often. The higher mean return wins.
+    """Play a round-robin tournament in a multi-agent env. In each game, the side with the higher mean return wins.
 
-    An entrant is whatever `evaluate` takes. One takes a team, which by default is one agent, and its opponent all
-    other seats. Without `env`, the game is that of the first run. Policies draw their actions unless `sampled` is
-    off, since greedy ones would play the same game again and again.
+    Each pair of entrants plays `games` games, rounded up so that both play every side equally often. An entrant is
+    anything that `evaluate` takes. It controls one team, by default one agent, and its opponent all other agents. `env`
+    defaults to that of the first run. Policies sample their actions unless `sampled` is false, since greedy ones would
+    play the same game every time.
     """
     games, players = whole_number(games, "games", 1, MOST_GAMES), entrants_of(entrants)
     if not 2 <= len(players) <= MOST_ENTRANTS:

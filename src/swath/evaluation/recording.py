@@ -37,7 +37,7 @@ def record_dataset(
 ) -> Dataset:
     """Play a run's policy, or anything else that `evaluate` takes, and write its episodes as a new Minari dataset.
 
-    `parts` stand in for those that live only in Python, as in `evaluate`.
+    `parts` supply the parts of the run that exist only as Python objects, as in `evaluate`.
     """
     episodes = whole_number(episodes, "episodes", 1)
     place_for(dataset_id, root := datasets_folder())

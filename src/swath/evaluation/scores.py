@@ -54,18 +54,19 @@ class Rival:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The complete episodes that a policy played, and their means."""
+    """The result of an evaluation: the complete episodes that a policy played, and their means."""
 
     episodes: list[EpisodeSummary]
-    """In a game each has the mean return of the trained policies' agents."""
+    """A summary of each episode. In a multi-agent env, its return is the mean over the trained policies' agents."""
     info_keys: Sequence[str] = ()
     details: Mapping[str, float] = field(default_factory=dict)
-    """In a game: each policy's mean return per agent; in self-play, the outcomes against random play.
-    Where greedy play fell far below training, `sampled_return_mean`."""
+    """Further metrics: each policy's mean return per agent in a multi-agent env, the outcomes against random play in
+    self-play, and `sampled_return_mean` if greedy play scored far below training."""
     env_steps: int | None = None
-    """How many the policy had been trained for, if it is a run's."""
+    """The number of env steps that the policy had been trained for, if it comes from a run."""
     against: Sequence[Rival] = ()
-    """Each has a `name`, a `return_mean`, and the paired `difference` by which this policy leads it."""
+    """The policies that this one was compared with. Each has a `name`, a `return_mean`, and the paired `difference` in
+    return by which this policy leads it."""
 
     def __repr__(self) -> str:
         return f"Evaluation({self})"
@@ -97,11 +98,13 @@ class Evaluation:
 
     @property
     def info_means(self) -> dict[str, float]:
-        """A flag's is its share of all episodes. Any other is over the episodes that have it."""
+        """The mean of each of `logging.info_keys` in the episodes' last infos. A boolean is averaged over all episodes,
+        and any other value over the episodes that have it."""
         return self.infos.means
 
     @property
     def infos(self) -> InfoMeans:
+        """The `means` of the info keys, with `counts` of the episodes for those that not every episode has."""
         infos = InfoMeans(self.info_keys)
         for episode in self.episodes:
             infos.add(episode.info)
@@ -230,12 +233,12 @@ def evaluate(
     sampled: bool = False,
     **parts: Any,
 ) -> Evaluation:
-    """Play a run's saved policy on the run's env: greedily, or with `sampled` as in training.
+    """Evaluate a run's saved policy on the run's env. It acts greedily, or with `sampled` it samples as in training.
 
-    `run` is a run folder, a policy file or a checkpoint; or, with `env`, a policy, `random`, or a function of an
-    observation. Those that it is played `against` are a list or a mapping of the same, and meet the same episodes.
-    `parameters` (values, distributions or a file) replace those of the same name in training. `env`, `network`,
-    `connectors` and `algorithm` stand in for parts that live only in Python.
+    `run` is a run folder, a policy file or a checkpoint. If `env` is given, it may also be a policy, `random`, or a
+    function of an observation. `against` is a list or a mapping of baselines in the same forms, which play the same
+    episodes. `parameters` (values, distributions or a file) replace the training parameters of the same name. `env`,
+    `network`, `connectors` and `algorithm` supply the parts of the run that exist only as Python objects.
     """
     plan = None if parameters is None else as_plan(parameters)
     rivals = entrants_of(against)

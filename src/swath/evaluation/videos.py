@@ -32,9 +32,10 @@ def record_video(
     sampled: bool = False,
     **parts: Any,
 ) -> Evaluation:
-    """Film a run's saved policy at the env's own frame rate. The path's suffix is `.gif` or `.mp4`.
+    """Record a video of a run's saved policy, at the env's own frame rate. `path` ends in `.gif` or `.mp4`.
 
-    Returns the episodes that were filmed. `parts` stand in for those that live only in Python, as in `evaluate`.
+    Returns the evaluation of the recorded episodes. `parts` supply the parts of the run that exist only as Python
+    objects, as in `evaluate`.
     """
     episodes, video = whole_number(episodes, "episodes", 1), VideoFile(path)
     saved = SavedRun.open(run, **parts)

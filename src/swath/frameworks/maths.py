@@ -10,8 +10,8 @@ from swath.nested import Array, Nested
 
 
 def clip(x: Array, low: Any, high: Any) -> Array:
-    """`x` within bounds. At a bound the gradient is 1; the frameworks' own `clip`s disagree there."""
-    if type(x) is np.ndarray:
+    """Clip `x` to the bounds. The gradient at a bound is 1, where the frameworks' own `clip` functions disagree."""
+    if type(x) is np.ndarray and x.dtype.kind == "f":
         return np.minimum(np.maximum(x, low), high)
     xp = namespace(x)
     return xp.where(x < low, low, xp.where(x > high, high, x))
@@ -23,7 +23,7 @@ def sigmoid(x: Array) -> Array:
 
 
 def huber(errors: Array) -> Array:
-    """Half the square of errors up to 1, and straight beyond."""
+    """The Huber loss of each error: half its square up to a size of 1, and linear beyond."""
     return framework_of(errors).huber(errors)
 
 
@@ -45,7 +45,7 @@ def integers(start: int, stop: int, like: Array) -> Array:
 
 
 def constant(values: Any, like: Array) -> Array:
-    """NumPy `values` in the framework, dtype and device of `like`."""
+    """Convert NumPy `values` to the framework, dtype and device of `like`."""
     if type(like) is np.ndarray:
         return np.asarray(values, like.dtype)
     return namespace(like).asarray(values, dtype=like.dtype, device=getattr(like, "device", None))

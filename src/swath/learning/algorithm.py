@@ -34,17 +34,18 @@ class Setup:
     """The parts of a run that an algorithm builds on."""
 
     spaces: Spaces
+    """The env's spaces, as `spaces.observation` and `spaces.action`."""
     network: NetworkSettings = NetworkSettings()  # noqa: RUF009
-    """The config's section of that name."""
+    """The `network` section of the config."""
     connectors: Sequence[Any] = ()
     placement: Placement = Placement()  # noqa: RUF009
     seed: int = 0
     start_from: Weights | None = None
     time_limit: int | None = None
-    """The longest that an episode can be, if that is known."""
+    """The maximum episode length, if it is known."""
     workers: int = 1
     envs: int = 1
-    """Over all workers."""
+    """The total number of envs, over all workers."""
     optimizer: Any = "adam"
     has_critic_rate: bool = False
     env: EnvRecipe | None = None
@@ -57,7 +58,7 @@ class Setup:
         return all(map(is_bounded, nested.leaves(spaces.fields(self.spaces.action, "action"))))
 
     def seed_for(self, purpose: str) -> int:
-        """A seed that follows from the run's, and is independent of those for other purposes."""
+        """Derive a seed from the run's seed. Seeds for different purposes are independent."""
         return seeds.integer(self.seed, purpose)
 
     def model(
@@ -68,12 +69,12 @@ class Setup:
         normalize_values: bool = False,
         quantiles: int | None = None,
     ) -> Network:
-        """The config's connectors and network, under a head and with any `critics`, by name.
+        """Build a model from the config's connectors and network, with this `head` and any `critics`, by name.
 
-        The built-in heads are `actor_critic`, `squashed`, `deterministic`, `q` and `dueling`. A `Head` of your own
-        takes the place of `actor_critic`, or of the one that its attribute `replaces` names. With
-        `normalize_values`, the network learns values and Q-values in units that follow the data, and still gives
-        them in those of the rewards. With `quantiles`, a Q-value is the mean of so many estimates.
+        The built-in heads are `actor_critic`, `squashed`, `deterministic`, `q` and `dueling`. A custom `Head` replaces
+        `actor_critic`, or the head that its `replaces` attribute names. With `normalize_values`, the network learns
+        values and Q-values on a scale that follows the data, and still returns them in units of the reward. With
+        `quantiles`, a Q-value is the mean of that many estimates.
         """
         settings = self.network
         if not isinstance(head, str):
@@ -84,11 +85,13 @@ class Setup:
         return Network(self.spaces, settings, connectors, head, seed, critics, normalize_values, quantiles)
 
     def reward_normalizer(self, gamma: float, wanted: bool | None = None, clips: bool = True) -> list[Any]:
-        """For `more_connectors`: `normalize_rewards`, by default unless the config scales or normalizes rewards."""
+        """A list for `more_connectors` that holds `normalize_rewards` if it is `wanted`. By default it is, unless the
+        config already scales or normalizes rewards."""
         return reward_normalizer(self.connectors, wanted, gamma, clips)
 
     def learner(self, model: Network, loss: Loss, **options: Any) -> Learner:
-        """Minimises `loss(model, windows, settings)`, which returns a loss, or a loss and a dict of metrics.
+        """Make a learner that minimises `loss(model, windows, settings)`. That function returns a loss, or a loss and a
+        dict of metrics.
 
         [Writing an algorithm](algorithms.md#learners) lists the options.
         """
@@ -98,9 +101,10 @@ class Setup:
         return Learner(model, loss, Options(**{"optimizer": self.optimizer} | options), self.placement, **given)
 
     def trainer(self, learner: Learner, update: Update, exploration: ExplorationSettings | None = None) -> "Trainer":
-        """Acts with the learner's policy, and gives each batch to `update(learner, batch, settings)`.
+        """Make a trainer that acts with the learner's policy and calls `update(learner, batch, settings)` on each
+        batch.
 
-        With settings of `exploration`, it acts through their explorer.
+        If `exploration` settings are given, it acts through their explorer.
         """
         if exploration is None:
             return BatchTrainer(learner, update)
@@ -108,7 +112,7 @@ class Setup:
 
 
 class Trainer(Protocol):
-    """An algorithm at work. It may also have:
+    """The object that learns from each batch, which `Algorithm.start` returns. It may also have:
 
     - `lookback`: the steps that it needs before each chunk, beyond the policy's own (by default its `learner`'s);
     - `behaviour` and `agent_update(settings)`: what workers act with, if not `policy` and its weights;
@@ -118,10 +122,10 @@ class Trainer(Protocol):
     """
 
     policy: Any
-    """What is evaluated and saved."""
+    """The policy that is evaluated and saved."""
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        """Learn from new experience, with the present values of the schedulable settings. Returns metrics."""
+        """Learn from a new batch, and return metrics. `settings` has the current values of the schedulable settings."""
 
     def get_state(self) -> dict[str, Any]: ...
 
@@ -159,24 +163,25 @@ def _checked_rule(optimizer: Any) -> Any:
 
 
 class Algorithm(Settings):
-    """An algorithm's settings. A subclass lists them as fields and has `start`."""
+    """The base class of algorithms. A subclass lists its hyperparameters as fields, and implements `start`."""
 
     optimizer: Annotated[Any, pydantic.AfterValidator(_checked_rule)] = "adam"
-    """`adam`, `adamw` or any rule of Optax or `torch.optim`, as a name or `{name: adamw, weight_decay: 0.01}`."""
+    """The optimizer: `adam`, `adamw` or any from Optax or `torch.optim`. Give its name, or a mapping such as
+    `{name: adamw, weight_decay: 0.01}`."""
     critic_learning_rate: Annotated[float | Schedule | None, pydantic.PlainValidator(scheduled_or_none)] = None
-    """For the layers that only critics use. By default `learning_rate`."""
+    """The learning rate of the layers that only the critics use. The default is `learning_rate`."""
 
     defaults: ClassVar[dict[str, Any]] = {}
-    """Its own defaults for the rest of the config."""
+    """The algorithm's defaults for the other sections of the config."""
     usual_steps: ClassVar[int] = 1_000_000
     """The length that its defaults are made for, in a run that has no horizon."""
     asynchronous: ClassVar[bool] = False
-    """Whether workers go on sampling while it learns."""
+    """Whether workers go on sampling while the algorithm learns."""
 
     learns_from: ClassVar[tuple[str, ...]] = ("env",)
-    """Whether its experience may come from the `env`, a `dataset`, or either."""
+    """Where the algorithm's experience may come from: `env`, `dataset`, or both."""
     uses_framework: ClassVar[bool] = True
-    """Whether it learns under JAX or PyTorch."""
+    """Whether the algorithm needs a deep-learning framework, JAX or PyTorch. Tabular ones do not."""
 
     @pydantic.model_validator(mode="after")
     def _refuse_idle_optimizer(self) -> Self:

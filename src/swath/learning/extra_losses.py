@@ -23,18 +23,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class ExtraLoss:
-    """A loss on windows to add to an algorithm's own. `extra_loss` says the same as a decorator."""
+    """An auxiliary loss on windows, added to an algorithm's own loss. `extra_loss` is the same as a decorator."""
 
     loss: Callable[..., Any]
-    """`loss(model, windows)` gives a scalar, or that and a dict of metrics. No window has padding."""
+    """`loss(model, windows)` returns a scalar, or a scalar and a dict of metrics. Its windows have no padding."""
     window: int = 1
     stride: int = 1
     weight: float | Schedule | Mapping[str, Any] = 1.0
-    """A number or a schedule. Hooks can set it as `weight/<name>`."""
+    """The loss's coefficient: a number or a schedule. Hooks can set it as `weight/<name>`."""
     count: int | None = None
-    """Windows per minibatch. By default, enough to see each about once an epoch."""
+    """The number of windows in each minibatch. The default is enough to see each window about once an epoch."""
     initial_weights: Mapping[str, Any] | Callable[[Network, np.random.Generator], Weights] | None = None
-    """Trainable arrays of its own, by name, which it finds in `model.weights`."""
+    """The initial values of the loss's own trainable arrays, by name. The loss finds them in `model.weights`."""
     name: str = ""
 
     def __post_init__(self) -> None:

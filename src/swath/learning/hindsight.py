@@ -22,12 +22,13 @@ from swath.settings import Count, Fraction, Settings
 
 
 class Hindsight(Settings):
-    """On a goal env, learn from episodes as if they had been meant to reach what they did."""
+    """Hindsight experience replay (HER), for goal-conditioned envs: relabel steps with goals that were achieved
+    later."""
 
     share: Fraction = 0.8
-    """Of the windows in each update. The rest keep their goal."""
+    """The share of each minibatch that is relabelled. The rest keeps its original goal."""
     reach: Count = 1000
-    """The new goal is what was achieved up to so many steps later in the episode, all equally likely."""
+    """The new goal is drawn uniformly from those achieved up to this many steps later in the same episode."""
 
 
 class Relabeller:

@@ -67,6 +67,7 @@ class Learner:
 
     model: Network
     rng: np.random.Generator
+    """The learner's seeded NumPy generator, which shuffles minibatches and is saved in checkpoints."""
     _counted: Weights
     """The statistics of observations and values, which are counted on the host."""
 
@@ -117,11 +118,11 @@ class Learner:
 
     @property
     def lookback(self) -> int:
-        """The steps needed before each chunk, beyond those that the model needs."""
+        """The number of lookback steps that the learner needs before each chunk, beyond those that the model needs."""
         return self.connectors.lookback + max((extra.window - 1 for extra in self.extra_losses), default=0)
 
     def get_weights(self) -> Weights:
-        """All that is trained, whether or not the policy uses it, and the statistics."""
+        """Return all trained weights, whether or not the policy uses them, and the statistics."""
         return nested.map_leaves(np.array, self.optimizer.weights() | self._counted)  # type: ignore[no-any-return]
 
     def noisy_weights(self, moment: int) -> Weights:
@@ -132,14 +133,14 @@ class Learner:
         return self._noise.applied(self.optimizer.weights(), factors)
 
     def load(self, batch: EpisodeBatch) -> Loaded:
-        """Run the learner's connectors and move the batch to the device. The result's `batch` is what they gave."""
+        """Run the learner's connectors on a batch and move it to the device. The result's `batch` is their output."""
         batch = self.connectors(batch)
         columns = self.model.prepare(batch)
         capacity = next_power_of_two(max(batch.num_rows, self.model.lookback + 1))
         return Loaded(batch, columns, self.optimizer.put(padded(columns, capacity)), capacity)
 
     def predict(self, function: Callable[[BoundModel, Windows], Nested], data: Loaded) -> Nested:
-        """`function(model, steps)` at every row, as NumPy columns. Pass the same function each time."""
+        """Compute `function(model, steps)` for every row, as NumPy columns. Pass the same function object each time."""
         if function not in self._predictors:
             self._predictors[function] = partial(_at_rows, self.model, function)
         count, size = data.batch.num_rows, min(data.capacity, 256 if self.model.convolves else 1024)
@@ -159,9 +160,11 @@ class Learner:
         sequence_length: int = 16,
         columns: dict[str, Array] | None = None,
     ) -> dict[str, Any]:
-        """Shuffled passes over every step, after which the statistics count the batch. Returns mean metrics.
+        """Train on shuffled minibatches for `epochs` passes, then update the observation statistics. Returns mean
+        metrics.
 
-        The loss also finds `columns`, one entry per row. With memory, it gets runs of `sequence_length` steps.
+        `columns` are more columns for the loss to read, with one entry per row. With a recurrent network, the loss gets
+        sequences of `sequence_length` steps.
         """
         chunks, steps, shares = data.batch.chunks, data.batch.num_steps, self.placement.learners
         epochs, columns = whole_number(epochs, "epochs", 1), nested.map_leaves(np.asarray, columns or {})

@@ -16,25 +16,30 @@ LEASH = 0.2
 
 
 class Maximizing(OffPolicy):
-    """One whose policy seeks the highest Q-value. Nothing corrects that of an action which the data lacks."""
+    """An off-policy algorithm whose policy maximizes Q-values, such as DQN, SAC or TD3. Nothing corrects the Q-value of
+    an action that is missing from the data, so `cloning` can keep the policy near the data."""
 
     n_step: Count = 3
+    """The n of n-step returns: how many rewards are summed before bootstrapping."""
     cloning: Annotated[float | Schedule | None, pydantic.PlainValidator(scheduled_or_none)] = None
-    """How strongly the policy is held near the actions in replay. By default 1 with a dataset; with `init_from`
-    it falls from there to 0 over the first half of the run."""
+    """The weight of a behaviour-cloning term that keeps the policy near the actions in the replay buffer. It defaults
+    to 1 with a `dataset`. With `init_from` it falls from 1 to 0 over the first half of the run."""
 
     @classmethod
     def defaults_for(cls, steps: int, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults that depend on the run's length and config, such as that of `cloning`."""
         settings = super().defaults_for(steps, given)["algorithm"]
         if given.get("init_from"):
             settings["cloning"] = {"start": 1.0, "end": 0.0, "steps": steps // 2 + 1}
         return {"algorithm": settings | ({"cloning": 1.0} if given.get("dataset") else {})}
 
     def straying(self, now: Prediction, actions: Nested, settings: dict[str, Array]) -> Array:
-        """For an actor's loss: the squared distance of its `actions` from those taken. Without `cloning` it is 0.
+        """The behaviour-cloning term of an actor's loss, from the squared distance between its `actions` and those in
+        the data. Without `cloning` it is 0.
 
-        TD3+BC (Fujimoto and Gu, 2021) weighs this by the size of the Q-values, which a constant reward would change.
-        Here the weight is their slope, so that the policy settles about `LEASH / cloning` from the data on any task.
+        TD3+BC (Fujimoto and Gu, 2021) weights this by the size of the Q-values, which a constant added to the reward
+        would change. Here the weight is their slope, so on any task the policy settles about `0.2 / cloning` from the
+        data, in units of half the action's range.
         """
         if "cloning" not in settings:
             return 0.0

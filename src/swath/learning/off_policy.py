@@ -34,36 +34,41 @@ MAX_BURST_BYTES = 1 << 24
 
 
 class OffPolicy(Algorithm, ExplorationSettings):
-    """An algorithm that learns from replay while an explorer acts. Its `start` makes a learner for `trainer`."""
+    """The base class of algorithms that learn from a replay buffer while an explorer acts. A subclass's `start` makes a
+    learner and passes it to `trainer`."""
 
     learning_rate: Scheduled = 3e-4
+    """The optimizer's learning rate."""
     batch_size: Count = 64
-    """Windows per update."""
+    """The minibatch size: the number of windows sampled from the replay buffer for each gradient step."""
     buffer_size: Count = 1_000_000
-    """In steps."""
+    """The capacity of the replay buffer, in steps."""
     learning_starts: Whole = 1000
-    """Steps before the first update. Their actions are random, unless the run has `init_from`: it then plays that
-    policy, by default for a tenth of its steps and at most 5,000."""
+    """The number of steps collected, with random actions, before the first update. With `init_from` the loaded policy
+    acts instead, and the default is a tenth of the run's steps, at most 5,000."""
     updates_per_step: Positive = 0.25
+    """The number of gradient steps for each env step (the update-to-data ratio)."""
     gamma: Fraction = 0.99
+    """The discount factor."""
     n_step: Count = 1
-    """Rewards to sum before bootstrapping."""
+    """The n of n-step returns: how many rewards are summed before bootstrapping."""
     prioritized: bool = False
+    """Use prioritized experience replay."""
     priority_exponent: NonNegative = 0.6
-    """With `prioritized`: α, from 0, which draws uniformly, to 1, which draws in proportion to the errors."""
+    """The α of prioritized replay: 0 samples uniformly, and 1 in proportion to the TD errors."""
     importance_exponent: Scheduled = 0.4
-    """With `prioritized`: β, from 0, which leaves the bias of priorities, to 1, which undoes it."""
+    """The β of prioritized replay: 0 leaves the sampling bias uncorrected, and 1 corrects it fully."""
     sequence_length: Count = 16
-    """With memory: the steps in a window that carry loss."""
+    """With a recurrent network (`network.memory`), the number of steps in each window that the loss is computed on."""
     burn_in: Whole = 4
-    """With memory: the least number of steps that refresh a stored state before each window."""
+    """With a recurrent network, the minimum number of steps replayed before each window to refresh its stored state."""
     hindsight: Annotated[Hindsight | None, pydantic.BeforeValidator(switch)] = None
-    """On a goal env: `true`, or settings, to learn from the goals that were reached too. By default `n_step` is
-    then 1 and `gamma` 0.95."""
+    """Use hindsight experience replay (HER) on a goal-conditioned env. Give `true`, or settings. `n_step` then defaults
+    to 1 and `gamma` to 0.95."""
     replay_on_device: bool = False
-    """Keep the buffer on the learner's device."""
+    """Keep the replay buffer on the learner's device, such as a GPU."""
     extra_losses: tuple[Any, ...] = ()
-    """Functions of `(model, windows)` to add to the loss."""
+    """Auxiliary losses to add to the algorithm's own. Each is a function of `(model, windows)`."""
 
     learns_from: ClassVar[tuple[str, ...]] = ("env", "dataset")
     usual_steps: ClassVar[int] = 100_000
@@ -91,15 +96,17 @@ class OffPolicy(Algorithm, ExplorationSettings):
         return (*super().shares, "priority_exponent", "importance_exponent")
 
     def trainer(self, setup: Setup, learner: Learner, inputs: Inputs | None = None) -> Trainer:
-        """Stores each batch, and has `learner` take the updates that it earned, on padded windows for `n_step`.
+        """Make a trainer that stores each batch in a replay buffer, and has `learner` take the gradient steps that are
+        due. The loss gets padded windows, as `n_step` needs.
 
-        With `prioritized`, the loss finds `importance` among its settings and returns the metric `errors`, one
-        for each window. `inputs(updates, windows)` gives more such settings, as arrays with those first axes.
+        With `prioritized`, the loss finds the importance weights in `settings["importance"]`, and must return the
+        metric `errors`, one for each window. `inputs(updates, windows)` returns more entries for `settings`, as arrays
+        with those two leading axes.
         """
         return ReplayTrainer(self, setup, learner, inputs)
 
     def steps_per_window(self, setup: Setup) -> int:
-        """How many of a window's steps carry loss."""
+        """The number of steps in each window that the loss is computed on."""
         return 1 if setup.network.memory == "none" else self.sequence_length
 
     def regression(
@@ -114,11 +121,12 @@ class OffPolicy(Algorithm, ExplorationSettings):
 
 
 class ReplayTrainer:
-    """What `OffPolicy.trainer` makes. `replay` takes the place of the buffer that the settings describe."""
+    """The trainer that `OffPolicy.trainer` makes. Pass `replay` to replace the buffer that the settings describe."""
 
     learner: Learner
     policy: NetworkPolicy
     replay: Any
+    """The replay buffer."""
     _relabel: Relabeller | None = None
 
     def __init__(
@@ -161,7 +169,7 @@ class ReplayTrainer:
         return self.behaviour.update(amounts, warming_up) | self.learner.noisy_weights(self._steps)
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        """Add `self.observed(batch)` to `self.replay`, and `learn`."""
+        """Add `self.observed(batch)` to `self.replay`, and then call `learn`."""
         if self._whole is None:
             self.replay.add(self.observed(batch))
         elif (is_new := len(self.replay) + np.cumsum(batch.chunks.length) <= self._whole).any():
@@ -169,7 +177,8 @@ class ReplayTrainer:
         return self.learn(batch, settings)
 
     def observed(self, batch: EpisodeBatch) -> EpisodeBatch:
-        """Real experience as replay holds it: after the learner's connectors, and counted in the statistics."""
+        """Prepare real experience for the replay buffer: run the learner's connectors on it, and update the observation
+        statistics."""
         stored = self.stored(self.learner.connectors(batch, for_replay=True))
         if self._relabel:
             self._relabel.check(batch)
@@ -179,11 +188,11 @@ class ReplayTrainer:
         return stored
 
     def stored(self, batch: EpisodeBatch) -> EpisodeBatch:
-        """Any experience with just the columns that the learner reads, in the form that it reads them."""
+        """Reduce a batch, real or imagined, to the columns that the learner reads, in the form that it reads them."""
         return for_replay(self.learner.model, batch)
 
     def learn(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
-        """Take the updates that this batch's steps have earned. Returns their mean metrics."""
+        """Take the gradient steps that are due for this batch's env steps, and return their mean metrics."""
         before, self._steps, history = self._earned, self._steps + batch.num_steps, []
         due, beta = self._earned - before, settings.get("importance_exponent", 1.0)
         # Each shape takes seconds to compile. So draws are powers of two, and the first, which earns only a part of

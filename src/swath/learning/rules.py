@@ -121,20 +121,23 @@ def describe_rule(optimizer: Any) -> Any:
 
 @dataclass(frozen=True)
 class WeightGroup:
-    """Weights that are trained in a way of their own. A weight belongs to the first group that matches it."""
+    """A parameter group: weights with training settings of their own. A weight belongs to the first group that
+    matches."""
 
     prefixes: str | Sequence[str]
-    """Of the weights' names, such as `actor/`. A `*` stands for any text."""
+    """The prefixes of the names of the group's weights, such as `actor/`. A `*` matches any text."""
     optimizer: Any = None
-    """By default the algorithm's."""
+    """The group's optimizer. The default is the algorithm's."""
     learning_rate: str | float | None = None
-    """A number, or the name of a scheduled setting. By default the rate that the weights would have had."""
+    """The group's learning rate: a number, or the name of a scheduled setting. By default the weights keep their usual
+    rate."""
     weight_decay: float | None = None
-    """Decoupled, as in AdamW, whatever the rule. It replaces that of the built-in `adamw`."""
+    """Decoupled weight decay, as in AdamW, with any optimizer. It replaces that of the built-in `adamw`."""
     every: int = 1
-    """The group moves at one gradient step in so many."""
+    """The group is updated once in this many gradient steps."""
     loss: Callable[..., Any] | None = None
-    """A loss like the learner's own that trains this group alone, and is computed only when the group moves."""
+    """A loss, written like the learner's, that trains only this group. It is computed only when the group is
+    updated."""
 
     def __post_init__(self) -> None:
         whole_number(self.every, "a group's every", 1)

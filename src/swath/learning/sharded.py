@@ -48,9 +48,11 @@ class ToShard:
 
 
 class ShardedTrainer(ReplayTrainer):
-    """For Q-learning with priorities. A new step's priority is its error under the Q-values that chose it.
+    """A trainer for Q-learning with sharded prioritized replay, as in Ape-X. A new step's priority is its TD error
+    under the Q-values that chose its action.
 
-    On Ray, workers send their steps straight to as many `shards`, at most one each. Elsewhere there is one buffer.
+    On Ray, workers send their steps straight to `shards` buffers, at most one per worker. Other backends use one
+    buffer.
     """
 
     def __init__(self, algorithm: OffPolicy, setup: Setup, learner: Learner, shards: int) -> None:

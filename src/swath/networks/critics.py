@@ -21,11 +21,12 @@ from swath.networks.layers import MLP
 
 @dataclass(frozen=True)
 class Critics:
-    """Several critics of one shape, which the model sizes. Their weights are stacked along a first axis."""
+    """An ensemble of `count` critics of one shape, sized by the model. Their weights are stacked along the first
+    axis."""
 
     count: int = 1
     reads_actions: bool = False
-    """Whether they estimate Q-values, and not state values."""
+    """Whether the critics take an action and estimate Q-values. Otherwise they estimate state values."""
     outputs: int | None = None
     """The length of each estimate, if it is a vector, such as quantiles."""
 
@@ -33,7 +34,7 @@ class Critics:
         whole_number(self.count, "the count of critics", 1)
 
     def build(self, input_size: int, hidden: Sequence[int], **layers: Any) -> Any:
-        """The part that maps `(..., input_size)` to `(count, ..., size)`. Override it for layers of your own.
+        """Build the layers that map `(..., input_size)` to `(count, ..., size)`. Override it for custom layers.
 
         `layers` are the network's `activation`, `layer_norm` and `residual`.
         """

@@ -42,11 +42,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array] | None] = {
 
 
 class MLP:
-    """Dense layers of these `sizes`, input first, with an activation between them.
+    """A multilayer perceptron: dense layers of these `sizes`, the input's first, with an activation between them.
 
-    With a `gain` for the last layer, weights start orthogonal, which suits policy gradients. `layer_norm` comes
-    before each activation. With `residual`, a hidden layer as wide as the one before adds that one's output to its
-    own. A `count` stacks that many networks along a new first axis of the weights and the result.
+    If the last layer's `gain` is given, weights are initialized orthogonally, which suits policy gradients.
+    `layer_norm` applies before each activation. `residual` adds a skip connection around each hidden layer that is as
+    wide as the one before. `count` stacks that many networks along a new first axis of the weights and the result.
     """
 
     def __init__(
@@ -101,7 +101,7 @@ class MLP:
 
     def layers(self, weights: Weights, x: Array, to_the_end: bool = True) -> Array:
         """The output, or else that of the last hidden layer."""
-        if is_one := type(x) is np.ndarray and x.shape[:-1] == (1,) and self._count is None:
+        if is_one := type(x) is np.ndarray and x.shape[:-1] == (1,) and weights[self._layers[0][1]].ndim == 1:
             x = x[0]  # broadcasting a bias takes NumPy three times as long as adding it
         ops = framework_of(x)
         activation = self._activation_in(ops)

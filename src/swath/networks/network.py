@@ -51,12 +51,13 @@ VALUE_OFFSET, VALUE_SCALE, VALUE_SUMS = (f"value_scale/{name}" for name in ("off
 
 
 class Network:
-    """The model of an algorithm. It holds no weights. `Setup.model` makes one."""
+    """An algorithm's model: a network architecture with its connectors. It holds no weights. `Setup.model` makes
+    one."""
 
     size: int
     """The number of features that the actor reads."""
     action_space: gymnasium.Space[Any]
-    """The space of stored actions."""
+    """The space of the actions as they are stored, before connectors convert them for the env."""
 
     def __init__(
         self,
@@ -95,12 +96,13 @@ class Network:
 
     @property
     def action_size(self) -> int:
-        """The numbers in an action, with a discrete one counted as one-hot."""
+        """The length of an action as a vector, with discrete parts one-hot encoded."""
         return self.action_vectors.size
 
     @property
     def critic_prefixes(self) -> tuple[str, ...]:
-        """Those of the weights that only critics use. With Q-values as its outputs, the actor's MLP is the critic."""
+        """The name prefixes of the weights that only critics use. If the actor's MLP outputs Q-values, it is the
+        critic."""
         own = ("actor/", "head/", DEVIATION) if self.use.is_greedy else ()
         return (*own, "critic/", "critic_encoder/", *(f"{name}/" for name in self.critics))
 
@@ -111,7 +113,7 @@ class Network:
 
     @property
     def target_prefixes(self) -> tuple[str, ...]:
-        """Those of all the weights that the critics' estimates depend on, which a target network copies."""
+        """The name prefixes of all weights that the critics' estimates depend on, which a target network copies."""
         return (*self.critic_prefixes, *(SHARED if self.shares_features else ()))
 
     @property

@@ -38,7 +38,8 @@ class _Block:
 
 
 class Noise:
-    """Each call gives `(B, size)` fresh random numbers, for the `B` agents that are acting."""
+    """A policy's source of randomness. Each call returns `(B, size)` new numbers, for the `B` agents that are
+    acting."""
 
     def __init__(self, seed: int, keys: Sequence[tuple[int, ...]], count: int) -> None:
         """Numbers are drawn in blocks of many steps. `keys` has one entry per slot, so that a slot's numbers do not
@@ -49,13 +50,15 @@ class Noise:
         self.slots: Array | slice = slice(None)
 
     def uniform(self, size: int) -> Array:
+        """Draw uniform numbers from 0 to 1."""
         return self._next("uniform", size)
 
     def normal(self, size: int) -> Array:
+        """Draw standard normal numbers."""
         return self._next("normal", size)
 
     def gumbel(self, size: int) -> Array:
-        """The largest of logits plus these is a draw from their softmax."""
+        """Draw Gumbel noise. The argmax of logits plus this noise is a sample from their softmax."""
         return self._next("gumbel", size)
 
     def held(self, size: int) -> Array:
@@ -63,7 +66,8 @@ class Noise:
         return self._next("held", size)
 
     def generator(self) -> np.random.Generator:
-        """For this step's draws from any other distribution. It is slower, and serves all `B` together."""
+        """Return a NumPy generator for this step, for any other distribution. It is slower, and all `B` agents share
+        it."""
         return np.random.default_rng(self.uniform(1).view(np.uint64).ravel())
 
     def several(self, kind: str, size: int, calls: int) -> Array:

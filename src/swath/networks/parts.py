@@ -20,25 +20,28 @@ class Part(Protocol):
     """A part is given only its own weights and statistics, under the names that it chose."""
 
     size: int
+    """The number of features that an encoder or a memory outputs, or of actor outputs that a head reads."""
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        """What gradients train. It may be left out."""
+        """Return the initial trainable weights, by name. This method is optional."""
         return {}
 
     def initial_statistics(self) -> Weights:
-        """What gradients leave alone, and a loss may write. It may be left out."""
+        """Return the initial statistics: arrays that are not trained, and that a loss may write. This method is
+        optional."""
         return {}
 
 
 class Encoder(Part, Protocol):
-    """Turns the connectors' output into `size` features. Its constructor may ask for `input_shape`."""
+    """A feature extractor: it turns the connectors' output into `size` features. Its constructor may take
+    `input_shape`."""
 
     def __call__(self, weights: Weights, inputs: Nested) -> Array:
         """Features `(B, size)` from float32 inputs `(B, ...)`."""
 
 
 class Memory(Part, Protocol):
-    """A recurrent cell. Its constructor may ask for `input_size`, and for `size`, which is `network.memory_size`.
+    """A recurrent cell. Its constructor may take `input_size`, and `size`, which is `network.memory_size`.
 
     Its state is one vector, which is zero when an episode starts. The first `size` numbers are its output.
     """
@@ -48,31 +51,32 @@ class Memory(Part, Protocol):
 
     @property
     def state_size(self) -> int:
-        """By default `size`."""
+        """The length of the state vector. The default is `size`."""
         return self.size
 
     def project(self, weights: Weights, features: Array) -> Array:
-        """The work that needs no state, which the learner does for all steps at once. By default none."""
+        """Transform the inputs in ways that need no state, which the learner does for all steps at once. By default
+        they are unchanged."""
         return features
 
 
 class Distribution(Protocol):
-    """A policy's choice at a batch of observations. In a loss, arrays may have several leading axes."""
+    """A policy's action distribution for a batch of observations. In a loss, arrays may have several leading axes."""
 
     def mode(self) -> Nested:
         """The greedy actions."""
 
     def sample(self, noise: Noise) -> Nested:
-        """Actions drawn at random, in NumPy. All randomness comes from `noise`, so that a run can be repeated."""
+        """Sample actions, in NumPy. All randomness must come from `noise`, so that a run is reproducible."""
 
     def log_prob(self, actions: Nested) -> Array:
-        """One number for each action."""
+        """The log-probability of each action."""
 
     def entropy(self) -> Array: ...
 
 
 class Head(Part, Protocol):
-    """Turns `size` outputs of the actor into a distribution. Its constructor may ask for `action_space`."""
+    """Turns `size` outputs of the actor into an action distribution. Its constructor may take `action_space`."""
 
     def __call__(self, weights: Weights, outputs: Array, masks: Array | None) -> Distribution:
         """`outputs` are `(..., size)`. If the env gives `masks`, they are `(..., choices)`, and true where legal."""

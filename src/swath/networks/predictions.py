@@ -16,7 +16,7 @@ TARGET = "<target>"
 
 @dataclass(eq=False)
 class BoundModel:
-    """A model with the weights that are being differentiated: what a loss is given."""
+    """A model bound to the weights that are being differentiated. A loss gets one as its `model` argument."""
 
     network: Network
     weights: Weights
@@ -50,10 +50,11 @@ class BoundModel:
         return BoundModel(self.network, weights, self.written)
 
     def __call__(self, windows: Windows) -> "Prediction":
+        """Apply the model to `windows`."""
         return Prediction(self, windows)
 
     def write(self, name: str, value: Array) -> None:
-        """Give one of the learner's `statistics` a new value, from the next gradient step on."""
+        """Set one of the learner's `statistics` to a new value, which holds from the next gradient step on."""
         self.written[name] = value
 
     def features(self, windows: Windows) -> Array:
@@ -67,7 +68,7 @@ class BoundModel:
 
 @dataclass(eq=False)
 class Prediction:
-    """What a model makes of windows. Fields are `(N, size, ...)`, and computed when first read."""
+    """A model's outputs for some windows. Fields have the shape `(N, size, ...)`, and are computed when first read."""
 
     bound: BoundModel
     windows: Windows
@@ -76,23 +77,24 @@ class Prediction:
 
     @cached_property
     def inputs(self) -> Nested:
-        """What the connectors gave."""
+        """The network's inputs: the observations after the connectors."""
         return self.bound.network.inputs.connected(self.bound.weights, self.windows)
 
     @cached_property
     def features(self) -> Array:
-        """What the encoder, the trunk and the memory gave. For vectors and none of these, they are the inputs."""
+        """The output of the encoder, the trunk and the memory. For vector observations and none of these, the
+        inputs."""
         return stop_gradient(self.source.features) if self.source else self.bound.features(self.windows)
 
     @cached_property
     def hidden(self) -> Array:
-        """The actor's last hidden layer, through which a loss trains the policy. Without one, the features."""
+        """The actor's last hidden layer, or the features if it has none. A loss on it trains the policy."""
         actor = self.bound.network.actor
         return self.features if actor is None else actor.layers(self.bound.weights, self.features, False)
 
     @cached_property
     def policy(self) -> Any:
-        """The distribution of actions that the head gives."""
+        """The action distribution that the head gives."""
         if (masks := self.windows.action_masks) is not None:
             # A final observation may allow nothing, yet a time-out must bootstrap from it.
             masks = masks | ~self.bound.xp.any(masks, axis=-1, keepdims=True)
@@ -101,7 +103,7 @@ class Prediction:
 
     @property
     def outputs(self) -> Nested:
-        """Logits, means followed by log deviations, or Q-values."""
+        """The distribution's parameters: logits, means followed by log standard deviations, or Q-values."""
         return self.policy.outputs
 
     @cached_property
@@ -116,7 +118,7 @@ class Prediction:
         return self.policy.entropy()
 
     def value_of(self, actions: Array) -> Array:
-        """Of Q-values, those of these Discrete actions."""
+        """The Q-values of these Discrete actions, for a model that outputs Q-values."""
         return self._of_actions(self.outputs, actions)
 
     def quantiles_of(self, actions: Array) -> Array:
@@ -131,7 +133,7 @@ class Prediction:
     def critics(self, name: str, actions: Nested = None, noise: Array | None = None) -> Array:
         """The estimates `(count, N, size)` of the critics that `setup.model` was given under this name.
 
-        `noise` is added to bounded actions, in half-ranges, and leaves them within their bounds.
+        `noise` is added to bounded actions, in units of half their range, and the result is clipped to their bounds.
         """
         network = self.bound.network
         vectors = None if actions is None else network.action_vectors(actions)
@@ -147,7 +149,7 @@ class Prediction:
         return estimates
 
     def min_q(self, actions: Nested, noise: Array | None = None) -> Array:
-        """The lowest estimate of the critics named `q`."""
+        """The minimum over the critics named `q` of their Q-values for `actions`."""
         return self.bound.xp.min(self.critics("q", actions, noise), axis=0)
 
     @cached_property
@@ -157,7 +159,7 @@ class Prediction:
 
     @cached_property
     def detached(self) -> "Prediction":
-        """The same prediction, whose gradients stop short of the layers that actor and critics share."""
+        """The same prediction, with gradients stopped before they reach the layers that actor and critics share."""
         return replace(self, source=self) if self.bound.network.shares_features else self
 
     def _of_actions(self, values: Array, actions: Array) -> Array:

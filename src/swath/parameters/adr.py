@@ -27,20 +27,22 @@ SIDES = "low", "high"
 
 
 class ADRSettings(Settings):
-    """Each range starts at the env's own value, and the config's is its outer limit."""
+    """Automatic domain randomization. Each parameter's range starts at the env's own value, and can grow as far as the
+    range in `environment_parameters`."""
 
     low: Number
-    """A bound moves in when the mean return at it is below this."""
+    """A range narrows at one bound when the mean return of episodes played at that bound is below this."""
     high: Number
-    """A bound moves out when the mean return at it is above this."""
+    """A range widens at one bound when the mean return of episodes played at that bound is above this."""
     episodes: Count = 4
-    """How many make that mean."""
+    """The number of episodes at a bound that are averaged before it may move."""
     moves: Count = 12
-    """How many take a bound from the env's own value to its limit."""
+    """The number of moves that take a bound from the env's own value to its outer limit."""
     share: Fraction = 0.5
-    """Of episodes that have one parameter at one of its bounds."""
+    """The share of episodes that test a bound, by setting one parameter to it."""
     behavior: str | None = None
-    """With several policies, the one whose returns count. Without it, a game's is the mean of its agents'."""
+    """With several policies, the name of the one whose returns count. By default, the return of a multi-agent episode
+    is the mean over its agents."""
 
     @pydantic.model_validator(mode="after")
     def _require_order(self) -> Self:

@@ -217,7 +217,8 @@ DISTRIBUTIONS = dict(BUILT_IN)
 
 
 def register_distribution(name: str, cls: type) -> None:
-    """Let files name a class of your own. Their arguments go to its constructor by name."""
+    """Register a custom distribution class, so that config files can name it. Their arguments go to its constructor as
+    keywords."""
     if spelling(name) in map(spelling, BUILT_IN):
         raise InputError(f"{name} is a built-in distribution; register yours under another name")
     check_distribution(cls)

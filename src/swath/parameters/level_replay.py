@@ -17,18 +17,20 @@ MEAN, SCORE, PLAYED = range(3)
 
 
 class LevelReplaySettings(Settings):
-    """A level is a draw of the config's parameters, with a seed for the env's reset."""
+    """Prioritized level replay. A level is a draw of the environment parameters, with a seed for the env's reset. Its
+    score is how far its returns lie from their running mean."""
 
     share: Fraction = 0.7
-    """Of episodes that play a level again."""
+    """The share of episodes that replay a stored level. It is lower until 100 levels are stored."""
     capacity: Count = 1000
-    """How many levels are kept. Those with the lowest scores make way."""
+    """The maximum number of stored levels. Those with the lowest scores are dropped first."""
     temperature: Positive = 1.0
-    """A level's chance falls as its rank by score, to the power of one over this."""
+    """The temperature of rank prioritization: a level is replayed in proportion to
+    `(1 / rank) ** (1 / temperature)`."""
     staleness: Fraction = 0.3
-    """The share of replays that go instead by how long ago a level was played."""
+    """The share of replays that are chosen by how long ago a level was played, and not by its score."""
     seeds: bool = True
-    """Whether levels have seeds. Those of the parameter `reset_seed` are used if it is given."""
+    """Whether a level includes a reset seed. Seeds are drawn from the parameter `reset_seed`, if it is given."""
 
 
 class LevelReplay(Teacher):

@@ -32,34 +32,37 @@ class Varied:
 
 
 class Teacher:
-    """Chooses what to train on. It lives in the driver, and is asked after every update.
+    """An automatic curriculum, which chooses the environment parameters of the next episodes. It runs in the main
+    process, and is called after every update.
 
-    This class itself chooses nothing, which leaves every parameter to the config's distributions.
+    This base class chooses nothing, so every parameter is drawn from the config's distributions.
     """
 
     parameters: Mapping[str, Varied]
-    """Those of the config that have no lessons. They are there from `start` on."""
+    """The config's environment parameters that have no curriculum, by name. They are set before `start` is called."""
     progress = 0.0
-    """From 0 to 1 over the run's horizon."""
+    """The run's progress, from 0 to 1 over its horizon."""
     lessons: tuple[int, ...] | None = None
-    """Which of each curriculum's distributions apply."""
+    """The current lesson of each curriculum."""
 
     def start(self) -> None:
         """Called once, before any state is restored."""
 
     def choose(self, rng: np.random.Generator, count: int) -> Sequence[Level]:
-        """`count` levels, which always have the same names. Not all will be played, and one may be played twice."""
+        """Return `count` levels: mappings from parameter names to values, always with the same names. Some may not be
+        played, and one may be played twice."""
         return ()
 
     def observe(self, episodes: Sequence[EpisodeSummary]) -> None:
-        """Take in those that have ended since the last call, which may be none. Each has its `parameters`."""
+        """Receive the episodes that have ended since the last call, which may be none. Each has its `parameters`."""
 
     def metrics(self) -> Mapping[str, float]:
-        """Numbers to log, each under `teacher/`."""
+        """Return metrics to log. Their names get the prefix `teacher/`."""
         return {}
 
     def get_state(self) -> Any:
-        """Plain data for a checkpoint. By default, all its attributes."""
+        """Return the teacher's state for a checkpoint, as plain data. By default it is all attributes but
+        `parameters`."""
         return {name: x for name, x in vars(self).items() if name != "parameters"}
 
     def set_state(self, state: Any) -> None:

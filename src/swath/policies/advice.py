@@ -22,21 +22,23 @@ BLOCK = 1024
 
 
 class Advice:
-    """The greedy actions of the policy at `path`, with its own history and memory of the episodes that it is shown."""
+    """Labels batches with the greedy actions of the teacher policy saved at `path`, for distillation. It keeps the
+    teacher's own history and recurrent state for the episodes that it is shown."""
 
     def __init__(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         policy = load_policy(path, name, allow_imports=True)
         self._policy, self._path = policy.greedy() if hasattr(policy, "greedy") else policy, path
         model = getattr(policy, "model", None)
         self.spaces: Spaces = policy.spaces if model is None else model.spaces
+        """The teacher's observation and action spaces."""
         self.lookback: int = getattr(policy, "lookback", 0)
-        """The steps that it needs before each chunk."""
+        """The number of lookback steps that the teacher needs before each chunk."""
         is_shown = model is not None and model.settings.is_shown_parameters
         self.parameters = list(getattr(self.spaces.observation.get(PARAMETERS_KEY), "spaces", ())) if is_shown else []
-        """The environment parameters that are part of its observations."""
+        """The names of the environment parameters that are part of the teacher's observations."""
         weights = policy.get_weights()
         self.checksum = zlib.crc32(b"".join(np.asarray(weights[name]).tobytes() for name in sorted(weights)))
-        """Of its weights."""
+        """A checksum of the teacher's weights."""
         changes_actions = any(type(each) is not ClipActions for each in getattr(model, "action_connectors", ()))
         if changes_actions and model and model.pipeline.reads_actions:
             raise InputError(f"{path} reads its past actions in units of its own, so it cannot follow another's")
@@ -44,7 +46,8 @@ class Advice:
         """Of the running episodes."""
 
     def require_spaces(self, student: Any) -> None:
-        """Refuse a model whose episodes it could not follow, or whose actions are not the env's."""
+        """Raise `InputError` if the student model's spaces differ from the teacher's, or its actions are not the
+        env's."""
         try:
             own = self.spaces.observation, self.spaces.action
             spaces.require_same(own, student.spaces.observation, student.spaces.action)

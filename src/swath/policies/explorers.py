@@ -32,28 +32,30 @@ class Choice:
     """What an explorer chooses from, for a batch of agents."""
 
     view: View
+    """What the policy sees, including the observations, action masks and `noise`."""
     distribution: Any
-    """What the head gave."""
+    """The action distribution that the policy's head gave."""
     has_values: bool = True
     """Whether that is Q-values, and not a policy that draws its own actions."""
 
     @property
     def outputs(self) -> Nested:
-        """Q-values, at -1e9 where illegal; or the parameters of the policy's distribution."""
+        """The Q-values, with -1e9 for illegal actions, or else the parameters of the policy's distribution."""
         return self.distribution.outputs
 
     @property
     def greedy(self) -> Nested:
+        """The greedy actions."""
         return self.distribution.mode()
 
     def sample(self) -> Nested:
-        """A draw from the policy's own distribution, or from the softmax of Q-values."""
+        """Sample actions from the policy's own distribution, or from the softmax of the Q-values."""
         if not hasattr(self.distribution, "sample") or (actions := self.distribution.sample(self.view.noise)) is None:
             raise InputError("this explorer needs the head's distribution to have sample(noise)")
         return actions
 
     def random(self) -> Nested:
-        """Uniform among the legal actions."""
+        """Sample uniformly from the legal actions."""
         return random_actions(self.view)
 
 

@@ -20,10 +20,10 @@ from swath.policies.network_policy import NetworkPolicy
 
 
 def export_onnx(policy: Any, path: str | os.PathLike[str]) -> dict[str, dict[str, str]]:
-    """Write the graph of a policy's greedy step. Returns the types of its `inputs` and `outputs` by name.
+    """Export a policy's greedy step as an ONNX graph. Returns the types of its `inputs` and `outputs`, by name.
 
-    It maps a batch of raw observations to env-ready actions. History and memory are inputs named `state.*`,
-    whose next values are the outputs named `next_state.*`. Zeros in all of them start an episode.
+    The graph maps a batch of raw observations to actions for the env. History and recurrent state are inputs named
+    `state.*`, whose next values are the outputs named `next_state.*`. Set them all to zero to start an episode.
     """
     model, path = _exportable(policy), atomic.destination(path)
     xp = require("ndonnx", extra="onnx")

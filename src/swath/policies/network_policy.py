@@ -21,7 +21,8 @@ from swath.policies.protocol import View, require_pure
 
 
 class NetworkPolicy:
-    """A network with its connectors. Small built-in ones act in NumPy, and others through their framework."""
+    """A neural-network policy with its connectors. Small built-in networks act in NumPy, and others in their
+    framework."""
 
     def __init__(self, model: Network, weights: Weights, framework: str = "numpy", device: str = "cpu") -> None:
         self.model, self.weights, self.device = model, weights, device
@@ -76,13 +77,13 @@ class NetworkPolicy:
         return twin
 
     def greedy(self) -> "NetworkPolicy":
-        """A copy that takes the likeliest action."""
+        """Return a deterministic copy, which takes the most likely action."""
         twin = copy.copy(self)
         twin.is_greedy = True
         return twin
 
     def player(self, greedy: bool = True, seed: int = 0) -> Player:
-        """Something to play single episodes with, on the present weights."""
+        """Make a `Player`, which runs this policy one episode at a time, with its current weights."""
         policy = self.greedy() if greedy else copy.copy(self)
         return Player(policy, self.model.spaces, seed, self.model.settings.critic_only)
 
@@ -90,6 +91,7 @@ class NetworkPolicy:
         require_same((self.model.spaces.observation, self.model.spaces.action), observation_space, action_space)
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
+        """Return actions for a batch of agents, and extra model outputs to store with them."""
         distribution, extras = self.decide(view)
         if self.is_greedy:
             return distribution.mode(), extras
@@ -145,8 +147,8 @@ def _narrow(x: Array) -> Array:
 def _kept(x: Any, dtype: Any) -> Array:
     """An array that nobody else will change. On a CPU, JAX copies any that does not start at a multiple of 64 bytes."""
     if (x := np.asarray(x, dtype)).nbytes < 1 << 18:
-        return x.copy("K") if x.flags.writeable else x
-    if not x.flags.writeable and x.ctypes.data % 64 == 0:
+        return x if nested.is_frozen(x) else x.copy("K")
+    if nested.is_frozen(x) and x.ctypes.data % 64 == 0:
         return x
     room = np.empty(x.nbytes + 64, np.uint8)
     copy = room[-room.ctypes.data % 64 :][: x.nbytes].view(dtype).reshape(x.shape)

@@ -24,9 +24,10 @@ TRAINED = "trained"
 
 
 class Planner:
-    """The cross-entropy method on an `Ensemble`'s weights. Each step starts from the rest of the last step's plan.
+    """A policy that plans with the cross-entropy method in an `Ensemble`. Each step starts from the rest of the last
+    plan.
 
-    Its trial noise is a constant, so the same episode always gets the same actions.
+    The noise behind its candidate plans is fixed, so the same episode always gets the same actions.
     """
 
     spaces: Spaces
@@ -45,14 +46,16 @@ class Planner:
         require_bounds(env)
         self.spaces, self._model = env, Dynamics(env.observation, env.action, members, hidden)
         self.arguments: dict[str, Any] = {"members": members, "hidden": list(hidden), "gamma": gamma}
+        """The keyword arguments that the planner was made with."""
         self.arguments |= {"horizon": horizon, "candidates": candidates, "rounds": rounds}
         self._middle, self._radius = (self._bound(side) for side in range(2))
         self.state_size = horizon * len(self._middle)
+        """The length of the state kept between steps, which is the last plan."""
         noise = _smooth_noise(np.random.default_rng(0), (rounds, candidates, horizon, len(self._middle)))
         self.weights = self._model.blank_weights() | {"noise": noise, TRAINED: np.array(False)}
 
     def follow(self, model: Any) -> None:
-        """Plan with an `Ensemble` as it is now."""
+        """Plan with the current weights of `model`, which is an `Ensemble`."""
         self.set_weights(self.weights | model.weights | model.statistics | {TRAINED: np.array(model.is_trained)})
 
     def get_weights(self) -> Weights:
@@ -62,14 +65,15 @@ class Planner:
         self.weights = checked_weights(weights, self.weights)
 
     def greedy(self) -> Self:
-        """A copy that later learning leaves alone."""
+        """Return a copy that later training does not change."""
         return copy.copy(self)
 
     def player(self, greedy: bool = True, seed: int = 0) -> Player:
-        """Something to play single episodes with, on the present weights."""
+        """Make a `Player`, which runs this policy one episode at a time, with its current weights."""
         return Player(self.greedy(), self.spaces, seed)
 
     def check_spaces(self, observation_space: Any, action_space: Any) -> None:
+        """Raise `InputError` unless these spaces match the planner's."""
         spaces.require_same((self.spaces.observation, self.spaces.action), observation_space, action_space)
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:

@@ -19,7 +19,7 @@ _ALL = slice(None)
 
 
 class Player:
-    """Plays one episode at a time, and holds its history and memory."""
+    """Runs a policy for one episode at a time, and keeps the episode's history and recurrent state."""
 
     def __init__(self, policy: Any, env: Spaces, seed: int = 0, optional: Sequence[str] = ()) -> None:
         """`optional` names observation keys that may be left out."""
@@ -37,7 +37,7 @@ class Player:
         self._started = False
 
     def act(self, observation: Nested, reward: float = 0.0, info: dict[str, Any] | None = None) -> Nested:
-        """The action for the env, given the raw observation, and the reward and info that came with it.
+        """Return the action for the env, given the raw observation and the reward and info that came with it.
 
         For an env with an `action_masks()` method, pass `info={"action_mask": env.action_masks()}`.
         """

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium
@@ -25,14 +26,15 @@ class View:
     """What a policy sees of the `B` agents that are to act."""
 
     observations: Nested
-    """`(B, ...)`, raw."""
+    """The raw observations, `(B, ...)`."""
     action_masks: Array | None
-    """`(B, choices)`, true where legal, if the env gives masks."""
+    """The action masks, `(B, choices)`, if the env gives them. Legal actions are true."""
     recent: Recent | None
-    """The last steps, if the policy has a `lookback`."""
+    """The episodes' last steps, if the policy has a `lookback`."""
     state: Array | None
-    """`(B, state_size)`, if the policy has a `state_size`. Zeros at an episode's start."""
+    """The recurrent state, `(B, state_size)`, if the policy has a `state_size`. It is zero at an episode's start."""
     noise: Noise
+    """The seeded source of random numbers for choosing actions."""
     action_space: gymnasium.Space[Any]
 
     def __len__(self) -> int:
@@ -50,7 +52,7 @@ class Policy(Protocol):
     """
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
-        """Actions `(B, ...)`, and extra outputs to store beside them."""
+        """Return actions `(B, ...)`, and a dict of extra model outputs to store with them."""
 
     def get_weights(self) -> dict[str, Array]: ...
 
@@ -121,7 +123,7 @@ def _random(space: Any, mask: Array | None, noise: Noise) -> Array:
     elif isinstance(space, gymnasium.spaces.MultiBinary):
         values = noise.uniform(size) < 0.5
     else:
-        low, high, start, end, bounded = _ranges(space.low.tobytes(), space.high.tobytes(), space.dtype)
+        low, high, start, end, bounded = _ranges(_as_bytes(space.low), _as_bytes(space.high), space.dtype)
         xp, values = namespace(share := noise.uniform(size)), start * (1 - share) + end * share
         if bounded is not None:
             normal = noise.normal(size)
@@ -131,10 +133,14 @@ def _random(space: Any, mask: Array | None, noise: Noise) -> Array:
     return values.astype(space.dtype).reshape(-1, *space.shape)
 
 
+def _as_bytes(bounds: Array) -> bytes:
+    return np.asarray(bounds, np.float64).tobytes()
+
+
 @lru_cache(64)
 def _ranges(low_bytes: bytes, high_bytes: bytes, dtype: Any) -> tuple[Array, Array, Array, Array, Array | None]:
     """A Box's bounds, the ends of uniform draws, and which entries take such draws, unless all do."""
-    box = gymnasium.spaces.Box(np.frombuffer(low_bytes, dtype), np.frombuffer(high_bytes, dtype), dtype=dtype)
+    box: Any = SimpleNamespace(low=np.frombuffer(low_bytes), high=np.frombuffer(high_bytes), dtype=dtype)
     low, high = true_bounds(box)
     bounded = np.isfinite(low) & np.isfinite(high)
     start, end = np.where(bounded, low, 0), np.where(bounded, high + (dtype.kind != "f"), 0)

@@ -39,11 +39,11 @@ def load_policy(
     connectors: Sequence[Any] = (),
     allow_imports: bool = False,
 ) -> Any:
-    """The policy of a run folder, a policy file or a checkpoint, with its connectors. Nothing is unpickled.
+    """Load the policy of a run folder, a policy file or a checkpoint, with its connectors. Nothing is unpickled.
 
-    `name` picks one of several. Built-in parts need no framework. A policy with parts of your own needs them
-    passed as `network` and `connectors`, or `allow_imports=True` to import the modules that the file names.
-    `network` is a module, or parts by their keys in the config, as in `{"head": Beta}`.
+    `name` picks one of several policies. Built-in parts need neither JAX nor PyTorch. If the policy has custom parts,
+    pass them as `network` and `connectors`, or pass `allow_imports=True` to import the modules that the file names.
+    `network` is a module, or a dict of parts by their config keys, such as `{"head": Beta}`.
     """
     return build_policy(pick(read_policies(path), name, path), network, connectors, allow_imports)
 

@@ -55,7 +55,7 @@ class Table:
 
 
 class TabularPolicy(Table):
-    """Takes the legal action of the highest value, and breaks ties at random."""
+    """A policy with a table of action values. It takes the legal action of highest value, and breaks ties at random."""
 
     def __init__(self, env: Spaces, tiling: Tiling, initial_value: float = 0.0) -> None:
         if not isinstance(env.action, gymnasium.spaces.Discrete):
@@ -68,16 +68,18 @@ class TabularPolicy(Table):
         return self._look_up(self.tiling.checked(nested.batch(observations)))
 
     def greedy(self) -> Self:
-        """A copy that later learning leaves alone."""
+        """Return a copy that later training does not change."""
         twin = copy.copy(self)
         twin.table = self.table.copy()
         return twin
 
     def player(self, greedy: bool = True, seed: int = 0) -> Player:
-        """Something to play single episodes with, on the present values. `seed` decides ties."""
+        """Make a `Player`, which runs this policy one episode at a time, with its current values. `seed` decides
+        ties."""
         return Player(self.greedy(), self.spaces, seed)
 
     def act(self, view: View) -> tuple[Nested, dict[str, Nested]]:
+        """Return the greedy actions for a batch of agents, and an empty dict of extra model outputs."""
         return self.decide(view)[0].mode(), {}
 
     def decide(self, view: View) -> tuple[Independent, dict[str, Nested]]:

@@ -34,10 +34,10 @@ class NoWindowError(InputError):
 
 
 class ReplayBuffer:
-    """The newest `capacity` steps, each with one observation, however short the fragments that brought them.
+    """A replay buffer of the newest `capacity` steps. It stores one observation a step, however short the fragments.
 
-    `alpha` is the exponent of priorities. Recurrent state is kept every `state_interval` steps. With
-    `device` (`jax` or `torch`, then perhaps `:cpu` or `:gpu`) columns live there, and so do drawn windows.
+    `alpha` is the exponent of prioritized replay. Recurrent state is stored every `state_interval` steps. With `device`
+    (`jax` or `torch`, optionally followed by `:cpu` or `:gpu`), the data and sampled windows stay there.
     """
 
     def __init__(
@@ -80,12 +80,12 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        """The size when full, as far as the steps so far tell."""
+        """The buffer's size in bytes when it is full, estimated from the steps so far."""
         return self._bookkeeping + sum(store.nbytes for store in self._stores.values())
 
     @property
     def indices(self) -> Array:
-        """Of the stored steps, oldest first. A step keeps its index, which counts all steps ever added."""
+        """The indices of the stored steps, oldest first. They count all steps ever added, so a step keeps its index."""
         return np.arange(self._links.oldest, self._links.total)
 
     def require_room(self, example: dict[str, Nested]) -> None:
@@ -97,7 +97,7 @@ class ReplayBuffer:
     # Writing
 
     def add(self, batch: EpisodeBatch, priorities: Any = None, **columns: Any) -> None:
-        """Store a batch's steps. `priorities` and `columns` of your own are one value, or one for each step."""
+        """Store a batch's steps. `priorities` and each custom column are one value for all steps, or one for each."""
         if not len((batch := batch.without_empty_chunks()).chunks):
             return
         if columns or priorities is not None:
@@ -123,21 +123,21 @@ class ReplayBuffer:
         self._selection.added(placed.rows, None if priorities is None else priorities[placed.sources])
 
     def update_priorities(self, indices: Any, priorities: Any) -> None:
-        """Those for steps that have since been overwritten are ignored."""
+        """Set the priorities of the steps at `indices`. Steps that have since been overwritten are ignored."""
         if not isinstance(self._selection, Prioritized):
             warnings.warn("this buffer draws uniformly; to use priorities, make it with prioritized=True", stacklevel=2)
             return
         self._selection.update(*self._still_stored(indices, self._checked(priorities)))
 
     def get(self, name: str, indices: Any) -> Nested:
-        """A column's values at these steps, which must still be stored."""
+        """Return the values of the column `name` at `indices`. Those steps must still be stored."""
         indices = np.asarray(indices)
         if len(rows := self._still_stored(indices, indices)[0]) != indices.size:
             raise InputError("some of these steps are not stored; they may have been overwritten")
         return self._ops.gather(self._holder(name)[name], rows)
 
     def set(self, name: str, indices: Any, values: Any) -> None:
-        """Change a column that is not nested. Steps that have since been overwritten are ignored."""
+        """Set a column's values at `indices`. It must not be nested. Steps that have been overwritten are ignored."""
         columns, values = self._holder(name), np.asarray(values)
         if isinstance(columns[name], dict | tuple):
             raise InputError(f"the column {name} is nested, and cannot be set")
@@ -162,14 +162,16 @@ class ReplayBuffer:
         uniform: bool = False,
         future: tuple[str, int] | None = None,
     ) -> Windows:
-        """`count` windows of `window` consecutive steps, as a copy. `indices` are those of their first steps.
+        """Sample `count` windows of `window` consecutive steps, as a copy. Their `indices` are those of their first
+        steps.
 
-        `pad` also draws windows that run past the last stored step of an episode. Each window has `lookback`
-        steps before it for connectors; with `burn_in`, also those from a stored recurrent state at least that
-        far back. One whose past has been overwritten is not drawn. `beta` is the exponent of `weights`.
+        `pad` also allows windows that run past the last stored step of an episode. Each window comes with `lookback`
+        earlier steps for connectors. With `burn_in`, it also comes with the steps since a stored recurrent state at
+        least that far back. A window whose earlier steps have been overwritten is not sampled. `beta` is the exponent
+        of the importance-sampling `weights`.
 
-        `future=(key, steps)` adds the column `future`: for each window, that key of an observation that came 1 to
-        `steps` steps after its first. All that are stored of its episode are equally likely.
+        `future=(key, steps)` adds the column `future`: for each window, that key of an observation 1 to `steps` steps
+        after its first, drawn uniformly from those stored of its episode.
         """
         count, window = whole_number(count, "count", 1), whole_number(window, "window", 1)
         lookback, burn_in = whole_number(lookback, "lookback", 0), burn_in and whole_number(burn_in, "burn_in", 0)
@@ -203,7 +205,7 @@ class ReplayBuffer:
         return Windows(columns, at, mask, indices, weights, span, longest, window == 1 or not pad)
 
     def following(self, indices: Any, window: int) -> Windows:
-        """Padded windows that start at these stored steps, and hold what is stored of the rest of their episodes."""
+        """Return padded windows that start at these stored steps, and go on as far as their episodes are stored."""
         if len(starts := self._still_stored(indices := np.ravel(indices), indices)[0]) != indices.size:
             raise InputError("some of these steps are not stored; they may have been overwritten")
         rows, _, lengths = self._links.around(starts, 0, whole_number(window, "window", 1))
@@ -268,7 +270,8 @@ class ReplayBuffer:
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """A state of another capacity gives its newest steps. Those saved without priorities all get 1."""
+        """Restore a state from `get_state`. If its capacity differs, the newest steps are kept. Steps that were saved
+        without priorities get a priority of 1."""
         if (interval := (settings := state["settings"])["state_interval"]) != self.state_interval:
             raise InputError(f"the saved replay buffer has a state_interval of {interval}, not {self.state_interval}")
         if settings["capacity"] != self.capacity:
@@ -285,11 +288,12 @@ class ReplayBuffer:
             self._state_slots[: len(self)] = state["state_slots"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As one safetensors file."""
+        """Save the buffer as one safetensors file."""
         save_state(Path(path), {"replay": self.get_state()})
 
     @staticmethod
     def load(path: str | os.PathLike[str], device: str | None = None) -> "ReplayBuffer":
+        """Load a buffer from a file that `save` wrote."""
         if not isinstance(saved := load_state(Path(path)), dict) or "replay" not in saved:
             raise InputError(f"{path} is not a saved replay buffer")
         buffer = ReplayBuffer(**saved["replay"]["settings"], device=device)

@@ -14,7 +14,8 @@ from swath.replay.buffer import ReplayBuffer
 
 @dataclass
 class MixedReplay:
-    """Two replay buffers, drawn from as one. Its state is only that of `imagined`, since a model keeps `real`."""
+    """Samples from a real and an imagined replay buffer as one, with `real_share` of the windows real. Its saved state
+    is only that of `imagined`, since the model of the env saves `real`."""
 
     real: ReplayBuffer
     imagined: ReplayBuffer

@@ -77,14 +77,19 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Groups of runs, ranked on each task with intervals."""
+    """The result of `compare`: groups of runs, ranked on each task with confidence intervals."""
 
     groups: list[Group]
+    """The groups of runs. The runs in a group differ only in their seed, and were scored on the same task."""
     envs: list[Ranking]
+    """The ranking of the groups on each task."""
     overall: Ranking | None
-    """With several envs: the names that ran on all, with each env's scores scaled from its worst run to its best."""
+    """With several envs, the ranking of the groups that ran on all of them. Each env's scores are scaled from 0 for its
+    worst run to 1 for its best."""
     differing_settings: list[str]
+    """The config keys whose values differ between groups."""
     warnings: list[str] = field(default_factory=list)
+    """Reasons for caution, such as too few seeds or runs that were left out."""
 
     def __repr__(self) -> str:
         scores = (f"{group.name} on {group.env}: {return_text(group.iqm.value)}" for group in self.groups)
@@ -108,8 +113,11 @@ def compare(
 ) -> Comparison:
     """Compare the runs in or under these folders.
 
-    A run's score is its final evaluation if all runs on its task have one, and else its last mean training return.
-    Where a run has no training returns of its own, as when it learns from a dataset, its evaluations stand in.
+    A run's score is its final evaluation if all runs on its task have one, and otherwise its last mean training return.
+    For a run without training returns, as in offline learning, its evaluations are used. With a `grid`, each run
+    instead plays `episodes` episodes in every cell, and its score is their mean return, or with `worst` that of the
+    worst tenth. Each baseline in `against`, given as in `evaluate`, forms a group too: it plays in place of each run's
+    policy.
 
     With a `grid`, each run instead plays `episodes` in every cell, and scores their mean or that of the `worst` tenth.
     Whatever they are compared `against`, as in `evaluate`, is a group too: it plays in the place of each run's policy.

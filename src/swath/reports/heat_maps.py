@@ -47,10 +47,11 @@ class _Panel:
 
 
 def save_heat_map(grids: GridEvaluation | Mapping[str, GridEvaluation], path: str | os.PathLike[str]) -> None:
-    """Draw a grid evaluation, or several by title on one scale. The path's suffix picks the format.
+    """Save a heat map of a grid evaluation, or of several by title on one colour scale. The suffix picks the format.
 
-    The first axis runs across and the second up. Further axes get a panel for each combination of their
-    values; where those are too many, or the values were drawn, each panel averages over the other axes.
+    The first parameter runs along the x axis, and the second along the y axis. Further parameters get a panel for each
+    combination of their values. If those are too many, or the values were drawn at random, each panel averages over the
+    other parameters.
     """
     path = atomic.destination(path)
     if (kind := path.suffix[1:].lower() or "png") not in (kinds := FigureCanvasBase.get_supported_filetypes()):

@@ -38,18 +38,18 @@ _PARTS_OF_TIME = {"sampling": "sampling", "learning": "learning", "other": "eval
 
 @dataclass(frozen=True)
 class Report:
-    """One run, finished or still training."""
+    """The result of `report`: an account of one run, finished or still training."""
 
     folder: str
     title: str
     summary: list[str]
-    """How far it is and how it plays, in sentences."""
+    """Sentences that say how far the run has got and how well its policy does."""
     findings: list[dict[str, str]]
-    """What is wrong, each with a `code` and a `message`. A healthy run has none."""
+    """The problems that were found, each with a `code` and a `message`. A healthy run has none."""
     charts: dict[str, dict[str, dict[str, Curve]]]
-    """By section, chart and metric, against env steps."""
+    """The curves of metrics against env steps, as `charts[section][chart][metric]`."""
     seconds: dict[str, float]
-    """Where the time went."""
+    """The seconds spent on sampling, on learning, and on evaluation, saving and hooks."""
     settings: dict[str, Any]
 
     def __repr__(self) -> str:
@@ -61,7 +61,7 @@ class Report:
 
 
 def report(folder: str | os.PathLike[str]) -> Report:
-    """Read a run's folder. Nothing that its config names is imported."""
+    """Make a report on the run in `folder`. Nothing that its config names is imported."""
     files = RunFolder(folder)
     if not files.config.is_file() and any(files.path.glob("*/**/metrics.jsonl")):
         raise InputError(f"{files} holds several runs; name one of them, or use swath compare")

@@ -36,33 +36,33 @@ _STOCK = ("gymnasium.", "ale_py.", "swath.")
 
 @dataclass
 class WorkerFactory:
-    """A recipe for workers, which can be sent to other processes."""
+    """The settings from which workers are made. It can be sent to other processes."""
 
     env: Any
-    """An id, a function that makes an env, or a mapping as under `env:` in a config."""
+    """The env: an id, a function that makes one, or a mapping as under `env:` in a config."""
     workers: int = 1
     envs_per_worker: int = 1
     fragment_length: int = 128
-    """Steps per env between cuts."""
+    """The rollout length: the number of steps that each env takes for one fragment."""
     seed: int = 0
     max_episode_length: int | None = None
-    """Truncates episodes. An env's own, shorter limit still holds."""
+    """Truncate episodes after this many steps. An env's own time limit still holds if it is shorter."""
     worker_class: type[Worker] = Worker
     _: KW_ONLY
     vector: bool = False
     """Use the env's own vector implementation in place of separate envs."""
     lookback: int = 0
-    """Steps to keep before each chunk, beyond those that the policy needs: `size - 1` for windows."""
+    """The number of steps to keep before each chunk, beyond those that the policy needs. Windows need `size - 1`."""
     parameters: Any = None
-    """As under `environment_parameters:` in a config."""
+    """The environment parameters, as under `environment_parameters:` in a config."""
     keep_infos: bool = True
     keep_frames: bool = False
     hooks: Sequence[Any] = ()
-    """Those with `on_episode_start`, `before_acting` or `after_step` run inside the workers."""
+    """Hooks to run inside the workers, at the stages `on_episode_start`, `before_acting` and `after_step`."""
     policy_for: Any = None
-    """In a game: patterns of agents by policy name, or a function from an agent to a policy's name."""
+    """In a multi-agent env, `{policy name: agent patterns}`, or a function from an agent to its policy's name."""
     with_state: Sequence[str] = ()
-    """In a game: the policies whose observations get `env.state()` added, for a centralised critic."""
+    """In a multi-agent env, the policies whose observations get `env.state()` added, for a centralised critic."""
     shown_parameters: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By policy name: the environment parameters that its observations get, as the field `parameters`."""
     sinks: Mapping[str, Any] = field(default_factory=dict)

@@ -58,7 +58,7 @@ class _Seat:
 
 
 class Sampler:
-    """Collects experience with `policy`, or with `{name: policy}` for agents that have one each.
+    """Runs workers that collect experience with `policy`, or with `{name: policy}` in a multi-agent env.
 
     `timeout` is the longest that one env call may take, in seconds. Outside the local backend, a worker
     that dies, raises or hangs is replaced, up to `max_restarts` times in all. `options` go to the backend.
@@ -85,9 +85,11 @@ class Sampler:
             raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self.factory, self.max_restarts = factory, whole_number(max_restarts, "max_restarts", 0)
         self.version = 0
-        """How many agent updates there have been. Each step records the version that chose it."""
+        """The policy version: the number of agent updates so far. Each step records the version that chose its
+        action."""
         self.steps = self.restarts = self.dropped_steps = self.lag = 0
-        """`lag` is how many versions behind the latest batch from `stream` or `ahead` was."""
+        """`steps` counts the env steps delivered, `dropped_steps` those dropped, and `restarts` the workers replaced.
+        `lag` is how many policy versions behind the latest batch from `stream` or `ahead` was."""
         self.left = math.inf, math.inf
         """The steps and seconds until a run stops, for which whole episodes are not awaited for ever."""
         self._names = list(policies)
@@ -127,7 +129,8 @@ class Sampler:
     def sample(
         self, steps: int | None = None, *, episodes: int | None = None, agent_update: Any = None, env_update: Any = None
     ) -> Any:
-        """Whole fragments with at least `steps` steps (one from each env by default), or complete `episodes`.
+        """Collect whole fragments of at least `steps` steps in all, or `episodes` complete episodes. The default is one
+        fragment from each env.
 
         Updates are applied first; see `publish`. Results are joined in worker order, so the backend changes
         only the speed. Returns an `EpisodeBatch`, or one for each name if the policies have names.
@@ -144,19 +147,20 @@ class Sampler:
         return self._joined(self._receive_all())
 
     def ahead(self, episodes: int | None = None) -> Iterator[Any]:
-        """Batches as from `sample`, but the workers start on the next as soon as one is complete.
+        """Yield batches like those of `sample`, but start the workers on the next one as soon as each is complete.
 
-        So they sample while the caller learns, and whatever it publishes meanwhile shows one batch later. Unlike
-        those of `stream`, the batches do not depend on timing.
+        Workers thus sample while the caller learns, and an update that it publishes takes effect one batch later.
+        Unlike those of `stream`, the batches do not depend on timing.
         """
         return self._ahead(_order(episodes))
 
     def stream(self, max_lag: int | None = None, episodes: int | None = None) -> Iterator[Any]:
-        """One worker's fragments at a time, as they become ready, while all workers go on sampling.
+        """Sample asynchronously: yield one worker's fragments at a time, as they become ready, while all go on
+        sampling.
 
-        A worker starts its next fragment, with the newest published weights, when its last is taken. So at
-        most one batch per worker ever waits. One that is over `max_lag` versions behind is dropped and counted.
-        With `episodes`, each batch is that many complete episodes.
+        A worker starts its next fragment, with the newest published weights, when its last is taken, so at most one
+        batch per worker ever waits. A batch more than `max_lag` versions behind is dropped, and counted in
+        `dropped_steps`. With `episodes`, each batch is that many complete episodes.
         """
         order = _order(episodes, alone=True)
         return self._stream(order, None if max_lag is None else whole_number(max_lag, "max_lag", 0))
@@ -183,7 +187,8 @@ class Sampler:
                 yield self._joined([batches])
 
     def publish(self, agent_update: Any = None, env_update: Any = None) -> None:
-        """Have workers apply updates before their next step. Each is one value for all, or a list with one each.
+        """Send updates for the workers to apply before their next step. Give one for all, or a list with one per
+        worker.
 
         An agent update is weights or a whole policy; or, if policies have names, `{name: update}`.
         An env update is a mapping of parameters, another env, or an `EnvUpdate`.

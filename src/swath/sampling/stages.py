@@ -21,7 +21,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def hook(stage: str) -> Callable[[Function], Function]:
-    """Run a plain function at `stage`. Undeclared, it runs at the stage that it is named for, or `after_update`."""
+    """A decorator that makes a function a hook at `stage`. Without it, a function runs at the stage that it is named
+    after, or else at `after_update`."""
     if stage not in STAGES:
         raise InputError(f"unknown hook stage {stage}; {suggest(stage, STAGES)}")
 

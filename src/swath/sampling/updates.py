@@ -30,13 +30,14 @@ class EnvUpdate:
     """A change to a worker's envs. Fields left as None stay as they are."""
 
     parameters: Any = None
-    """Values or distributions by name. They are laid over the factory's, are drawn at each reset, and stay."""
+    """Environment parameters by name, as values or distributions. They override the factory's, are drawn at each reset,
+    and stay in force."""
     task: Any = None
-    """Passed to each env's `set_task`."""
+    """A task to pass to each env's `set_task`."""
     env: Any = None
-    """Another env altogether. The factory's parameters and earlier updates do not apply to it."""
+    """A new env to replace the current one. The factory's parameters and earlier updates do not apply to it."""
     reset: bool = True
-    """Start new episodes at once, leaving the running ones cut. Otherwise wait for each env's next reset."""
+    """Start new episodes at once, which cuts the running ones. Otherwise the update waits for each env's next reset."""
     lessons: tuple[int, ...] | None = field(default=None, kw_only=True)
     """The lesson of each of the factory's curricula."""
     deal: Deal | None = field(default=None, kw_only=True, repr=False)

@@ -53,10 +53,13 @@ class Order:
 
 
 class Worker:
-    """Subclass it to change how a worker starts, applies updates or collects, and pass it as `worker_class`."""
+    """Steps some envs with a policy to collect rollouts. To change how it starts, applies updates or collects, subclass
+    it and pass the subclass as `worker_class`."""
 
     index: int
+    """The worker's number among the sampler's workers, from 0."""
     factory: Any
+    """The `WorkerFactory` that made the worker."""
 
     def __init__(self, factory: Any, index: int, policies: Mapping[str, Any], generation: int) -> None:
         """`factory` is the `WorkerFactory` that makes it."""
@@ -82,7 +85,7 @@ class Worker:
 
     @property
     def policy(self) -> Any:
-        """The policy, where there is only one."""
+        """The worker's policy, if there is only one."""
         return self.policies[DEFAULT]
 
     @property
@@ -106,7 +109,7 @@ class Worker:
         return {name: self.variation.defaults.get(name) for name in names}
 
     def update_agent(self, update: Any, name: str = DEFAULT) -> None:
-        """Take weights, or a whole policy."""
+        """Apply an agent update to the policy `name`: new weights, or a whole new policy."""
         if isinstance(update, Mapping):
             self.policies[name].set_weights(update)
         elif name not in self.runners or self.runners[name].can_continue_with(update):
@@ -120,6 +123,7 @@ class Worker:
             self.runners[name], self.policies[name] = self._make_actor(name, update), update
 
     def update_env(self, update: EnvUpdate) -> None:
+        """Apply an `EnvUpdate` to the worker's envs."""
         self._has_other_task |= update.env is not None or update.task is not None
         self._env_updates = self._env_updates.then(update)
         if update.env is not None:
@@ -131,7 +135,7 @@ class Worker:
             self.abandon()
 
     def collect(self, fragments: int) -> Batches:
-        """Step for `fragments` fragments, cutting running episodes after each."""
+        """Collect `fragments` fragments from each env. Running episodes are cut at the end of each."""
         parts = []
         for _ in range(fragments):
             goal = self.steps + self.factory.fragment_length * self.envs.count

@@ -26,7 +26,8 @@ def sweep(
     jobs: int | None = None,
     backend: str = "process",
 ) -> list[Trial]:
-    """Train `seeds` seeds, counting up from the config's, of each combination of `{dotted.key: values}`.
+    """Train every combination of the values in `vary`, which is `{dotted.key: values}`. Each gets `seeds` seeds,
+    counting up from the config's.
 
     Nothing trains until every variant has been built once. A run that fails does not stop the others: see
     each trial's `status`. Ctrl-C, SIGTERM and SIGHUP let the runs save checkpoints, and then raise

@@ -33,12 +33,13 @@ class Trial:
     """One run of a sweep."""
 
     variant: dict[str, Any]
-    """Its values of the varied keys."""
+    """The trial's values of the varied config keys."""
     config: Config
     folder: Path
     status: Literal["waiting", "skipped", "finished", "failed"] = "waiting"
-    """`skipped` means that it was finished already."""
+    """The state of the trial. `skipped` means that its run had finished before this sweep began."""
     error: str | None = None
+    """The error message, if the run failed."""
 
 
 def plan_trials(

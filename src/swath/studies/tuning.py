@@ -51,18 +51,18 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Tuning:
-    """What `tune` found."""
+    """The result of `tune`."""
 
     best: dict[str, Any]
-    """The settings that won, by dotted key. There are none if the config won as it was."""
+    """The best settings, by dotted key. It is empty if the unchanged config was best."""
     score: Estimate
-    """Their mean evaluation return, on seeds that had no part in choosing them."""
+    """The mean evaluation return of the best settings, on new seeds that had no part in choosing them."""
     scores: list[float]
-    """For each of those seeds."""
+    """The evaluation return on each of the seeds behind `score`."""
     config: Path
-    """The config with those settings."""
+    """The path of a config file with the best settings."""
     trials: list[Attempt]
-    """The first is the config as it was."""
+    """All trials of the search. The first is the unchanged config."""
 
     def __repr__(self) -> str:
         return f"Tuning({self.best}, score {self.score})"
@@ -83,10 +83,11 @@ def tune(
     jobs: int | None = None,
     backend: str = "process",
 ) -> Tuning:
-    """Try `trials` settings from `{dotted.key: distribution}`, or from the algorithm's usual space.
+    """Search for hyperparameters: try `trials` settings from `space`, which is `{dotted.key: distribution}` and
+    defaults to the algorithm's own search space.
 
-    The three best then each train on `seeds` new seeds, and the winner on as many more, which give its score. Called
-    again, it goes on where it was. A trial that fails does not stop the others.
+    The three best then each train on `seeds` new seeds, and the winner on as many more, which give its score. Calling
+    it again resumes the search. A trial that fails does not stop the others.
     """
     from swath.studies.spaces import Space
 

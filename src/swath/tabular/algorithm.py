@@ -21,9 +21,11 @@ from swath.tabular.trainer import Learn, Stateful, TableTrainer
 
 class Tabular(Algorithm):
     learning_rate: Scheduled = 0.1
-    """The step size α. With tiles it is shared among the tilings."""
+    """The step size α. With tile coding it is divided among the tilings."""
     gamma: Fraction = 0.99
+    """The discount factor."""
     initial_value: Number = 0.0
+    """The value that every estimate starts at."""
 
     defaults: ClassVar[dict[str, Any]] = {"sampling": {"envs_per_worker": 1, "fragment_length": 1}}
     """Every action sees every earlier update, as in the book."""
@@ -35,34 +37,37 @@ class Tabular(Algorithm):
         return Tiling(space)
 
     def trainer(self, setup: Setup, table: Table, learn: Learn, memory: Stateful | None = None) -> Trainer:
-        """`learn(values, steps, settings)` changes the table and returns its errors.
+        """Make a trainer around `learn(values, steps, settings)`, which updates the table and returns its errors.
 
-        `memory` is whatever else it keeps, with `get_state` and `set_state`.
+        `memory` is any other state that `learn` keeps, as an object with `get_state` and `set_state`.
         """
         return TableTrainer(setup, table, learn, memory, self if isinstance(self, ExplorationSettings) else None)
 
 
 class TabularControl(ExplorationSettings, Tabular):
-    """An algorithm that learns action values in a table, while an explorer acts on them."""
+    """The base class of algorithms that learn action values in a table, while an explorer acts on them."""
 
     exploration: Scheduled = 0.1
-    """The explorer's amount: ε or a temperature."""
+    """The amount of exploration: ε, or the temperature of `softmax`."""
 
     def table(self, setup: Setup) -> TabularPolicy:
+        """Make the policy that holds the table of action values."""
         return TabularPolicy(setup.spaces, self.tiling(setup), self.initial_value)
 
 
 class TileSettings(Settings):
-    """As a first base class of a tabular algorithm, it adds tile coding for real numbers."""
+    """A mixin that adds tile coding of continuous observations to a tabular algorithm. List it as the first base
+    class."""
 
     tilings: Count = 8
-    """Shifted grids over the real numbers of an observation."""
+    """The number of tilings in tile coding: offset grids over the continuous dimensions of an observation."""
     tiles: Count = 8
-    """In each grid, between the bounds of each number."""
+    """The number of tiles in each tiling, along each dimension, between its bounds."""
     bounds: tuple[tuple[Number, Number], ...] | None = None
-    """A `[low, high]` for each real number, in place of the space's. A number beyond them counts as at them."""
+    """A `[low, high]` for each continuous dimension, in place of the space's bounds. Values beyond them are clipped."""
 
     def tiling(self, setup: Setup) -> Tiling:
+        """Make the tile coder, which maps observations to rows of the table."""
         given = {name: getattr(self, name) for name in TileSettings.model_fields}
         tiling = Tiling(setup.spaces.observation, **given)
         for name, value in given.items():
@@ -72,14 +77,14 @@ class TileSettings(Settings):
 
 
 class TraceSettings(Settings):
-    """As a base class of a tabular algorithm, it adds the settings of n-step returns and eligibility traces."""
+    """A mixin that adds the settings of n-step returns and eligibility traces to a tabular algorithm."""
 
     n_step: Count = 1
-    """Rewards to sum before bootstrapping."""
+    """The n of n-step returns: how many rewards are summed before bootstrapping."""
     trace_lambda: Fraction = 0.0
     """The λ of eligibility traces."""
     traces: Literal["accumulating", "replacing"] = "accumulating"
-    """Whether a visit adds 1 to a trace, or sets it to 1."""
+    """The kind of eligibility trace: a visit adds 1 to an `accumulating` trace, and sets a `replacing` one to 1."""
 
     @pydantic.model_validator(mode="after")
     def _refuse_both(self) -> Self:
@@ -88,17 +93,18 @@ class TraceSettings(Settings):
         return self
 
     def td(self, gamma: float, **rule: bool) -> TD:
-        """Temporal-difference learning with these settings, whose `learn` changes a table."""
+        """Make a temporal-difference learner with these settings. Its `learn` method updates a table."""
         return TD(gamma, self.n_step, self.trace_lambda, self.traces == "replacing", **rule)
 
 
 class TabularPrediction(TileSettings, Tabular):
-    """An algorithm that learns the state values of a fixed policy in a table."""
+    """The base class of algorithms that learn the state values of a fixed policy in a table."""
 
     policy: Annotated[Any, BeforeValidator(lambda x: os.fspath(x) if isinstance(x, os.PathLike) else x)] = "random"
-    """Whose values to learn: `random`, a run folder, a policy file, or a `swath.Policy` or its `module:name`."""
+    """The policy to evaluate: `random`, a run folder, a policy file, or a `swath.Policy` or its `module:name`."""
 
     def table(self, setup: Setup) -> StateValues:
+        """Make the table of state values, which acts by following `policy`."""
         given = self.policy
         is_path = isinstance(given, str) and given != "random" and not given.startswith(references.PYTHON_ONLY)
         if is_path and (":" not in given or os.sep in given):

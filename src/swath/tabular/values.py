@@ -21,22 +21,26 @@ Legal = tuple[bool, ...] | None
 
 
 class TableStep(NamedTuple):
-    """A state is its rows of the table: one, or one for each tiling. Legal actions are None without masks."""
+    """One transition, as a tabular algorithm sees it."""
 
     state: Rows
+    """The state, as its rows of the table: one row, or one for each tiling."""
     action: int
-    """A column of the table."""
+    """The action, as a column of the table."""
     reward: float
     next_state: Rows
     legal: Legal
+    """Whether each action is legal in `state`, or None if the env has no action masks."""
     next_legal: Legal
+    """Whether each action is legal in `next_state`, or None if the env has no action masks."""
     terminated: bool = False
     truncated: bool = False
     player: tuple[int, str] = (0, "")
-    """The env and the agent, who play one episode after another."""
+    """The env's index and the agent's id. Each such pair plays one episode at a time."""
     episode: Any = None
+    """The id of the step's episode."""
     entries: Rows = ()
-    """Of a real step, as `TableValues.entries` gives them."""
+    """For a real step, the result of `TableValues.entries`, already computed."""
 
 
 def steps_of(batch: EpisodeBatch, policy: Table) -> Iterator[TableStep]:
@@ -79,24 +83,26 @@ def _tuples(column: Array | None, rows: Array) -> Iterator[Any]:
 
 
 class TableValues:
-    """Reads a policy's table and changes it in place."""
+    """Reads a policy's table of values, and updates it in place."""
 
     def __init__(self, policy: Table) -> None:
         self.flat, self._table, self._width = policy.table.reshape(-1), policy.table, policy.table.shape[1]
         self._numbers: Any = self.flat.data
 
     def entries(self, step: TableStep) -> Rows:
-        """The places in `flat` whose sum is the value of a step's action."""
+        """The indices into the flattened table, `flat`, whose values sum to the value of a step's action."""
         return tuple(row * self._width + step.action for row in step.state)
 
     def of(self, entries: Rows) -> float:
+        """The sum of the values at `entries`."""
         numbers, total = self._numbers, 0.0
         for entry in entries:
             total += numbers[entry]
         return total
 
     def options(self, state: Rows, legal: Legal = None) -> list[float]:
-        """The value of each legal action. A final observation may have none, and is then worth nothing."""
+        """The value of each legal action in `state`. If none is legal, as at a final observation, the result is
+        `[0.0]`."""
         if len(state) == 1:
             row = self._numbers[(first := state[0] * self._width) : first + self._width]
         else:
@@ -104,6 +110,6 @@ class TableValues:
         return row.tolist() if legal is None else list(compress(row, legal)) or [0.0]
 
     def move(self, entries: Rows, change: float) -> None:
-        """Change their sum, in equal parts."""
+        """Add `change` to the sum of the values at `entries`, split equally among them."""
         for entry in entries:
             self._numbers[entry] += change / len(entries)

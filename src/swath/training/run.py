@@ -34,9 +34,10 @@ _OWN_METRICS = frozenset(
 
 
 class Run:
-    """What hooks are given, and what `swath.train` returns."""
+    """A training run. Hooks are given it while it trains, and `swath.train` returns it."""
 
     config: Config
+    """The run's full config, with presets and defaults filled in."""
     sampler: Sampler
 
     def __init__(
@@ -45,7 +46,9 @@ class Run:
         self.config, self.files, self.trainees, self.sampler = config, files, trainees, sampler
         self.hooks = list(hooks)
         self.env_steps = self.episodes = self.iterations = 0
+        """`env_steps`, `episodes` and `iterations` count the env steps, finished episodes and updates so far."""
         self.stop_reason: str | None = None
+        """Why the run stopped, or None while it goes on."""
         self.interrupted = self.failed = False
         self.error: BaseException | None = None
         """What ended the run, if it failed."""
@@ -68,7 +71,7 @@ class Run:
         self.evaluation: Evaluation | None = None
         """The latest evaluation."""
         self.inexact_resume: str | None = None
-        """After resuming: why the run differs from one that never stopped, if it does."""
+        """After a resume, why the run differs from one that never stopped. It is None if the resume was exact."""
         self.logged: dict[str, list[float]] = {}
         """For each metric, its sum and count since the last line."""
         self.time_spent = {"sampling": 0.0, "learning": 0.0}
@@ -102,26 +105,27 @@ class Run:
 
     @property
     def policy(self) -> Any:
-        """The policy under training, or the first if there are several."""
+        """The policy that is being trained, or the first if there are several."""
         return self.trainer.policy
 
     @property
     def trainer(self) -> Trainer:
+        """The algorithm's trainer, or the first if several policies are trained."""
         return next(iter(self.trainees.values())).trainer
 
     @property
     def seconds(self) -> float:
-        """Spent training, not counting the time between a stop and a resume."""
+        """The seconds spent training, not counting the time between a stop and a resume."""
         return (self._stopped or time.perf_counter()) - self._started
 
     @property
     def progress(self) -> float:
-        """From 0 to 1 over the horizon."""
+        """The run's progress, from 0 to 1 over its horizon."""
         return min(self.env_steps / self.config.horizon, 1.0) if self.config.horizon else 0.0
 
     @property
     def return_mean(self) -> float | None:
-        """Over recent training episodes; None until one has ended."""
+        """The mean return of recent training episodes, or None until one has ended."""
         returns = [each[0] for trainee in self.trainees.values() for each in trainee.recent]
         return sum(returns) / len(returns) if returns else None
 
@@ -133,7 +137,7 @@ class Run:
 
     @property
     def settings(self) -> Mapping[str, float]:
-        """The present values of the schedulable settings. Change them with `set`."""
+        """The current values of the schedulable settings, such as `learning_rate`. Change them with `set`."""
         return MappingProxyType(next(iter(self.trainees.values())).settings(self.env_steps, self.config.horizon))
 
     def set(self, name: str, value: Any, policy: str | None = None) -> None:
@@ -145,7 +149,7 @@ class Run:
             trainee.set(name, value)
 
     def log(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        """Add numbers to the next line of metrics. One logged several times before then is averaged."""
+        """Add numbers to the next line of metrics. A metric that is logged several times before then is averaged."""
         if not isinstance(values, Mapping | None):
             raise InputError(f"log takes name=value, or a dict of them, not {values!r:.80}")
         for name, value in ({**values, **more} if values else more).items():
@@ -161,7 +165,7 @@ class Run:
                 totals[1] += 1
 
     def stop(self, reason: str = "a hook stopped it") -> None:
-        """End the run after the present update."""
+        """End the run after the current update."""
         if self.stop_reason in (None, INTERRUPTED):  # an interrupt in the last update must not skip its evaluation
             self.stop_reason = reason
 

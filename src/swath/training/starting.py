@@ -42,10 +42,10 @@ def train(
     resume: bool = False,
     progress: bool | None = None,
 ) -> Run:
-    """Train as `config` says: a path, a dict or a `Config`. The run folder is `out`, or a new one in `runs/`.
+    """Train from `config`, which is a path, a dict or a `Config`. The run folder is `out`, or a new one in `runs/`.
 
-    With `resume`, go on from the last checkpoint in `out`. Ctrl-C and other signals to end save one first, and
-    then raise `KeyboardInterrupt`. By default `progress` is shown in a terminal or a notebook.
+    With `resume`, continue from the last checkpoint in `out`. Ctrl-C and other termination signals save a checkpoint,
+    and then raise `KeyboardInterrupt`. By default a `progress` bar is shown in a terminal or a notebook.
     """
     if resume and out is None:
         raise InputError("resume=True needs out, the folder of the run to go on with")
@@ -55,7 +55,7 @@ def train(
 
 
 def resume(run: Path, steps: int | None = None, *, hooks: Sequence[Any] = (), progress: bool | None = None) -> Run:
-    """Go on with the run in this folder, to its own total of steps or a new one."""
+    """Resume the run in the folder `run`, up to its own total of steps or to a new total of `steps`."""
     files = RunFolder(run)
     config = _config_to_resume(files, files.config, {} if steps is None else {"stop.steps": steps})
     return start(config, files, hooks, True, progress)

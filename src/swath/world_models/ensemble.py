@@ -30,10 +30,12 @@ BURST = 32
 
 
 class Ensemble(Dynamics):
-    """A `Model` whose `members` each give a Gaussian over a step's change and reward, and its chance to terminate.
+    """A `Model` of the env, made of `members` networks. Each predicts a Gaussian over the change in the observation and
+    the reward, and the probability of termination.
 
-    Real steps are kept in `replay`. Once `starts` have come, each has earned `updates_per_step` gradient steps, in
-    which every member draws its own `batch_size` windows of `window` steps. `placement` may be just a framework's name.
+    Real steps are stored in `replay`. Training begins after `starts` steps, and takes `updates_per_step` gradient steps
+    for each real step, including those first ones. In each, every member samples its own `batch_size` windows of
+    `window` steps. `placement` may be just a framework's name.
     """
 
     def __init__(
@@ -55,7 +57,7 @@ class Ensemble(Dynamics):
         super().__init__(observation_space, action_space, members, hidden)
         self.replay, self.learning_rate = replay, learning_rate
         self.rollout_length = 1
-        """The most steps that `imagine` takes from one real observation."""
+        """The maximum number of steps that `imagine` takes from one real observation."""
         self._shape, self._per_step, self._starts = (BURST, members, batch_size, window), updates_per_step, starts
         self._rng = rng = seeds.generator(seed, "dynamics")
         self._moments = {name: Moments.empty((size,)) for name, size in self.sizes.items()}
@@ -102,7 +104,8 @@ class Ensemble(Dynamics):
         return windows.mean(xp.stack(losses, axis=-1)), {}
 
     def learn(self, batch: EpisodeBatch) -> dict[str, Any]:
-        """`model_error` is on steps not yet learnt from: the squared error of the members' mean, by the variance."""
+        """Store a batch of real steps, train, and return metrics. `model_error` is the squared error of the members'
+        mean prediction on the batch before training on it, divided by the variance of the targets."""
         steps, metrics = batch.steps(), {}
         observations, actions = self.observations.flat(steps.observations), self.actions.flat(steps.actions)
         _require_resolved(steps.observations, steps.next_observations)
@@ -132,7 +135,7 @@ class Ensemble(Dynamics):
         return float(metrics["loss"])
 
     def imagine(self, steps: int, policy: Any = None) -> EpisodeBatch:
-        """Rollouts from real observations, each an episode of its own. Every step is drawn from a random member."""
+        """Imagine rollouts from real observations, each as an episode of its own. Every step uses a random member."""
         if policy is None or any(getattr(policy, name, None) for name in ("lookback", "state_size")):
             raise InputError("imagining needs a policy that acts on the present observation alone")
         members, length = self._shape[1], self.rollout_length

@@ -7,13 +7,14 @@ from swath.episodes.batch import EpisodeBatch
 
 @runtime_checkable
 class Model(Protocol):
-    """Imagined experience has the layout of real experience, so any off-policy learner can take it."""
+    """A learnt model of the env (a world model). Imagined experience has the layout of real experience, so any
+    off-policy learner can train on it."""
 
     def learn(self, batch: EpisodeBatch) -> dict[str, Any]:
-        """Take in real experience. Returns metrics."""
+        """Learn from a batch of real experience, and return metrics."""
 
     def imagine(self, steps: int, policy: Any = None) -> EpisodeBatch:
-        """About `steps` imagined steps, with actions chosen by `policy` if the model needs one."""
+        """Return about `steps` imagined steps, with actions chosen by `policy` if the model needs one."""
 
     def get_state(self) -> dict[str, Any]: ...
 

@@ -18,10 +18,10 @@ Pair = tuple[int, int]
 
 
 class TabularModel:
-    """A `Model` that keeps the latest `outcomes` steps of each pair, in the states and actions of `policy`.
+    """A `Model` that keeps the latest `outcomes` transitions of each state-action pair in the table of `policy`.
 
-    With a `bonus` it is that of Dyna-Q+: an imagined reward grows by `bonus` times the root of the steps since
-    its pair was last tried, and untried actions of a visited state stay there and earn nothing.
+    With a `bonus` it is the model of Dyna-Q+: an imagined reward grows by `bonus` times the square root of the steps
+    since its pair was last tried, and untried actions of a visited state stay in that state and earn nothing.
     """
 
     def __init__(self, policy: TabularPolicy, outcomes: int = 1, bonus: float = 0.0, seed: int = 0) -> None:
@@ -32,13 +32,14 @@ class TabularModel:
         self._forget()
 
     def learn(self, batch: EpisodeBatch) -> dict[str, Any]:
+        """Remember the transitions of a batch, and return the metric `model_size`: the number of known pairs."""
         self._policy.tiling.checked(batch.table["observations"])
         for step in steps_of(batch, self._policy):
             self.remember(step)
         return {"model_size": len(self.outcomes)}
 
     def imagine(self, steps: int, policy: Any = None) -> EpisodeBatch:
-        """Episodes of one step each, which are truncated unless they terminate. No policy is needed."""
+        """Return `steps` imagined episodes of one step each, truncated unless they terminate. No policy is needed."""
         drawn, env = self.draw(whole_number(steps, "steps", 1)), self._policy.spaces
         everything, space = (True,) * self._policy.table.shape[1], self._policy.action_space
         states, actions, rewards, next_states, legal, next_legal, terminated, *_ = zip(*drawn, strict=True)

@@ -11,7 +11,7 @@ from swath.nested import Array, Nested
 
 
 class JaxEnv(ABC):
-    """One copy of an env, as pure JAX functions. Swath batches it, resets it and applies its time limit.
+    """A single env, written as pure JAX functions. Swath vectorizes it, resets it and applies its time limit.
 
     It may also have `render(state)`, which gives an RGB frame, and `metadata["render_fps"]`.
     """
@@ -19,17 +19,17 @@ class JaxEnv(ABC):
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
     parameters: Mapping[str, Any] = {}
-    """Default values by name. Environment parameters can vary the numbers and booleans among them."""
+    """The default values of the env's parameters, by name. Environment parameters can vary the numbers and booleans."""
     max_episode_length: int | None = None
     """An episode is truncated after this many steps."""
 
     @abstractmethod
     def reset(self, key: Array, parameters: dict[str, Any]) -> tuple[Any, Nested]:
-        """The first state, which is any tree of arrays, and the first observation."""
+        """Return the initial state, which is any tree of arrays, and the first observation."""
 
     @abstractmethod
     def step(self, key: Array, state: Any, action: Nested, parameters: dict[str, Any]) -> tuple[Any, ...]:
-        """The next state, the observation, the reward and `terminated`; and then, if it likes, an info of arrays."""
+        """Return the next state, the observation, the reward, `terminated`, and optionally an info dict of arrays."""
 
 
 class AdaptedEnv(JaxEnv):

@@ -19,11 +19,11 @@ LONG_EPISODE = 10_000
 
 
 class Stop(ABC):
-    """A hook that ends the run. Conditions combine with `|` and `&`."""
+    """A stop condition: a hook that ends the run. Conditions combine with `|` and `&`."""
 
     @abstractmethod
     def reason(self, run: Run) -> str | None:
-        """Why the run should stop now, or None. It is asked once after each update."""
+        """Return why the run should stop now, or None to go on. It is called once after each update."""
 
     def _certain_at(self) -> list[tuple[str, float]]:
         """Totals of steps or seconds at which it is met, whatever else happens."""
@@ -80,7 +80,7 @@ def _require_numbers(stop: Stop) -> None:
 
 @dataclass
 class StopAfterSteps(Stop):
-    """At this total of env steps."""
+    """Stop once the run has taken this many env steps in total."""
 
     steps: float
     __post_init__ = _require_numbers  # type: ignore[misc]
@@ -94,7 +94,7 @@ class StopAfterSteps(Stop):
 
 @dataclass
 class StopAfterEpisodes(Stop):
-    """At this total of finished training episodes."""
+    """Stop once this many training episodes have ended in total."""
 
     episodes: float
     __post_init__ = _require_numbers  # type: ignore[misc]
@@ -105,7 +105,7 @@ class StopAfterEpisodes(Stop):
 
 @dataclass
 class StopAfterSeconds(Stop):
-    """At this total of time spent training."""
+    """Stop once the run has trained for this many seconds in total."""
 
     seconds: float
     __post_init__ = _require_numbers  # type: ignore[misc]
@@ -119,7 +119,7 @@ class StopAfterSeconds(Stop):
 
 @dataclass
 class StopAtReturn(Stop):
-    """Once the mean return of recent training episodes reaches `value`, and at least `episodes` have ended.
+    """Stop once the mean return of recent training episodes reaches `value`, and at least `episodes` have ended.
 
     With a curriculum, only episodes of the last lessons count.
     """
@@ -139,9 +139,9 @@ class StopAtReturn(Stop):
 
 @dataclass
 class StopWithoutImprovement(Stop):
-    """Once the mean return has not beaten its best by `margin` for `steps` steps. Each lesson has its own best.
+    """Stop once the mean return has not beaten its best by `margin` for `steps` steps. Each lesson has its own best.
 
-    The first episodes to end are the shortest, so no mean counts as a best until it is of `episodes` of them.
+    The first episodes to end are the shortest, so the mean counts only once `episodes` episodes have ended.
     """
 
     steps: float
