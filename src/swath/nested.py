@@ -74,6 +74,11 @@ def take(value: Nested, index: Any) -> Nested:
     return map_leaves(lambda leaf: leaf[index], value)
 
 
+def is_frozen(x: Array) -> bool:
+    """Whether a NumPy array is read-only, and no view of one that can be written."""
+    return not (x.flags.writeable or (type(x.base) is np.ndarray and x.base.flags.writeable))
+
+
 def put(value: Nested, index: Any, new: Nested) -> None:
     """`leaf[index] = new` for every leaf, in place."""
     map_leaves(lambda leaf, part: operator.setitem(leaf, index, part), value, new)

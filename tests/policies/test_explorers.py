@@ -1,5 +1,6 @@
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -149,3 +150,14 @@ def test_persistent_random_actions_last_and_take_their_share_of_the_steps(name, 
     mean_hold = np.average(holds, weights=holds**-1.5)
     repeats = (actions[:, 1:] == actions[:, :-1])[is_random[:, :-1]]
     assert repeats.mean() == pytest.approx(1 - 1 / mean_hold, abs=0.04)
+
+
+def test_random_actions_keep_to_bounds_that_were_replaced():
+    def make():
+        env = gymnasium.make("Pendulum-v1")
+        env.unwrapped.action_space.high = np.array([-1.5])
+        return env
+
+    with swath.Sampler(swath.WorkerFactory(make), swath.RandomPolicy()) as sampler:
+        actions = sampler.sample().steps().actions
+    assert -2 <= actions.min() < actions.max() <= -1.5

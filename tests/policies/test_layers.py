@@ -101,3 +101,11 @@ def test_a_narrow_layer_after_layer_norm_has_the_gradients_of_the_plain_formulas
     np.testing.assert_allclose(mlp(weights, x), plain(weights, x), atol=1e-6)
     found, wanted = (jax.grad(lambda *both, f=f: (f(*both) ** 3).sum(), (0, 1))(weights, x) for f in (mlp, plain))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, wanted)
+    np.testing.assert_allclose(*(jax.jvp(f, (weights, x), (weights, x))[1] for f in (mlp, plain)), atol=1e-5)
+
+
+def test_a_member_of_a_stack_takes_one_row():
+    stack, x = swath.MLP("m", [3, 4, 2], count=2), np.ones((1, 3), np.float32)
+    weights = stack.initial_weights(np.random.default_rng(0))
+    second = swath.MLP("m", [3, 4, 2])({name: each[1] for name, each in weights.items()}, x)
+    np.testing.assert_allclose(second, stack(weights, x)[1], atol=1e-6)

@@ -23,23 +23,21 @@ split_sizes = jax.lax.split
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
-    is_narrow = x.ndim == weight.ndim == 2 and 1 < weight.shape[1] <= weight.shape[0] // 4
+    is_narrow = x.ndim == weight.ndim == 2 and x.dtype == weight.dtype and 1 < weight.shape[1] <= weight.shape[0] // 4
     return (_narrowing(x, weight) if is_narrow else x @ weight) + bias
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def _narrowing(x: Array, weight: Array) -> Array:
     """On a CPU, the gradient of a layer with few outputs takes a tenth of the time if it is worked out transposed."""
     return x @ weight
 
 
-def _narrowing_gradients(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    x, weight = inputs
+@_narrowing.defjvp
+def _narrowing_change(inputs: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+    (x, weight), (of_x, of_weight) = inputs, changes
     apart: Any = jax.lax.optimization_barrier  # or XLA would fold the transposes back in
-    return (gradient @ weight.T).astype(x.dtype), apart(apart(gradient.T) @ x).T.astype(weight.dtype)
-
-
-_narrowing.defvjp(lambda x, weight: (x @ weight, (x, weight)), _narrowing_gradients)
+    return x @ weight, of_x @ weight + apart(apart(of_weight.T) @ x.T).T
 
 
 @jax.custom_jvp

@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from swath.envs import global_generators
+from swath.nested import is_frozen
 from swath.sampling.worker import Worker
 
 
@@ -68,7 +69,7 @@ class _Copy:
     def _copy(value: Any) -> Any:
         if type(value) is dict:  # mostly weights, for which deepcopy is several times slower
             return {
-                name: (x.copy() if x.flags.writeable else x) if type(x) is np.ndarray else copy.deepcopy(x)
+                name: (x if is_frozen(x) else x.copy()) if type(x) is np.ndarray else copy.deepcopy(x)
                 for name, x in value.items()
             }
         return copy.deepcopy(value)
