@@ -139,7 +139,7 @@ def describe(result, unit):
     said = ", ".join(note.format(result[key]) for key, note in notes.items() if key in result)
     verdict = {None: "", True: ": reached", False: ": MISSED"}[result.get("reached")]
     value = f"{result['median']:,.{0 if result['median'] >= 100 else 2}f}"
-    return f"{result['label']:<22}{value:>11} {unit:<11}{said}{verdict}".rstrip()
+    return f"{result['label']:<22}{value:>11} {unit:<12}{said}{verdict}".rstrip()
 
 
 def main():

@@ -1,5 +1,6 @@
 """`Meter`: times a job from inside its own loop, and holds it still between rounds."""
 
+import ctypes
 import json
 import re
 import subprocess
@@ -64,6 +65,7 @@ def private_mib(pid):
 
 def allocated_mib():
     """What this process has allocated and holds, without the files that it has mapped."""
+    ctypes.CDLL(None).malloc_trim(0)  # or what a compiler has freed counts too, and that varies by tens of MiB
     return _kib("/proc/self/status", "RssAnon") / 1024
 
 

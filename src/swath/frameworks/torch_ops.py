@@ -101,14 +101,16 @@ def tanh(x: Array) -> Array:
 
 
 def huber(errors: Array) -> Array:
-    return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+    """The kernel behind `huber_loss(..., reduction="none")`, which spends as long again in Python."""
+    return torch._C._nn.huber_loss(errors, torch.zeros_like(errors), 0)  # type: ignore[arg-type]
 
 
 def pick(values: Array, indices: Array) -> Array:
     if indices.shape != values.shape[:-1]:  # gather would silently leave rows out
         shape = torch.broadcast_shapes(indices.shape, values.shape[:-1])
         values, indices = values.expand(*shape, -1), indices.expand(shape)
-    return values.gather(-1, indices.long().unsqueeze(-1)).squeeze(-1)
+    indices = indices if indices.dtype is torch.int64 else indices.long()
+    return values.gather(-1, indices.unsqueeze(-1)).squeeze(-1)
 
 
 def split(x: Array, parts: int) -> tuple[Array, ...]:

@@ -50,10 +50,10 @@ class TorchOptimizer:
     ) -> dict[str, Array]:
         weights, history = self._named | self.put(fixed), []
         on_cpu, data, statistics = self._on_cpu, self.put(data), self._state["statistics"]
-        minibatches = minibatches if on_cpu else self.put(minibatches)  # NumPy slices faster; a GPU wants one transfer
+        minibatches = nested.map_leaves(lambda x: list(x.unbind()), self.put(minibatches))
         (first, _), *delayed = self._objective.terms
         for index in range(count):
-            arguments = weights, data, self.put(nested.take(minibatches, index)), settings
+            arguments = weights, data, nested.take(minibatches, index), settings
             loss, metrics = first(*arguments)
             for term, every in delayed:
                 if (self._steps + 1) % every == 0:
