@@ -18,6 +18,10 @@ Weights: TypeAlias = dict[str, Array]
 """By name."""
 
 
+class Frozen(dict[str, Array]):
+    """A learner's weights on their way to workers. Nothing changes these arrays, so nothing need copy them."""
+
+
 def map_leaves(function: Callable[..., Any], value: Nested, *others: Nested) -> Nested:
     """Apply `function` to each leaf of `value`, with the leaves at the same place in `others`."""
     if type(value) is np.ndarray:
@@ -72,11 +76,6 @@ def take(value: Nested, index: Any) -> Nested:
     if type(value) is dict:  # spelt out, because workers and replay call this in their inner loops
         return {key: part[index] if type(part) is np.ndarray else take(part, index) for key, part in value.items()}
     return map_leaves(lambda leaf: leaf[index], value)
-
-
-def is_frozen(x: Array) -> bool:
-    """Whether a NumPy array is read-only, and no view of one that can be written."""
-    return not (x.flags.writeable or (type(x.base) is np.ndarray and x.base.flags.writeable))
 
 
 def put(value: Nested, index: Any, new: Nested) -> None:

@@ -86,7 +86,8 @@ def as_rewards(values: Any, count: int) -> Array:
         rewards = np.empty(0)
     if rewards.shape != (count,):
         rewards = np.array([as_reward(value, position) for position, value in enumerate(values)])
-    require_finite(rewards, "reward")
+    if count > 24 or not math.isfinite(sum(rewards.tolist())):
+        require_finite(rewards, "reward")
     return rewards
 
 

@@ -62,7 +62,7 @@ class SeparateEnvs(EnvGroup):
 
     def step(self, actions: dict[str, Nested], truncate: bool = False) -> list[Event]:
         playing, envs, shape, chosen = self.playing, self.envs, self._shape, actions[DEFAULT]
-        observations, rewards, endings = self._checker.empty(len(playing)), [], []
+        observations, rewards, endings = self._checker.empty(count := len(playing)), [], []
         infos: list[dict[Any, Any]] = []
         # An env may change the action that it is given, which must not change the stored one.
         chosen = chosen.copy() if type(chosen) is np.ndarray else nested.unbatch(nested.map_leaves(np.array, chosen))
@@ -87,12 +87,16 @@ class SeparateEnvs(EnvGroup):
                 if type(info) is not dict:
                     info = as_info(info)
                 if info and (keeps_infos or MASK_KEY in info):
-                    infos = infos or [{} for _ in range(len(playing))]
+                    infos = infos or [{} for _ in range(count)]
                     infos[position] = copy_info(info if keeps_infos else {MASK_KEY: info[MASK_KEY]})
-            event = Event(DEFAULT, playing, {"observations": observations}, infos, as_rewards(rewards, len(playing)))
+            self.calling = None
+            event = Event(DEFAULT, playing, {"observations": observations}, infos, as_rewards(rewards, count))
             if endings or truncate or self.max_episode_length:
                 self._mark_endings(event, endings, truncate)
-            self._completed(event)
+            if infos or self._has_masks is not False or self._keep_frames or self._checker.holds_masks:
+                self._completed(event)
+            else:
+                self._checker.check(observations)
         except (Exception, SystemExit) as error:
             raise self._failure(error, playing)  # noqa: B904
         self._log.stepped(playing, actions[DEFAULT], event.rewards, observations)

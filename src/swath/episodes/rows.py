@@ -11,6 +11,7 @@ what was seen after the chunk's last step, so a step's next observation is alway
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -95,7 +96,8 @@ class Chunks:
 
     def changed(self, **fields: Array) -> "Chunks":
         """As `dataclasses.replace`, in a fraction of its time."""
-        return Chunks(**self.table() | fields)
+        vars(twin := Chunks(*_FIELDS(self))).update(fields)
+        return twin
 
     @staticmethod
     def concatenate(parts: Sequence["Chunks"]) -> "Chunks":
@@ -113,8 +115,11 @@ class Chunks:
         return Chunks(**join_tables(tables, sizes), parameters=join_tables(parameters, sizes))
 
     def table(self) -> dict[str, Nested]:
-        own = vars(self)
-        return {name: own[name] for name in self.__dataclass_fields__ if own[name] is not None}
+        table = dict(zip(self.__dataclass_fields__, _FIELDS(self), strict=True))
+        for name in ("agent_id", "lessons"):
+            if table[name] is None:
+                del table[name]
+        return table
 
     @cached_property
     def num_steps(self) -> int:
@@ -183,6 +188,9 @@ class Chunks:
                 f"the model looks {needed} steps back, but the chunk of episode {self.episode_id[index]} "
                 f"that starts at step {self.t_started[index]} has a lookback of {self.lookback[index]}"
             )
+
+
+_FIELDS = attrgetter(*Chunks.__dataclass_fields__)
 
 
 def joined(chunks: Chunks) -> tuple[Chunks, Array]:

@@ -18,7 +18,7 @@ _ZERO = np.zeros((), np.float32)
 
 
 def dense(x: Array, weight: Array, bias: Array) -> Array:
-    result = x.dot(weight) if x.ndim <= weight.ndim == 2 else x @ weight  # dot is the cheaper call, but slow on stacks
+    result = x.dot(weight) if x.ndim == weight.ndim == 2 else x @ weight  # dot is the cheaper call, but slow on stacks
     result += bias
     return result
 

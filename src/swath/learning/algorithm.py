@@ -18,7 +18,7 @@ from swath.learning.learner import Learner, Options
 from swath.learning.losses import Loss, scalars
 from swath.learning.optimizer import Placement
 from swath.learning.rules import RATE, LibraryRule, read_rule
-from swath.nested import Weights
+from swath.nested import Frozen, Weights
 from swath.networks.critics import Critics
 from swath.networks.heads import is_bounded
 from swath.networks.network import Network
@@ -138,7 +138,7 @@ class BatchTrainer:
         self.get_state, self.set_state, self.close = learner.get_state, learner.set_state, learner.close
 
     def agent_update(self, settings: dict[str, float]) -> Weights:
-        return self.policy.weights
+        return Frozen(self.policy.weights)
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         return scalars(self._update(self.learner, batch, settings))
@@ -151,7 +151,7 @@ class ExploringTrainer(BatchTrainer):
         self._exploration, self._workers = exploration, workers
 
     def agent_update(self, settings: dict[str, float]) -> Weights:
-        return self.behaviour.update(self._exploration.amounts(settings, self._workers))
+        return Frozen(self.behaviour.update(self._exploration.amounts(settings, self._workers)))
 
 
 def _checked_rule(optimizer: Any) -> Any:

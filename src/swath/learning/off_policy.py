@@ -19,7 +19,7 @@ from swath.learning.extra_losses import ExtraLoss
 from swath.learning.hindsight import Hindsight, Relabeller, with_goals_of_both_kinds
 from swath.learning.learner import Learner
 from swath.learning.losses import scalars
-from swath.nested import Array
+from swath.nested import Array, Frozen
 from swath.networks.network import Network
 from swath.networks.predictions import BoundModel
 from swath.policies.explorers import Exploring
@@ -166,7 +166,7 @@ class ReplayTrainer:
     def agent_update(self, settings: dict[str, float]) -> dict[str, Array]:
         amounts = self.algorithm.amounts(settings, self._workers)
         warming_up = self._steps < self.algorithm.learning_starts and not self._is_warm
-        return self.behaviour.update(amounts, warming_up) | self.learner.noisy_weights(self._steps)
+        return Frozen(self.behaviour.update(amounts, warming_up), **self.learner.noisy_weights(self._steps))
 
     def update(self, batch: EpisodeBatch, settings: dict[str, float]) -> dict[str, Any]:
         """Add `self.observed(batch)` to `self.replay`, and then call `learn`."""

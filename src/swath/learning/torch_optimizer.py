@@ -93,7 +93,7 @@ class TorchOptimizer:
 
     def weights(self) -> Weights:
         statistics = {name: _to_host(x) for name, x in self._state["statistics"].items()}
-        (vector := _to_host(self._state["weights"])).setflags(write=False)  # so that local workers share it
+        (vector := _to_host(self._state["weights"])).setflags(write=False)  # since local workers share it
         return self._layout.unpack(vector) | statistics
 
     def get_state(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from swath.errors import InputError, suggest
-from swath.frameworks import Framework, framework_of, namespace
+from swath.frameworks import Framework, framework_of, load_framework, namespace
 from swath.frameworks.maths import sigmoid
 from swath.nested import Array, Weights
 
@@ -76,7 +76,9 @@ class MLP:
             )
             for i, (a, b) in enumerate(self._shapes)
         ]
-        self._hidden = self._layers[:-1]
+        self._hidden, names = self._layers[:-1], [each[:2] for each in self._layers]
+        is_plain = activation in ("tanh", "relu") and not (layer_norm or residual or count)
+        self._plain = (self._activation_in(load_framework("numpy")), names[:-1], names[-1]) if is_plain else None
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         if self._count is None:
@@ -101,8 +103,6 @@ class MLP:
 
     def layers(self, weights: Weights, x: Array, to_the_end: bool = True) -> Array:
         """The output, or else that of the last hidden layer."""
-        if is_one := type(x) is np.ndarray and x.shape[:-1] == (1,) and weights[self._layers[0][1]].ndim == 1:
-            x = x[0]  # broadcasting a bias takes NumPy three times as long as adding it
         ops = framework_of(x)
         activation = self._activation_in(ops)
         for weight, bias, scale, shift, adds in self._hidden:
@@ -111,8 +111,21 @@ class MLP:
                 y = ops.standardized(y) * weights[scale] + weights[shift]
             x = x + activation(y) if adds else activation(y)
         last = self._layers[-1]
-        x = ops.dense(x, weights[last[0]], weights[last[1]]) if to_the_end else x
-        return x[None] if is_one else x
+        return ops.dense(x, weights[last[0]], weights[last[1]]) if to_the_end else x
+
+    def acting(self, weights: Weights, x: Array) -> Array:
+        """`layers` for an actor's `(B, n)`, with a shorter path for a plain network in NumPy, as workers run it."""
+        if type(x) is not np.ndarray or self._plain is None:
+            return self.layers(weights, x)
+        activation, hidden, (weight, bias) = self._plain
+        y = x[0] if len(x) == 1 else x  # broadcasting a bias takes three times as long as adding it
+        for inner, inner_bias in hidden:
+            y = y.dot(weights[inner])
+            y += weights[inner_bias]
+            y = activation(y)
+        y = y.dot(weights[weight])
+        y += weights[bias]
+        return y if y.ndim == 2 else y[None]
 
     def _activation_in(self, ops: Framework) -> Callable[[Array], Array]:
         return ACTIVATIONS[self._activation] or getattr(ops, self._activation)

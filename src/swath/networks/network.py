@@ -152,7 +152,7 @@ class Network:
         if self.memory is not None:
             state = self.memory.step(weights, features, state)
             features = state[:, : self.size]
-        outputs = features[:, :-1] if self.actor is None else self.actor.layers(weights, features)
+        outputs = features[:, :-1] if self.actor is None else self.actor.acting(weights, features)
         return outputs * weights[VALUE_SCALE] if self._scales_outputs else outputs, state
 
     def outputs(self, weights: Weights, features: Array) -> Array:

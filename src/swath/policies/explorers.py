@@ -19,7 +19,7 @@ from swath.files import references
 from swath.files.signatures import require_function
 from swath.frameworks import namespace
 from swath.frameworks.maths import where_rows
-from swath.nested import Array, Nested
+from swath.nested import Array, Frozen, Nested
 from swath.networks.noise import Noise
 from swath.policies.protocol import View, arrays_of, random_actions, require_pure
 
@@ -181,7 +181,7 @@ class Exploring:
         return self.policy.get_weights()  # type: ignore[no-any-return]
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        own = dict(weights)
+        own = Frozen(weights) if type(weights) is Frozen else dict(weights)
         if AMOUNTS in own:
             amounts, self._warming_up = own.pop(AMOUNTS), bool(own.pop(WARMING_UP))
             self._amount = float(amounts[self._worker % len(amounts)])

@@ -120,8 +120,8 @@ class AgentHistory:
         return self._observations, self._actions, self._rewards
 
     def _see(self, slots: Slots, observations: Nested, masks: Array | None) -> None:
-        if type(observations) is np.ndarray:
-            _push(self._observations, slots, observations)
+        if type(observations) is np.ndarray and not self._lookback:
+            self._observations[0, slots] = observations
         else:
             nested.map_leaves(lambda leaf, new: _push(leaf, slots, new), self._observations, observations)
         if masks is not None:

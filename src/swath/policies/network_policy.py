@@ -13,7 +13,7 @@ from swath.episodes.spaces import require_same
 from swath.errors import InputError
 from swath.frameworks import load_framework
 from swath.frameworks.maths import as_float
-from swath.nested import Array, Nested, Weights
+from swath.nested import Array, Frozen, Nested, Weights
 from swath.networks.distributions import Independent
 from swath.networks.network import Network
 from swath.policies.player import Player
@@ -60,7 +60,8 @@ class NetworkPolicy:
         return {name: value.copy() for name, value in self.weights.items()}
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        self.weights, self._on_device = checked_weights(weights, self.weights), None
+        is_shared = type(weights) is Frozen and self.framework == "numpy" and weights.keys() == self.weights.keys()
+        self.weights, self._on_device = dict(weights) if is_shared else checked_weights(weights, self.weights), None
 
     def arrays(self) -> Weights:
         if self.model.pipeline.runs_on_host:
@@ -144,12 +145,10 @@ def _narrow(x: Array) -> Array:
     return x
 
 
-def _kept(x: Any, dtype: Any) -> Array:
-    """An array that nobody else will change. On a CPU, JAX copies any that does not start at a multiple of 64 bytes."""
+def _aligned_copy(x: Any, dtype: Any) -> Array:
+    """On a CPU, JAX reads an array that starts at a multiple of 64 bytes in place, and copies any other."""
     if (x := np.asarray(x, dtype)).nbytes < 1 << 18:
-        return x if nested.is_frozen(x) else x.copy("K")
-    if nested.is_frozen(x) and x.ctypes.data % 64 == 0:
-        return x
+        return x.copy("K")
     room = np.empty(x.nbytes + 64, np.uint8)
     copy = room[-room.ctypes.data % 64 :][: x.nbytes].view(dtype).reshape(x.shape)
     copy[...] = x
@@ -157,11 +156,11 @@ def _kept(x: Any, dtype: Any) -> Array:
 
 
 def checked_weights(weights: Mapping[str, Array], like: Weights) -> Weights:
-    """A copy of `weights`, which must have the names and shapes of `like`. Read-only arrays are shared."""
+    """A copy of `weights`, which must have the names and shapes of `like`."""
     if weights.keys() != like.keys():
         missing, extra = sorted(like.keys() - weights.keys()), sorted(weights.keys() - like.keys())
         raise InputError(f"the weights do not fit the policy: missing {missing or 'none'}, extra {extra or 'none'}")
-    copied = {name: _kept(weights[name], own.dtype) for name, own in like.items()}
+    copied = {name: _aligned_copy(weights[name], own.dtype) for name, own in like.items()}
     for name, value in copied.items():
         if value.shape != like[name].shape:
             raise InputError(f"the weight {name} has shape {value.shape}, and the policy's has {like[name].shape}")

@@ -44,7 +44,7 @@ class Table:
         return {"table": self.table.copy()}
 
     def set_weights(self, weights: Mapping[str, Array]) -> None:
-        self.table = np.require(checked_weights(weights, self.weights)["table"], requirements=["C", "W"])
+        self.table = np.ascontiguousarray(checked_weights(weights, self.weights)["table"])
 
     def check_spaces(self, observation_space: Any, action_space: Any) -> None:
         require_same((self.spaces.observation, self.spaces.action), observation_space, action_space)

@@ -53,7 +53,7 @@ class PolicyRunner:
 
     def act(self, slots: Array, before_acting: Sequence[Callable[[View], None]] = ()) -> Nested:
         """Choose and record actions for these slots, in rising order, and return them as envs take them."""
-        index = _ALL if len(slots) == self.count else slots
+        index = _ALL if (count := len(slots)) == self.count else slots
         view = self.history.view(index, self.noise)
         for hook in before_acting:
             hook(view)
@@ -61,17 +61,14 @@ class PolicyRunner:
         if type(result) is not tuple or len(result) != 2 or type(result[1]) is not dict:
             raise InputError("a policy's act must return a pair: the actions, and a dict of extra outputs")
         actions, extras = result
-        fields = self._action_fields
         if type(actions) is np.ndarray and (actions.shape, actions.dtype) == self._usual and index is _ALL:
             actions = actions.copy()
-        elif isinstance(fields, dict | tuple):
-            actions = nested.map_leaves(lambda space, leaf: _own(leaf, space, len(slots)), fields, actions)
         else:
-            actions = _own(actions, fields, len(slots))
+            actions = nested.map_leaves(partial(_own, count), self._action_fields, actions)
         columns = {"actions": actions}
         for name, extra in extras.items():  # copies, because a policy may reuse its buffers
-            fits = type(extra) is np.ndarray and extra.ndim and len(extra) == len(slots) and name not in RESERVED
-            columns[name] = extra.copy() if fits else _own_extra(name, extra, len(slots))
+            fits = type(extra) is np.ndarray and extra.ndim and len(extra) == count and name not in RESERVED
+            columns[name] = extra.copy() if fits else _own_extra(name, extra, count)
         self.history.act(index, actions, extras)
         self.buffer.act(slots, columns)
         actions = actions if self._to_env is None else self._to_env(actions)
@@ -164,7 +161,7 @@ class PolicyRunner:
         return columns | {"versions": np.array([version], np.int32).repeat(count)}
 
 
-def _own(actions: Array, space: Any, count: int) -> Array:
+def _own(count: int, space: Any, actions: Array) -> Array:
     """A copy of one field of a policy's actions, in its space's dtype."""
     actions = np.asarray(actions)
     if actions.shape != (count, *space.shape) or (actions.dtype.kind == "f" and space.dtype.kind != "f"):

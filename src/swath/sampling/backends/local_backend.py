@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from swath.envs import global_generators
-from swath.nested import is_frozen
+from swath.nested import Frozen
 from swath.sampling.worker import Worker
 
 
@@ -57,7 +57,7 @@ class Backend:
 
 
 class _Copy:
-    """Each worker gets a copy of its own, as it would in another process. Read-only arrays need none."""
+    """Each worker gets a copy of its own, as it would in another process."""
 
     def __init__(self, value: Any, is_shared: bool) -> None:
         self._value, self._is_shared = self._copy(value), is_shared
@@ -68,8 +68,5 @@ class _Copy:
     @staticmethod
     def _copy(value: Any) -> Any:
         if type(value) is dict:  # mostly weights, for which deepcopy is several times slower
-            return {
-                name: (x if is_frozen(x) else x.copy()) if type(x) is np.ndarray else copy.deepcopy(x)
-                for name, x in value.items()
-            }
-        return copy.deepcopy(value)
+            return {name: x.copy() if type(x) is np.ndarray else copy.deepcopy(x) for name, x in value.items()}
+        return value if type(value) is Frozen else copy.deepcopy(value)
