@@ -280,9 +280,7 @@ signal.setitimer(signal.ITIMER_PROF, 0)
 @pytest.mark.slow
 def test_signals_in_the_middle_of_matrix_products_change_no_weight(tmp_path):
     """In a process of its own, since pytest gives signals a stack. Only a CPU with AVX-512 is at risk."""
-    for name, script in {
-        "signalled": _SIGNALLED_THROUGHOUT,
-        "calm": _SIGNALLED_THROUGHOUT.replace("0.0002", "0"),
-    }.items():
+    scripts = {"signalled": _SIGNALLED_THROUGHOUT, "calm": _SIGNALLED_THROUGHOUT.replace("0.0002", "0")}
+    for name, script in scripts.items():
         subprocess.run([sys.executable, "-c", script, tmp_path / name], check=True)
     np.testing.assert_equal(*(swath.load_policy(tmp_path / name).get_weights() for name in ("signalled", "calm")))

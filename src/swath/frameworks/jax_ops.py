@@ -1,5 +1,6 @@
 """JAX's side of the seam."""
 
+import signal
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -190,8 +191,14 @@ def own_device(name: str) -> Any:
 @cache
 def cpu_devices(count: int) -> list[Any]:
     """Of a client apart from JAX's, which opens every GPU too and can be set up only for the whole process."""
-    # Every result is needed at once, so handing a step to another thread only adds two switches.
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=count)
+    # Its threads inherit this mask. A signal must not reach one in a matrix product; see `training/signals.py`.
+    crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
+    try:
+        # Every result is needed at once, so handing a step to another thread only adds two switches.
+        client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=count)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return list(client.devices())
 
 
