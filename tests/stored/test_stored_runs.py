@@ -55,8 +55,9 @@ def test_a_stored_checkpoint_gives_the_stored_policy(stored, tmp_path):
 @pytest.mark.parametrize("way", [by_resume, by_train])
 def test_a_stored_run_goes_on_as_it_would_have(stored, way, tmp_path):
     found, expected = outcome(stored, way, tmp_path), read_expected(stored)["outcome"]
-    for key in (key for key in expected if "/" in key):  # of two opposite weights, rounding decides the largest
-        found[key][-1], expected[key][-1] = abs(found[key][-1]), abs(expected[key][-1])
+    for key, numbers in expected.items():  # the last is the largest, and of two opposite weights rounding decides that
+        if "/" in key and len(numbers) == 3 and np.isclose(numbers[0], -numbers[1], rtol=1e-6, atol=0):
+            found[key][-1], numbers[-1] = abs(found[key][-1]), abs(numbers[-1])
     assert_same(found, expected)
     assert [line["env_steps"] for line in metrics(tmp_path / stored.name)] == [32, 64, 96, 128]
 

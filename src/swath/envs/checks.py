@@ -14,6 +14,8 @@ from swath.errors import InputError
 from swath.nested import Array, Nested
 
 FROM_OLD_GYM = "port it to Gymnasium, or wrap it in shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0"
+_FEW = 24
+"""Up to so many numbers, Python sums them sooner than NumPy does."""
 
 
 class BadValueError(Exception):
@@ -57,8 +59,8 @@ def store(target: Nested, place: Any, value: Any, name: str = "observation") -> 
 
 def require_finite(values: Array, name: str) -> None:
     """Refuse NaN and infinity, naming the position along the first axis."""
-    # One sum is the cheapest test that sees every entry, and for a few Python's is the quicker.
-    total = sum(values.ravel().tolist()) if values.size <= 24 else np.vdot(values, values)
+    # One sum is the cheapest test that sees every entry; only its failure needs a closer look.
+    total = sum(values.ravel().tolist()) if values.size <= _FEW else np.vdot(values, values)
     if not math.isfinite(total) and len(bad := np.argwhere(~np.isfinite(values))):
         index = f"[{', '.join(map(str, bad[0, 1:]))}]" if values.ndim > 1 else ""
         raise BadValueError(f"{name}{index} is {values[tuple(bad[0])]}", int(bad[0, 0]))
@@ -86,7 +88,7 @@ def as_rewards(values: Any, count: int) -> Array:
         rewards = np.empty(0)
     if rewards.shape != (count,):
         rewards = np.array([as_reward(value, position) for position, value in enumerate(values)])
-    if count > 24 or not math.isfinite(sum(rewards.tolist())):
+    if count > _FEW or not math.isfinite(sum(rewards.tolist())):
         require_finite(rewards, "reward")
     return rewards
 

@@ -28,7 +28,7 @@ def stacked(layers: Callable[[Weights, Array], Array], weights: Weights, x: Arra
 
 
 def standardized(x: Array) -> Array:
-    centred = x - np.add.reduce(x, -1, keepdims=True) / x.shape[-1]  # a fifth of the time of `mean`
+    centred = x - np.add.reduce(x, -1, keepdims=True) / x.shape[-1]  # without the Python around `mean`
     return centred / np.sqrt(np.add.reduce(centred * centred, -1, keepdims=True) / x.shape[-1] + LEAST_VARIANCE)
 
 
